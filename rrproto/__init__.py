@@ -1,0 +1,1 @@
+"""What all parties share: mechanisms, the accountant, tasks and the wire contract."""

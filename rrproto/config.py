@@ -1,0 +1,105 @@
+"""Reading any party's config.toml."""
+
+import tomllib
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeAlias
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from rrproto.errors import InputError
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Split HOST:PORT, where an IPv6 host is in brackets."""
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 65_536:
+        raise InputError("an address is HOST:PORT, such as 127.0.0.1:7401")
+    return host.strip("[]"), int(port)
+
+
+def _checked_address(address: str) -> str:
+    split_address(address)
+    return address
+
+
+def _from_hex(value: object) -> object:
+    return bytes.fromhex(value) if isinstance(value, str) else value
+
+
+Address: TypeAlias = Annotated[str, AfterValidator(_checked_address)]
+# A public key or a secret of 32 bytes, written in hexadecimal.
+Key: TypeAlias = Annotated[bytes, Field(min_length=32, max_length=32), BeforeValidator(_from_hex)]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply") from None
+
+
+def suggest(unknown: str, known: Iterable[str]) -> str:
+    """Return "; did you mean …?" where a known name is near, and nothing otherwise."""
+    nearest = get_close_matches(unknown.lower(), list(known), n=1)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+class Config(BaseSettings):
+    """One party's settings. RRPROTO_<SETTING> in the environment overrides the file."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="RRPROTO_",
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        allow_inf_nan=False,
+    )
+
+    # The folder of the config file, which relative paths start from.
+    folder: Path = Path()
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read and validate a config file, which must be for this party. Raises InputError."""
+        path = Path(path)
+        values = read_toml(path)
+        role = cls.model_fields["role"].default
+        if values.get("role") != role:
+            raise InputError(
+                f"{path} is not the {role}'s config (its role is {values.get('role')!r}); "
+                f"give the {role}'s config.toml"
+            )
+        for key in values.keys() - cls.model_fields.keys():
+            raise InputError(f"{path}: unknown setting {key!r}{suggest(key, cls.model_fields)}")
+        try:
+            return cls(**{"folder": path.absolute().parent, **values})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{path}: setting {first['loc'][0]!r}: {first['msg']}") from None
+        except SettingsError as error:
+            raise InputError(f"{error}; a list in the environment is written in JSON") from None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings

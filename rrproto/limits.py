@@ -1,0 +1,22 @@
+"""The size limits that all parties agree on. docs/limits.md lists them for users."""
+
+MIB = 1 << 20
+
+MAX_MESSAGE_BYTES = 4 * MIB
+MAX_TASK_BYTES = 64 * MIB
+MAX_UPLOAD_CONTRIBUTIONS = 10_000
+MAX_LIVE_TASKS = 1_000
+
+MAX_ROUNDS = 10_000
+MAX_QUESTIONS = 100
+MAX_CLIENTS = 10**9
+MAX_NAME_LENGTH = 64
+
+# Counted over a question's values, its "no answer" and its breakdowns together.
+MAX_DOMAIN_SIZE = 2_000_000
+MAX_REPORT_WIDTH = 1_024
+MAX_TEXT_BYTES = 64
+MAX_VECTOR_DIMENSION = 1 << 18
+
+# A probability is a multiple of 2^-32, which cannot express much more.
+MAX_LOCAL_EPSILON = 20.0

@@ -1,0 +1,82 @@
+"""What every type of question provides: the way from answers to inputs, and back to estimates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.mechanisms.base import Mechanism, ReportStream
+from rrproto.randomness import SYSTEM, Randomness
+from rrproto.release import Figures
+
+# Many clients' answers, by the name of the question or breakdown. An absent name is all None.
+Answers: TypeAlias = Mapping[str, Sequence[object] | NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """An attribute that is randomized jointly with an answer."""
+
+    name: str
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A mechanism's inputs, not yet randomized."""
+
+    inputs: NDArray[Any] = field(repr=False)
+    # Which clients' answers were outside the domain with nowhere to go, and were replaced.
+    bad: NDArray[np.bool_] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a batch says about one question."""
+
+    read: ReportStream = field(repr=False)  # valid reports only
+    reports: int
+    # The people whom the estimates are about. More than `reports` where only some were asked.
+    contributors: int
+    masked_sum: bytes = field(default=b"", repr=False)
+    publish_epsilon: float | None = None
+    randomness: Randomness = SYSTEM
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question(ABC):
+    """What is asked. Making one validates it, and raises InputError."""
+
+    type: ClassVar[str]
+
+    name: str
+    column: str
+    optional: bool = False
+    by: tuple[Breakdown, ...] = ()
+
+    @abstractmethod
+    def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
+        """List the few mechanisms worth comparing, none above `local_epsilon`."""
+
+    @abstractmethod
+    def check(self, mechanism: Mechanism) -> None:
+        """Raise InputError unless the mechanism's kind and domain fit this question."""
+
+    @abstractmethod
+    def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:
+        """Turn `count` clients' answers into valid inputs. No answer makes it raise or skip."""
+
+    @abstractmethod
+    def estimate(self, mechanism: Mechanism, evidence: Evidence) -> Figures:
+        """Debias. Raises SpoiledBatchError where no sound estimate exists."""
+
+    @abstractmethod
+    def expected_mse(self, mechanism: Mechanism, reports: float, contributors: float) -> float:
+        """Predict the mean squared error of one share, or of the mean in the question's units."""
+
+    @abstractmethod
+    def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
+        """Return the exact figures, in the shape of `estimate`, where row i is counts[i] people."""

@@ -1,0 +1,170 @@
+"""A task's questions together: the plaintext of its reports."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import InputError
+from rrproto.limits import MAX_QUESTIONS, MAX_REPORT_WIDTH
+from rrproto.mechanisms.base import Mechanism, Reports, ReportStream
+from rrproto.questions.base import Answers, Evidence, Question
+from rrproto.randomness import SYSTEM, Randomness
+from rrproto.release import QuestionRelease
+
+Ask: TypeAlias = Literal["one", "all"]
+
+
+@dataclass(frozen=True)
+class Randomized:
+    """Clients' randomized values, not yet sealed."""
+
+    plaintexts: NDArray[np.uint8] = field(repr=False)  # clients × sub-batches × width
+    masked: NDArray[np.uint8] = field(repr=False)  # clients × masked bytes
+    bad: NDArray[np.bool_] = field(repr=False)  # clients with an answer that was replaced
+
+
+@dataclass(frozen=True)
+class Questionnaire:
+    """Questions, the mechanism of each, and how many of them a client answers.
+
+    A plaintext is the mechanism's report padded with zeros to the widest one. Where a client
+    picks one of several questions, a byte with that question's position goes first.
+    """
+
+    questions: tuple[Question, ...]
+    mechanisms: tuple[Mechanism, ...]
+    ask: Ask = "all"
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.questions) <= MAX_QUESTIONS:
+            raise InputError(f"a task has 1 to {MAX_QUESTIONS} questions")
+        if len({question.name for question in self.questions}) < len(self.questions):
+            raise InputError("two questions have the same name")
+        for question, mechanism in zip(self.questions, self.mechanisms, strict=True):
+            question.check(mechanism)
+            if mechanism.width > MAX_REPORT_WIDTH:
+                raise InputError(
+                    f"a report for {question.name!r} takes {mechanism.width:,} bytes, and the "
+                    f"limit is {MAX_REPORT_WIDTH:,}; use another mechanism"
+                )
+        if self.masked_bytes and len(self.questions) > 1:
+            raise InputError("a question with secure aggregation needs a task of its own")
+
+    @property
+    def picks(self) -> bool:
+        """Whether each client picks one of several questions."""
+        return self.ask == "one" and len(self.questions) > 1
+
+    @property
+    def sub_batches(self) -> int:
+        return 1 if self.picks else len(self.questions)
+
+    @cached_property
+    def width(self) -> int:
+        """The bytes in every plaintext."""
+        return self._offset + max(mechanism.width for mechanism in self.mechanisms)
+
+    @cached_property
+    def masked_bytes(self) -> int:
+        return sum(mechanism.masked_bytes for mechanism in self.mechanisms)
+
+    @cached_property
+    def local_epsilon(self) -> float:
+        """One client's loss in one round if the services collude."""
+        each = [mechanism.local_epsilon for mechanism in self.mechanisms]
+        # The pick does not depend on the answers, so the worst question bounds the mixture.
+        return max(each) if self.picks else math.fsum(each)
+
+    @property
+    def _offset(self) -> int:
+        return int(self.picks)
+
+    def randomize(
+        self, answers: Answers, count: int, label: bytes, randomness: Randomness = SYSTEM
+    ) -> Randomized:
+        """Randomize `count` clients' answers for the round that `label` names."""
+        plaintexts = np.zeros((count, self.sub_batches, self.width), dtype=np.uint8)
+        masked = np.zeros((count, self.masked_bytes), dtype=np.uint8)
+        bad = np.zeros(count, dtype=np.bool_)
+        if self.picks:
+            plaintexts[:, 0, 0] = randomness.below(len(self.questions), count)
+        for position, question in enumerate(self.questions):
+            mechanism = self.mechanisms[position].for_round(label)
+            encoded = question.encode(answers, count, randomness)
+            bad |= encoded.bad
+            sub_batch = plaintexts[:, self._sub_batch_of(position)]
+            asked = self._asked(position, sub_batch)
+            if not asked.any():
+                continue
+            reports = mechanism.randomize(encoded.inputs[asked], randomness)
+            sub_batch[asked, self._report_columns(position)] = reports[:, : mechanism.width]
+            masked[asked] = reports[:, mechanism.width :]
+        return Randomized(plaintexts, masked, bad)
+
+    def count_valid(self, sub_batches: Sequence[ReportStream]) -> list[int]:
+        """Count each question's valid reports, given the plaintexts of each sub-batch."""
+        return [
+            sum(map(len, self._read_question(position, sub_batches)))
+            for position in range(len(self.questions))
+        ]
+
+    def estimate(
+        self,
+        sub_batches: Sequence[ReportStream],
+        *,
+        valid: Sequence[int],
+        contributors: int,
+        label: bytes,
+        masked_sum: bytes = b"",
+        publish_epsilon: float | None = None,
+        randomness: Randomness = SYSTEM,
+    ) -> list[QuestionRelease]:
+        """Estimate every question. `valid` is what `count_valid` gave."""
+        # A client has one report in each sub-batch, so these share the noise's epsilon.
+        noise_epsilon = publish_epsilon / self.sub_batches if publish_epsilon else None
+        releases: list[QuestionRelease] = []
+        for position, question in enumerate(self.questions):
+            mechanism = self.mechanisms[position].for_round(label)
+            evidence = Evidence(
+                read=partial(self._read_question, position, sub_batches),
+                reports=valid[position],
+                contributors=max(contributors, valid[position]),
+                masked_sum=masked_sum,
+                publish_epsilon=noise_epsilon,
+                randomness=randomness,
+            )
+            releases.append(
+                {
+                    "name": question.name,
+                    "type": question.type,
+                    "mechanism": mechanism.name,
+                    "reports": valid[position],
+                    **question.estimate(mechanism, evidence),
+                }
+            )
+        return releases
+
+    def _read_question(
+        self, position: int, sub_batches: Sequence[ReportStream]
+    ) -> Iterator[Reports]:
+        columns = self._report_columns(position)
+        for plaintexts in sub_batches[self._sub_batch_of(position)]():
+            padded = ~plaintexts[:, columns.stop :].any(axis=1)
+            reports = plaintexts[self._asked(position, plaintexts) & padded, columns]
+            yield reports[self.mechanisms[position].valid(reports)]
+
+    def _sub_batch_of(self, position: int) -> int:
+        return 0 if self.picks else position
+
+    def _report_columns(self, position: int) -> slice:
+        return slice(self._offset, self._offset + self.mechanisms[position].width)
+
+    def _asked(self, position: int, plaintexts: Reports) -> NDArray[np.bool_]:
+        if self.picks:
+            return np.equal(plaintexts[:, 0], position)
+        return np.ones(len(plaintexts), dtype=np.bool_)

@@ -1,0 +1,48 @@
+"""Exact draws from the operating system's generator."""
+
+import os
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import InputError
+
+# A weight w stands for the probability w / CERTAIN.
+CERTAIN = 1 << 32
+
+
+class Randomness:
+    """Integer sampling without floating point or modulo bias.
+
+    Nothing is kept between calls, so a fork repeats nothing.
+    """
+
+    def bytes(self, count: int) -> bytes:
+        """Return `count` uniform bytes. Every other draw is made from these."""
+        return os.urandom(count)
+
+    def words(self, count: int) -> NDArray[np.uint32]:
+        """Return `count` uniform 32-bit words, read-only."""
+        return np.frombuffer(self.bytes(4 * count), dtype="<u4")
+
+    def chance(self, weight: int | NDArray[np.int64], count: int) -> NDArray[np.bool_]:
+        """Return `count` flags, each true with probability exactly `weight` / 2^32."""
+        return self.words(count) < weight
+
+    def below(self, bound: int, count: int) -> NDArray[np.int64]:
+        """Return `count` uniform integers from 0 to `bound` - 1, for a bound up to 2^32."""
+        if not 1 <= bound <= CERTAIN:
+            raise InputError(f"a uniform draw needs a bound from 1 to 2^32, not {bound}")
+        if bound == 1:
+            return np.zeros(count, dtype=np.int64)
+        # Words in the last, incomplete run of `bound` values would favour small results.
+        limit = CERTAIN - CERTAIN % bound
+        draws = self.words(count).astype(np.int64)
+        rejected = np.flatnonzero(draws >= limit)
+        while rejected.size:
+            draws[rejected] = self.words(rejected.size)
+            rejected = rejected[draws[rejected] >= limit]
+        return draws % bound
+
+
+SYSTEM = Randomness()

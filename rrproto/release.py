@@ -1,0 +1,98 @@
+"""The JSON document that a round ends in. docs/results.md explains each field."""
+
+from typing import Literal, NotRequired, TypedDict
+
+SCHEMA_VERSION = 1
+
+
+class Interval(TypedDict):
+    """An estimate with its 95% interval."""
+
+    estimate: float
+    stderr: float
+    low: float
+    high: float
+
+
+class ShareEstimate(TypedDict):
+    """How common one value is; within its group, if it has one."""
+
+    value: str
+    group: NotRequired[dict[str, str]]
+    share: float
+    count: float
+    stderr: float
+    low: float
+    high: float
+    adjusted: float
+
+
+class GroupInterval(Interval):
+    """An estimate for one group of a breakdown."""
+
+    group: dict[str, str]
+
+
+class Quantile(TypedDict):
+    """The number below which `level` of the answers lie."""
+
+    level: float
+    group: NotRequired[dict[str, str]]
+    estimate: float
+
+
+class VectorMean(TypedDict):
+    """A mean vector, with the standard error of one coordinate."""
+
+    estimate: list[float]
+    stderr: float
+
+
+class Figures(TypedDict, total=False):
+    """All that is estimated for one question."""
+
+    estimates: list[ShareEstimate]
+    overall: list[ShareEstimate]  # with breakdowns: the same shares over all groups
+    groups: list[GroupInterval]  # with breakdowns: each group's share of the contributors
+    missing: Interval  # the share of contributors who gave no answer
+    mean: Interval | VectorMean
+    group_means: list[GroupInterval]
+    quantiles: list[Quantile]
+    false_discovery_level: float
+
+
+class QuestionRelease(Figures):
+    """One question of a release."""
+
+    name: str
+    type: str
+    mechanism: str
+    reports: int
+
+
+class Privacy(TypedDict):
+    """Proven upper bounds."""
+
+    epsilon: float
+    delta: float
+    round_epsilon: float
+    local_epsilon: float
+    local_epsilon_total: float
+    publish_epsilon: NotRequired[float]
+
+
+class Release(TypedDict):
+    """One round's outcome."""
+
+    schema_version: int
+    task: str
+    task_id: str
+    round: int
+    state: Literal["published", "withheld"]
+    reason: NotRequired[str]
+    opened_at: str
+    closed_at: str
+    reports: int
+    invalid: int
+    privacy: Privacy
+    questions: list[QuestionRelease]

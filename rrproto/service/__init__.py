@@ -1,0 +1,1 @@
+"""Plumbing for both services. Internal: nothing here is a public interface."""

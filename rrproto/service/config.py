@@ -1,0 +1,23 @@
+"""The settings that both services have."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from rrproto.config import Address, Config
+
+
+class ServiceConfig(Config):
+    """docs/configuration.md explains each setting."""
+
+    listen: Address
+    metrics_listen: Address | None = None
+    database_url: str = Field(repr=False)
+    migrate_on_start: bool = True
+    key_file: Path = Path("keys.toml")
+    tls_certificate: Path = Path("tls.crt")
+    tls_key: Path = Path("tls.key")
+    # How long work that a dead replica had taken waits for another.
+    lease_seconds: float = Field(default=10, gt=0)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -1,0 +1,1 @@
+"""Generated from proto/rrproto/v1 by `make proto`."""

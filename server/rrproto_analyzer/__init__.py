@@ -1,0 +1,1 @@
+"""The analyzer, which knows what and never who. Internal: use the `rrproto` command."""

@@ -1,0 +1,25 @@
+"""The analyzer's settings."""
+
+import os
+from typing import Literal
+
+from pydantic import Field
+
+from rrproto.config import Address
+from rrproto.service.config import ServiceConfig
+
+
+class AnalyzerConfig(ServiceConfig):
+    """docs/configuration.md explains each setting."""
+
+    role: Literal["analyzer"] = "analyzer"
+    listen: Address = "127.0.0.1:7402"
+    database_url: str = Field(default="sqlite:///analyzer.db", repr=False)
+    workers: int = Field(default=min(os.cpu_count() or 1, 8), ge=1, le=256)
+
+    shuffler_authorities: tuple[str, ...] = ()
+    # An authority may sign for many; only a certificate with one of these names can deliver.
+    shuffler_names: tuple[str, ...] = ("rrproto-shuffler",)
+
+    results_listen: Address | None = None
+    public_results: bool = False

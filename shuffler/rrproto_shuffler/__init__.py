@@ -1,0 +1,1 @@
+"""The shuffler, which knows who and never what. Internal: use the `rrproto` command."""

@@ -1,0 +1,32 @@
+"""The shuffler's settings."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from rrproto.config import Address, Key
+from rrproto.service.config import ServiceConfig
+
+
+class ShufflerConfig(ServiceConfig):
+    """docs/configuration.md explains each setting."""
+
+    role: Literal["shuffler"] = "shuffler"
+    listen: Address = "127.0.0.1:7401"
+    database_url: str = Field(default="sqlite:///shuffler.db", repr=False)
+    scratch: Path = Path("scratch")
+
+    analyzer_address: Address = "127.0.0.1:7402"
+    analyzer_identities: tuple[Key, ...] = ()
+    analyzer_authorities: tuple[str, ...] = ()
+    sync_seconds: float = Field(default=2, gt=0)
+    parallel_deliveries: int = Field(default=8, ge=1, le=64)
+
+    # The operator's policy, which every task must meet to be admitted.
+    min_batch: int = Field(default=100, ge=1)
+    max_local_epsilon: float = Field(default=10, gt=0)
+    max_honest_fraction: float = Field(default=1, gt=0, le=1)
+    allow_secure_aggregation: bool = False
+
+    max_queued_mib: int = Field(default=64, ge=8)
