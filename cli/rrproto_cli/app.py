@@ -1,6 +1,7 @@
 """The tree of commands, and the one place where errors become messages."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -18,9 +19,23 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _root() -> None:
-    pass
+def _group(name: str, summary: str, example: str) -> typer.Typer:
+    group = typer.Typer(help=summary, epilog=f"Example: {example}", no_args_is_help=True)
+    app.add_typer(group, name=name)
+    return group
+
+
+analyzer = _group("analyzer", "Set up and run the analyzer.", "rrproto analyzer serve")
+shuffler = _group("shuffler", "Set up and run the shuffler.", "rrproto shuffler serve")
+task = _group("task", "Draft, add, watch and stop tasks.", "rrproto task add census.toml")
+db = _group("db", "Look after a service's database.", "rrproto db upgrade")
+
+
+def _command(group: typer.Typer, name: str, function: Callable[..., None], example: str) -> None:
+    group.command(name, epilog=f"Example: rrproto {example}")(function)
+
+
+# Commands, in the order that --help lists them.
 
 
 def run() -> None:
