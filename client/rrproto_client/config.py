@@ -1,0 +1,56 @@
+"""The settings of a source's client, and of a reader of results."""
+
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from rrproto.config import Address, Config, Key
+
+# It travels in a header, where any other character is an error that would quote it.
+_Token: TypeAlias = Annotated[str, Field(pattern=r"^[!-~]*$")]
+
+
+class ClientConfig(Config):
+    """docs/configuration.md explains each setting."""
+
+    role: Literal["client"] = "client"
+    source: str = ""
+    shuffler_address: Address = "127.0.0.1:7401"
+    shuffler_authorities: tuple[str, ...] = Field(default=(), repr=False)  # PEM texts
+    shuffler_identities: tuple[Key, ...] = ()
+    analyzer_identities: tuple[Key, ...] = ()
+
+    token: _Token = Field(default="", repr=False)
+    tag_secret: Key = Field(repr=False)
+    # The Ed25519 private key that signs the tokens of devices that upload directly.
+    device_key: Key | None = Field(default=None, repr=False)
+
+    # The client's own policy, which every task must meet whatever the services say.
+    max_local_epsilon: float = Field(default=10, gt=0)
+    allow_secure_aggregation: bool = False
+
+    # False turns reporting off.
+    enabled: bool = True
+    # The memory for reports that the shuffler has not acknowledged, for each task.
+    max_queued_mib: float = Field(default=32, gt=0)
+    # A file that keeps sealed reports through a crash. Processes may share it.
+    outbox: Path | None = None
+    max_outbox_mib: float = Field(default=256, gt=0)
+    # How long reports gather, so that they share an upload.
+    linger_seconds: float = Field(default=0.5, ge=0, le=3600)
+    deadline_seconds: float = Field(default=20, gt=0, le=3600)
+    # How long closing, or the interpreter's exit, waits for the shuffler.
+    close_seconds: float = Field(default=5, ge=0, le=3600)
+
+
+class ReaderConfig(Config):
+    """docs/configuration.md explains each setting."""
+
+    role: Literal["reader"] = "reader"
+    results_url: str = Field(default="https://127.0.0.1:7403", pattern=r"^https://[!-~]+$")
+    # Empty where the analyzer makes its results public.
+    token: _Token = Field(default="", repr=False)
+    # PEM texts. Without any, the system's authorities are trusted.
+    analyzer_authorities: tuple[str, ...] = Field(default=(), repr=False)
+    deadline_seconds: float = Field(default=30, gt=0, le=3600)
