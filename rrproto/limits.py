@@ -20,3 +20,6 @@ MAX_VECTOR_DIMENSION = 1 << 18
 
 # A probability is a multiple of 2^-32, which cannot express much more.
 MAX_LOCAL_EPSILON = 20.0
+
+# One row of a user's file. The longest vector fits, at 32 characters a number.
+MAX_ROW_CHARACTERS = 8 * MIB

@@ -1,0 +1,129 @@
+"""A file of people's answers to a task's questions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import InputError
+from rrproto.limits import MAX_CLIENTS
+from rrproto.questions.base import Answers, Question
+from rrproto_cli.tables.cells import quote
+from rrproto_cli.tables.fields import Remarks, column_names, find_fields
+from rrproto_cli.tables.numbers import readings
+from rrproto_cli.tables.table import Chunk, Table
+
+# Ids are compared by their 8-byte hashes, and only this many, so that memory stays flat.
+_COMPARED_IDS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows, of which row i stands for counts[i] clients."""
+
+    answers: Answers = field(repr=False)
+    counts: NDArray[np.int64] = field(repr=False)
+    ids: list[str] | None = field(default=None, repr=False)
+
+
+class AnswerFile:
+    """A file in which every cell that the questions use was found valid."""
+
+    def __init__(
+        self,
+        path: Path,
+        questions: Sequence[Question],
+        id_column: str | None,
+        count_column: str | None,
+    ) -> None:
+        named = [name for name in (id_column, count_column) if name is not None]
+        self._table = table = Table(path, column_names(questions) + named)
+        self._fields = find_fields(table, questions)
+        self._id_position = None if id_column is None else table.position(id_column)
+        self._count_position = None if count_column is None else table.position(count_column)
+        self.clients = 0
+        self.skipped = 0
+        # Sentences for the user on what was skipped, assumed or changed.
+        self.notes = table.notes()
+        self._check()
+
+    def blocks(self) -> Iterator[Block]:
+        """Read the file again, a few thousand rows at a time."""
+        return (self._read(chunk, Remarks()) for chunk in self._table.chunks() if chunk.rows)
+
+    def _check(self) -> None:
+        remarks = Remarks()
+        id_hashes: list[NDArray[np.int64]] = []
+        for chunk in self._table.chunks():
+            self.skipped += chunk.skipped
+            if chunk.short:
+                kind = "Rows that end early, whose last cells count as blank"
+                remarks.add(kind, len(chunk.short), f"row {chunk.short[0]}")
+            if not chunk.rows:
+                continue
+            block = self._read(chunk, remarks)
+            if block.ids and self.clients < _COMPARED_IDS:
+                id_hashes.append(np.fromiter(map(hash, block.ids), np.int64))
+            self.clients += int(block.counts.sum())
+            if self.clients > MAX_CLIENTS:
+                raise InputError(f"{self._table.path} stands for over {MAX_CLIENTS:,} clients")
+        if not self.clients:
+            raise InputError(f"{self._table.path} has a header, but nobody's answers below it")
+        if self.skipped:
+            self.notes.append(f"Empty lines and repeated headers skipped: {self.skipped:,}.")
+        self.notes += remarks.sentences()
+        if id_hashes:
+            self._note_repeats(np.concatenate(id_hashes))
+
+    def _note_repeats(self, id_hashes: NDArray[np.int64]) -> None:
+        id_hashes.sort()
+        if repeats := np.count_nonzero(id_hashes[1:] == id_hashes[:-1]):
+            scope = f" in the first {len(id_hashes):,}" if len(id_hashes) < self.clients else ""
+            self.notes.append(
+                f"Rows that repeat an earlier id{scope}: {repeats:,}. "
+                "An id is one person, and only their first row counts."
+            )
+
+    def _read(self, chunk: Chunk, remarks: Remarks) -> Block:
+        answers = {name: each.read(chunk, remarks) for name, each in self._fields}
+        return Block(answers, self._read_counts(chunk), self._read_ids(chunk))
+
+    def _read_ids(self, chunk: Chunk) -> list[str] | None:
+        if self._id_position is None:
+            return None
+        ids = chunk.cells(self._id_position)
+        if "" in ids:
+            number = chunk.numbers[ids.index("")]
+            raise self._table.error(number, self._id_position, "the id is blank; fill it in")
+        return ids
+
+    def _read_counts(self, chunk: Chunk) -> NDArray[np.int64]:
+        if self._count_position is None:
+            return np.ones(len(chunk.rows), dtype=np.int64)
+        cells = chunk.cells(self._count_position)
+        counts = {}
+        for cell in dict.fromkeys(cells):
+            # Of the two readings of 1,234 only one is whole; nobody writes a count of 1 as 1,000.
+            whole = [x for x in readings(cell).values() if x.is_integer() and x <= MAX_CLIENTS]
+            if not whole or max(whole) < 0:
+                raise self._table.error(
+                    chunk.numbers[cells.index(cell)],
+                    self._count_position,
+                    f"{quote(cell)} is not a count (expected a whole number from 0 to "
+                    f"{MAX_CLIENTS:,})",
+                )
+            counts[cell] = int(max(whole))
+        return np.fromiter(map(counts.__getitem__, cells), np.int64)
+
+
+def read_answers(
+    path: Path,
+    questions: Sequence[Question],
+    *,
+    id_column: str | None = None,
+    count_column: str | None = None,
+) -> AnswerFile:
+    """Check a whole file. Raises InputError, which names the row, the column and the value."""
+    return AnswerFile(path, questions, id_column, count_column)

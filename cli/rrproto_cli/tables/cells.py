@@ -1,0 +1,28 @@
+"""Tidying and quoting the text of one cell."""
+
+import re
+import unicodedata
+
+# Every kind of space, the invisible marks that pasting leaves, and the old end-of-file mark.
+PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200e\u200f\x1a"
+
+# What statistics packages, databases and spreadsheets write for "no answer", in lower case.
+NO_ANSWER_MARKERS = frozenset(
+    {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "?", "-", "."}
+)
+
+_QUOTED_LENGTH = 60
+
+
+def tidy(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip(PADDING))
+
+
+def heading_key(heading: str) -> str:
+    """Return what "Hours per week" and "hours_per_week" have in common."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", tidy(heading)).casefold())
+
+
+def quote(cell: str) -> str:
+    """Show a cell in a message: short, and with no control character."""
+    return repr(cell[:_QUOTED_LENGTH]) + ("..." if len(cell) > _QUOTED_LENGTH else "")

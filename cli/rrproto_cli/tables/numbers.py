@@ -1,0 +1,90 @@
+"""Numbers as they are written in different countries."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+
+from rrproto_cli.tables.cells import quote
+
+_SIGNS_AND_GAPS = str.maketrans("\u2212\u00a0\u202f\u2009'\u2019", "-     ")
+
+
+def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    # Groups of two are Indian: 12,34,567.
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:[{thousands} ]\d{{3}})+|(?:,\d\d)+,\d{{3}})"
+    return re.compile(
+        rf"[+-]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?"
+    )
+
+
+_THOUSANDS = {".": ",", ",": "."}
+_PATTERNS = {decimal: _pattern(decimal, thousands) for decimal, thousands in _THOUSANDS.items()}
+_LONGEST = 400
+
+
+class NumberError(Exception):
+    """A cell is a number, but not one that its column can be trusted to mean."""
+
+    def __init__(self, cell: str, problem: str) -> None:
+        super().__init__(f"{quote(cell)} {problem}")
+        self.cell = cell
+
+
+def readings(cell: str) -> dict[str, float]:
+    """Return the finite number that a cell is under each decimal mark that fits it."""
+    if len(cell) > _LONGEST:
+        return {}
+    text = cell.translate(_SIGNS_AND_GAPS)
+    found = {}
+    for decimal, thousands in _THOUSANDS.items():
+        if _PATTERNS[decimal].fullmatch(text) and (decimal == "." or text.count(",") < 2):
+            number = float(text.replace(thousands, "").replace(" ", "").replace(decimal, "."))
+            if math.isfinite(number):
+                found[decimal] = number
+    return found
+
+
+class NumberReader:
+    """Reads numbers that share one decimal mark, such as those of a column.
+
+    1,234 and 1.234 can each be read in two ways. The first cell that fits only one mark decides
+    for them all; `all_cells` is searched for it only if it has not been met by then.
+    """
+
+    def __init__(self, delimiter: str, all_cells: Callable[[], Iterable[str]]) -> None:
+        self._delimiter = delimiter
+        self._all_cells = all_cells
+        self._decimal: str | None = None
+        self._witness = ""
+
+    def read(self, cell: str) -> float | None:
+        """Return None for what is no finite number. Raises NumberError rather than guess."""
+        found = readings(cell)
+        if not found:
+            return None
+        if len(found) == 2 and found["."] == found[","]:
+            return found["."]
+        if self._decimal is None:
+            self._decimal = self._decide(cell, found)
+        if self._decimal not in found:
+            raise NumberError(
+                cell,
+                f"and {quote(self._witness)} have different decimal marks; write all numbers alike",
+            )
+        return found[self._decimal]
+
+    def _decide(self, cell: str, found: dict[str, float]) -> str:
+        for witness in [cell] if len(found) == 1 else self._all_cells():
+            if not witness.isdecimal() and len(marks := readings(witness)) == 1:
+                self._witness = witness
+                return next(iter(marks))
+        # Semicolons between cells are the habit of countries with a decimal comma.
+        if "." in cell and self._delimiter != ";":
+            self._witness = cell
+            return "."
+        low, high = sorted(found.values(), key=abs)
+        raise NumberError(
+            cell,
+            f"can mean {low:g} or {high:.0f}, and no other cell tells which; save the file "
+            f"without thousands separators, or write this cell as {cell}0 if it is a fraction",
+        )
