@@ -1,0 +1,95 @@
+"""The epsilon of shuffled rounds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rrproto.accounting.composition import composed_epsilon
+from rrproto.accounting.curves import split_round
+from rrproto.accounting.randomizers import check_randomizers
+from rrproto.atoms import Randomizer
+from rrproto.errors import InputError
+from rrproto.limits import MAX_CLIENTS, MAX_QUESTIONS, MAX_ROUNDS
+
+# Two machines' epsilons differ by less than this share. Whoever makes a promise that another
+# party will recompute should leave it as a margin.
+TOLERANCE = 1e-3
+
+# A gain smaller than this share is reported as none.
+_LEAST_GAIN = 1e-4
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A proven (epsilon, delta) for all rounds together, when one client's answers are replaced."""
+
+    epsilon: float
+    delta: float
+    # One client's loss in one round without the shuffle.
+    local_epsilon: float
+    # "binary", "blanket" or "clones", joined by "+" where sub-batches differ, and followed by
+    # ", composed" for more than one; or "local" where `epsilon` is the sum of the local epsilons.
+    method: str
+
+
+def shuffled_epsilon(
+    randomizers: Randomizer | Sequence[Randomizer],
+    *,
+    clients: int,
+    delta: float,
+    rounds: int = 1,
+    sample_rate: float = 1.0,
+) -> Bound:
+    """Bound what `rounds` shuffled batches reveal about one client.
+
+    A sequence of randomizers is one round's sub-batches, each shuffled and sampled separately.
+    `clients` counts the honest ones before sampling, the protected one included. The number of
+    rounds and the randomizers must be fixed in advance. Raises InputError for a bad argument.
+    """
+    check_setting(clients, delta, rounds, sample_rate)
+    return _bound(sub_batches(randomizers), int(clients), delta, int(rounds), sample_rate)
+
+
+def sub_batches(randomizers: Randomizer | Sequence[Randomizer]) -> tuple[Randomizer, ...]:
+    """Return one round's randomizers, checked."""
+    each = tuple(randomizers) if isinstance(randomizers, Sequence) else (randomizers,)
+    if len(each) > MAX_QUESTIONS:
+        raise InputError(f"a round has at most {MAX_QUESTIONS} sub-batches")
+    check_randomizers(each)
+    return each
+
+
+def check_setting(clients: int, delta: float, rounds: int, sample_rate: float) -> None:
+    if not 1 <= clients <= MAX_CLIENTS or clients % 1:
+        raise InputError(f"clients must be a whole number from 1 to {MAX_CLIENTS:,}")
+    if not 0 < delta < 1:
+        raise InputError("delta must lie between 0 and 1")
+    if not 1 <= rounds <= MAX_ROUNDS or rounds % 1:
+        raise InputError(f"rounds must be a whole number from 1 to {MAX_ROUNDS:,}")
+    if not 2**-32 <= sample_rate <= 1:
+        raise InputError("the sample rate must be from 2^-32 to 1")
+
+
+@lru_cache(maxsize=256)
+def _bound(
+    randomizers: tuple[Randomizer, ...], clients: int, delta: float, rounds: int, sample_rate: float
+) -> Bound:
+    each = [randomizer.local_epsilon for randomizer in randomizers]
+    if sum(each) * rounds == math.inf:
+        raise InputError("the local epsilon is too large to add up over the rounds")
+    local_epsilon = math.fsum(each)
+    unshuffled = Bound(local_epsilon * rounds, delta, local_epsilon, "local")
+    parts = split_round(randomizers, clients, sample_rate)
+    if not parts.curves:
+        return unshuffled
+    curves = {curve: copies * rounds for curve, copies in parts.curves.items()}
+    plain = math.fsum(epsilon * copies * rounds for epsilon, copies in parts.plain.items())
+    # The margin covers rounding in long sums of losses.
+    epsilon = (composed_epsilon(curves, delta) + plain) * (1 + 1e-12)
+    if not epsilon < unshuffled.epsilon * (1 - _LEAST_GAIN):
+        return unshuffled
+    method = "+".join(sorted({curve.method for curve in curves}))
+    if parts.plain or sum(curves.values()) > 1:
+        method += ", composed"
+    return Bound(float(epsilon), delta, local_epsilon, method)

@@ -1,0 +1,45 @@
+"""The privacy blanket bound for one shuffled batch.
+
+With G = a0 − e^ε·a1 drawn by the atoms' weights, δ(ε) ≤ E[max(0, G₁ + … + Gₙ)] / n (Balle, Bell,
+Gascón and Nissim 2019; evaluating it numerically follows Su, Cheng and Wang, arXiv 2504.07414).
+"""
+
+import math
+
+import numpy as np
+
+from rrproto.accounting.sums import ROUNDING, Floats, Sum, Term
+from rrproto.atoms import Blanket
+
+# A delta this far below any that is asked for needs no more than the Chernoff bound.
+_LOG_NEGLIGIBLE = math.log(1e-45)
+
+
+class BlanketCurve:
+    """Upper bounds on delta for the worst pair of inputs."""
+
+    def __init__(self, blanket: Blanket, clients: int, max_frequencies: int) -> None:
+        self._pairs = [np.array(pair, dtype=np.float64) for pair in blanket.pairs]
+        self._clients = clients
+        self._max_frequencies = max_frequencies
+
+    def __call__(self, epsilons: Floats) -> Floats:
+        return np.array(
+            [max(self._delta(pair, epsilon) for pair in self._pairs) for epsilon in epsilons]
+        )
+
+    def _delta(self, atoms: Floats, epsilon: float) -> float:
+        weights, a0, a1 = atoms.T
+        growth = math.expm1(epsilon) * a1
+        # Raising a value raises the bound, so this covers rounding here and in the atoms.
+        values = (a0 - a1) - growth + 4 * ROUNDING * (growth + (a0 + a1) * (a0 != a1))
+        alone = float(weights @ np.maximum(values, 0)) * (1 + ROUNDING * (8 + len(values)))
+        if alone == 0 or self._clients == 1:
+            return alone
+        leftover = max(0.0, 1 - math.fsum(weights)) + 4 * ROUNDING
+        term = Term(np.append(values, 0.0), np.append(weights, leftover), self._clients)
+        total = Sum([term], 0, self._max_frequencies)
+        rough = total.rough_log_bound()
+        if rough < _LOG_NEGLIGIBLE:
+            return min(alone, math.exp(rough))  # not dividing by n ≥ 2 covers its rounding
+        return min(alone, total.expand(0.0).at(0.0) / self._clients)

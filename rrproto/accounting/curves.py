@@ -1,0 +1,105 @@
+"""Which bound serves each sub-batch of a round, and how much work it may take."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from rrproto.accounting.binary import BinaryCurve
+from rrproto.accounting.blanket import BlanketCurve
+from rrproto.accounting.randomizers import LARGEST_AMPLIFIED, as_blanket, sampled
+from rrproto.accounting.search import LEAST_EPSILON
+from rrproto.accounting.sums import Floats
+from rrproto.atoms import BinaryResponse, Blanket, Randomizer, UnknownRandomizer
+from rrproto.errors import InputError
+
+# Work is counted, never timed, so that every machine gives the same result. The unit is one
+# pair of inputs with a few atoms.
+_FULL_EFFORT_LOAD = 8
+_MAX_LOAD = 200
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Upper bounds on one shuffled sub-batch's delta, for both orders of any two neighbours."""
+
+    randomizer: Randomizer
+    clients: int
+    sample_rate: float
+    # From 1 down. Less effort is quicker and a little looser, and just as sound.
+    effort: float
+
+    @property
+    def method(self) -> str:
+        if isinstance(self.randomizer, BinaryResponse):
+            return "binary"
+        return "blanket" if isinstance(self.randomizer, Blanket) else "clones"
+
+    @property
+    def local_epsilon(self) -> float:
+        return self.randomizer.local_epsilon
+
+    @property
+    def max_frequencies(self) -> int:
+        return max(2_500, round(40_000 * self.effort))
+
+    def deltas(self, epsilons: Floats) -> Floats:
+        deltas = np.zeros(len(epsilons))
+        open_ended = epsilons < self.local_epsilon
+        each = [bound(epsilons[open_ended]) for bound in _bounds(self)]
+        deltas[open_ended] = np.minimum(np.min(each, axis=0), 1)
+        return deltas
+
+
+@dataclass(frozen=True)
+class Round:
+    """A round as independent parts, each with its number of copies."""
+
+    curves: dict[Curve, int]
+    # The local epsilons of parts that are too large or too small to be worth amplifying.
+    plain: dict[float, int]
+
+
+def split_round(randomizers: Sequence[Randomizer], clients: int, sample_rate: float) -> Round:
+    parts: Counter[Randomizer] = Counter()
+    plain: Counter[float] = Counter()
+    for randomizer, copies in Counter(randomizers).items():
+        if isinstance(randomizer, BinaryResponse) and randomizer.bits > 1:
+            if sample_rate < 1:
+                raise InputError("sampling cannot be combined with counts of several bits")
+            randomizer, copies = BinaryResponse(randomizer.bit_epsilon), copies * randomizer.bits
+        if not LEAST_EPSILON**2 < randomizer.local_epsilon <= LARGEST_AMPLIFIED:
+            plain[randomizer.local_epsilon] += copies
+        else:
+            parts[as_blanket(randomizer) if isinstance(randomizer, Blanket) else randomizer] += (
+                copies
+            )
+    while (load := sum(map(_load, parts))) > _MAX_LOAD:
+        heaviest = max(parts, key=_load)
+        if _load(heaviest) == 1:
+            break
+        parts[UnknownRandomizer(heaviest.local_epsilon)] += parts.pop(heaviest)
+    effort = _FULL_EFFORT_LOAD / max(load, _FULL_EFFORT_LOAD)
+    curves = {Curve(part, clients, sample_rate, effort): copies for part, copies in parts.items()}
+    return Round(curves, plain)
+
+
+def _load(randomizer: Randomizer) -> int:
+    if isinstance(randomizer, Blanket):
+        return sum(1 + len(pair) // 100 for pair in randomizer.pairs)
+    return 1
+
+
+@lru_cache(maxsize=4)  # a binary curve holds a few megabytes
+def _bounds(curve: Curve) -> list[Callable[[Floats], Floats]]:
+    bounds: list[Callable[[Floats], Floats]] = []
+    if curve.method == "binary":
+        # This holds under sampling too, which could be done after the shuffle.
+        blocks = max(100, round(400 * curve.effort))
+        bounds.append(BinaryCurve(curve.local_epsilon, curve.clients, blocks))
+    if curve.method != "binary" or curve.sample_rate < 1:
+        blanket = sampled(as_blanket(curve.randomizer), curve.sample_rate)
+        bounds.append(BlanketCurve(blanket, curve.clients, curve.max_frequencies))
+    return bounds

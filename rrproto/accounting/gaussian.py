@@ -1,0 +1,60 @@
+"""Gaussian differential privacy: what a round costs in it, and what a total cost means.
+
+A round costs (μ², τ) if δ(ε) ≤ τ + (1 − τ)·δ_μ(ε) for every ε ≥ 0, where δ_μ is the curve of two
+unit Gaussians μ apart. These costs add up even when each is chosen after earlier results were seen
+(Smith and Thakurta, arXiv 2210.17520; docs/accounting.md adds τ).
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rrproto.accounting.accountant import sub_batches
+from rrproto.accounting.composition import Losses, losses
+from rrproto.accounting.curves import split_round
+from rrproto.accounting.sums import ROUNDING
+from rrproto.atoms import Randomizer
+
+ROUND_TAU = 1e-11
+
+
+def round_mu_squared(randomizers: Sequence[Randomizer], clients: int, sample_rate: float) -> float:
+    """Return the μ² of one round, at a τ of ROUND_TAU."""
+    parts = split_round(sub_batches(randomizers), clients, sample_rate)
+    costs = [copies * _pure_mu(epsilon) ** 2 for epsilon, copies in parts.plain.items()]
+    for curve, copies in parts.curves.items():
+        tau = ROUND_TAU / sum(parts.curves.values())
+        mu = min(_least_mu(losses(curve, tau), tau), _pure_mu(curve.local_epsilon))
+        costs.append(copies * mu**2)
+    return math.fsum(costs) * (1 + 1e-9)
+
+
+def gaussian_delta(mu: float, epsilon: float) -> float:
+    """Return an upper bound on δ_μ(ε) = Φ(μ/2 − ε/μ) − e^ε·Φ(−μ/2 − ε/μ)."""
+    from scipy.special import erfcx, ndtr
+
+    if mu == 0:
+        return 0.0
+    z = epsilon / mu - mu / 2
+    # The second term, in a form that cannot overflow.
+    second = math.exp(-z * z / 2) * erfcx((epsilon / mu + mu / 2) / math.sqrt(2)) / 2
+    return float(ndtr(-z) * (1 + 1e-11) - second)
+
+
+def _least_mu(distribution: Losses, tau: float) -> float:
+    """Return the least μ at which no threshold test on the loss beats the Gaussian pair."""
+    from scipy.special import ndtri
+
+    margin = ROUNDING * (8 + len(distribution.values))
+    hits = (np.cumsum(distribution.masses[::-1]) + distribution.infinite) * (1 + margin) - tau
+    false_alarms = np.cumsum(distribution.mirrored[::-1]) * (1 - margin)
+    gaps = ndtri(np.clip(hits / (1 - tau), 0, 1)) - ndtri(false_alarms / (1 - tau))
+    return float(gaps.max(initial=0.0))
+
+
+def _pure_mu(epsilon: float) -> float:
+    """Return the μ of binary randomized response, which dominates all else with this epsilon."""
+    from scipy.special import log_expit, ndtri_exp
+
+    return -2 * float(ndtri_exp(log_expit(-epsilon))) + 8 * ROUNDING
