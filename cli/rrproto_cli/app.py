@@ -6,6 +6,7 @@ from collections.abc import Callable
 import typer
 
 from rrproto.errors import RRProtoError
+from rrproto_cli.commands.epsilon import epsilon
 from rrproto_cli.terminal import warn
 
 app = typer.Typer(
@@ -36,6 +37,12 @@ def _command(group: typer.Typer, name: str, function: Callable[..., None], examp
 
 
 # Commands, in the order that --help lists them.
+_command(
+    app,
+    "epsilon",
+    epsilon,
+    "epsilon --mechanism krr --domain-size 16 --local-epsilon 6 --clients 100000 --delta 1e-6",
+)
 
 
 def run() -> None:

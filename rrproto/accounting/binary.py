@@ -68,6 +68,35 @@ class BinaryCurve:
         return self._signal * (before - at) / (self._flip * before + (1 - self._flip) * at)
 
 
+class SampledBinaryCurve:
+    """The same where each report is kept with probability `rate`.
+
+    Given that m reports are kept, they are a uniform subset, so δ(ε) ≤ (m/n)·δₘ(ε′) with
+    e^ε′ − 1 = (e^ε − 1)·n/m (Balle, Barthe and Gaboardi 2018). Ever wider ranges cover m.
+    """
+
+    def __init__(self, bit_epsilon: float, clients: int, rate: float, blocks: int) -> None:
+        # The factor m/n turns the law of m into `rate` times that of 1 + the others kept.
+        mean = 1 + (clients - 1) * rate
+        variance = (clients - 1) * rate * (1 - rate)
+        self._ranges: list[tuple[float, BinaryCurve, float]] = []
+        self._uncovered = rate
+        for exponent in (3, 12, 35, 90):
+            # Bernstein's inequality leaves at most e^-exponent on either side.
+            reach = math.sqrt(2 * variance * exponent) + 2 * exponent / 3
+            fewest = max(1, math.floor(mean - reach))
+            most = min(clients, math.ceil(mean + reach))
+            curve = BinaryCurve(bit_epsilon, fewest, blocks // 8 if self._ranges else blocks // 2)
+            self._ranges.append((self._uncovered, curve, clients / most))
+            self._uncovered = 2 * rate * math.exp(-exponent)
+
+    def __call__(self, epsilons: Floats) -> Floats:
+        deltas = np.full(len(epsilons), self._uncovered)
+        for weight, curve, dilution in self._ranges:
+            deltas += weight * curve(np.log1p(np.expm1(epsilons) * dilution))
+        return deltas
+
+
 def _by_convolution(ones: Floats, zeros: Floats, flip: float) -> Iterator[_Noise]:
     for down, up in zip(_binomials(ones, flip), _binomials(zeros, flip), strict=True):
         masses = np.concatenate([[0.0], np.convolve(down[::-1], up), [0.0, 0.0]])

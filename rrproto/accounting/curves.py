@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from rrproto.accounting.binary import BinaryCurve
+from rrproto.accounting.binary import BinaryCurve, SampledBinaryCurve
 from rrproto.accounting.blanket import BlanketCurve
 from rrproto.accounting.randomizers import LARGEST_AMPLIFIED, as_blanket, sampled
 from rrproto.accounting.search import LEAST_EPSILON
@@ -99,6 +99,10 @@ def _bounds(curve: Curve) -> list[Callable[[Floats], Floats]]:
         # This holds under sampling too, which could be done after the shuffle.
         blocks = max(100, round(400 * curve.effort))
         bounds.append(BinaryCurve(curve.local_epsilon, curve.clients, blocks))
+        if curve.sample_rate < 1:
+            bounds.append(
+                SampledBinaryCurve(curve.local_epsilon, curve.clients, curve.sample_rate, blocks)
+            )
     if curve.method != "binary" or curve.sample_rate < 1:
         blanket = sampled(as_blanket(curve.randomizer), curve.sample_rate)
         bounds.append(BlanketCurve(blanket, curve.clients, curve.max_frequencies))
