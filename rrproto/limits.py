@@ -14,6 +14,7 @@ MAX_NAME_LENGTH = 64
 
 # Counted over a question's values, its "no answer" and its breakdowns together.
 MAX_DOMAIN_SIZE = 2_000_000
+MAX_BREAKDOWNS = 8
 MAX_REPORT_WIDTH = 1_024
 MAX_TEXT_BYTES = 64
 MAX_VECTOR_DIMENSION = 1 << 18

@@ -1,0 +1,8 @@
+"""Local randomizers, usable on numpy arrays with no service. docs/mechanisms.md has examples."""
+
+from rrproto.mechanisms import designs
+from rrproto.mechanisms.choice import frequency_mechanism
+from rrproto.mechanisms.matrix import MatrixResponse
+from rrproto.mechanisms.window import WindowResponse
+
+__all__ = ["MatrixResponse", "WindowResponse", "designs", "frequency_mechanism"]

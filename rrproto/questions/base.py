@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism, ReportStream
+from rrproto.questions.answers import Vocabulary
 from rrproto.randomness import SYSTEM, Randomness
 from rrproto.release import Figures
 
@@ -22,6 +25,10 @@ class Breakdown:
 
     name: str
     values: tuple[str, ...]
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.values, f"breakdown {self.name!r}")
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,25 @@ class Question(ABC):
     @abstractmethod
     def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
         """List the few mechanisms worth comparing, none above `local_epsilon`."""
+
+    def retune(self, mechanism: Mechanism, local_epsilon: float) -> Mechanism:
+        """Give a candidate another local epsilon, at most this one, and keep its shape.
+
+        It is cheap enough to call in a search. This default takes the first fresh candidate.
+        """
+        return self.candidates(local_epsilon, mechanism.name)[0]
+
+    def takes_noise(self, mechanism: Mechanism) -> bool:
+        """Say whether `publish_epsilon` works with this mechanism; if not, `estimate` raises."""
+        return False
+
+    def noise_mse(self, mechanism: Mechanism, reports: float, publish_epsilon: float) -> float:
+        """Predict what this question's part of `publish_epsilon` adds to `expected_mse`."""
+        raise InputError(f"publish_epsilon does not work with a {self.type} question")
+
+    @abstractmethod
+    def expected(self) -> str:
+        """Say in words what a valid answer looks like."""
 
     @abstractmethod
     def check(self, mechanism: Mechanism) -> None:

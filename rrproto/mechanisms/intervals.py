@@ -1,0 +1,54 @@
+"""95% score intervals: every value that the reports do not reject, at its own variance."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+
+Z = 1.959963984540054
+
+# Where only a few reports are noise, the error moves in whole steps and a plain score interval
+# covers as little as 84%. This continuity correction, in steps, fades as the noise grows.
+_CORRECTION = 0.55
+_FADE = 0.06
+
+
+def score_interval(
+    part: Floats, whole: Floats, variance: Callable[[float], Floats], step: float | Floats
+) -> tuple[Floats, Floats]:
+    """Bound the ratio of two unbiased estimates, whose true value lies in [0, 1].
+
+    `variance(t)` is that of `part - t * whole` if t is the true ratio, and is quadratic in t.
+    `whole` is positive, and one report moves `part` by `step`. With a `whole` of 1 this is
+    Wilson's construction, and otherwise Fieller's.
+    """
+    at_zero, at_half, at_one = variance(0.0), variance(0.5), variance(1.0)
+    curve = 2 * (at_zero + at_one) - 4 * at_half
+    ratio = np.clip(part / whole, 0, 1)
+    at_ratio = at_zero + (at_one - at_zero) * ratio - curve * ratio * (1 - ratio)
+    slack = np.maximum(_CORRECTION * step - _FADE * _root(at_ratio), 0)
+    low = 1 - _upper_end(whole - part + slack, whole, at_one, at_zero, curve)
+    return low, _upper_end(part + slack, whole, at_zero, at_one, curve)
+
+
+def _upper_end(
+    part: Floats, whole: Floats, at_zero: Floats, at_one: Floats, curve: Floats
+) -> Floats:
+    """Solve t * whole - part = Z * sqrt(variance(t)). Outside [0, 1] the variance is held."""
+    below = (part + Z * _root(at_zero)) / whole
+    above = (part + Z * _root(at_one)) / whole
+    a = whole**2 - Z**2 * curve
+    b = -2 * part * whole - Z**2 * (at_one - at_zero - curve)
+    c = part**2 - Z**2 * at_zero
+    root = _root(b**2 - 4 * a * c)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # Two forms of the same root, each free of cancellation on its side.
+        inside = np.where(b > 0, -2 * c / (b + root), (root - b) / (2 * a))
+    return np.where(above >= 1, above, np.where(below <= 0, below, inside))
+
+
+def _root(variance: Floats) -> Floats:
+    return np.sqrt(np.maximum(variance, 0))

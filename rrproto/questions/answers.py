@@ -1,0 +1,133 @@
+"""Reading answers, which may be any Python object or the text of a cell. Nothing here raises."""
+
+import math
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import InputError
+
+BLANK = -1
+UNLISTED = -2
+
+_SHOWN_VALUES = 8
+
+
+def column_of(
+    answers: Mapping[str, Sequence[object] | NDArray[Any]], name: str, count: int
+) -> Sequence[object] | NDArray[Any]:
+    """Return the `count` answers under `name`. A wrong count is the caller's fault, and raises."""
+    column = answers[name] if name in answers else [None] * count
+    if len(column) != count:
+        raise InputError(f"{name!r} has {len(column):,} answers for {count:,} clients")
+    return column
+
+
+class Vocabulary:
+    """Finds answers in a list of values, forgiving spaces, letter case and Unicode form."""
+
+    def __init__(
+        self, values: Sequence[str], owner: str, synonyms: Mapping[str, int] | None = None
+    ) -> None:
+        if not all(isinstance(value, str) and value.strip() for value in values):
+            raise InputError(f"each value of {owner} must be text that is not blank")
+        self._values = values
+        self._exact = {_tidy(value): position for position, value in enumerate(values)}
+        if len(self._exact) < len(values):
+            twice = next(
+                value for at, value in enumerate(values) if self._exact[_tidy(value)] != at
+            )
+            raise InputError(f"{owner} lists {twice[:80]!r} twice; remove one")
+        self._exact.update(synonyms or {})
+
+    def __str__(self) -> str:
+        shown = ", ".join(map(repr, self._values[:_SHOWN_VALUES]))
+        more = len(self._values) - _SHOWN_VALUES
+        return f"one of {shown}" + (f" and {more:,} more" if more > 0 else "")
+
+    def positions(self, column: Sequence[object] | NDArray[Any]) -> NDArray[np.int64]:
+        """Return each answer's position in the list, BLANK or UNLISTED."""
+        return _read_each(column, self._position, np.int64)
+
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        folded: dict[str, int] = {}
+        for value, position in self._exact.items():
+            key = _fold(value)
+            # Values that differ only in case are matched in their own case alone.
+            folded[key] = UNLISTED if key in folded else position
+        return folded
+
+    def _position(self, answer: object) -> int:
+        try:
+            text = _tidy(_text(answer))
+        except Exception:  # an answer's own methods may raise anything
+            return UNLISTED
+        if not text:
+            return BLANK
+        if text in self._exact:
+            return self._exact[text]
+        return self._folded.get(_fold(text), UNLISTED)
+
+
+def read_numbers(column: Sequence[object] | NDArray[Any]) -> NDArray[np.float64]:
+    """Return each answer as a number, or NaN if it is blank or no number."""
+    if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuf":
+        return column.astype(np.float64)
+    return _read_each(column, _number, np.float64)
+
+
+def _read_each(
+    column: Sequence[object] | NDArray[Any], read: Callable[[object], float], dtype: type[Any]
+) -> NDArray[Any]:
+    answers = column.tolist() if isinstance(column, np.ndarray) else column
+    kinds = {id(kind) for kind in map(type, answers)} - {id(type(None))}
+    # Read each distinct answer once, if that is safe: True equals 1, and a list has no hash.
+    if len(kinds) == 1 and kinds <= {id(str), id(int), id(bool), id(float)}:
+        read = {answer: read(answer) for answer in set(answers)}.__getitem__
+    return np.fromiter(map(read, answers), dtype=dtype, count=len(answers))
+
+
+def _text(answer: object) -> str:
+    if isinstance(answer, Enum):
+        answer = answer.value
+    if isinstance(answer, np.generic):
+        answer = answer.item()
+    match answer:
+        case None:
+            return ""
+        case str():
+            return str.__str__(answer)
+        case bool():
+            return str(answer).lower()
+        case int():
+            return int.__repr__(answer)
+        case float() if math.isnan(answer):
+            return ""
+        case float():
+            # A column of integers with blanks in it arrives as floats.
+            return float.__repr__(answer).removesuffix(".0")
+    raise TypeError
+
+
+def _number(answer: Any) -> float:
+    try:
+        try:
+            return math.nan if isinstance(answer, np.complexfloating) else float(answer)
+        except OverflowError:
+            return math.inf if answer > 0 else -math.inf
+    except Exception:  # an answer's own methods may raise anything
+        return math.nan
+
+
+def _tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFD", text).casefold()
