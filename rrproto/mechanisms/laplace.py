@@ -1,7 +1,7 @@
 """Discrete Laplace noise for a tally, sampled exactly.
 
-The sampler is Algorithms 1 and 2 of Canonne, Kamath and Steinke, "The Discrete Gaussian for
-Differential Privacy" (2020), run on many cells at once.
+Geometric draws follow Canonne, Kamath and Steinke (arXiv 2004.00010), for many cells at once.
+docs/mechanisms.md has the steps.
 """
 
 import math

@@ -38,8 +38,8 @@ class GroupedQuestion(Question):
             )
         if len(set(names)) < len(names):
             raise InputError(f"{self.name!r} and each of its breakdowns need different names")
-        if not all(breakdown.values for breakdown in self.by):
-            raise InputError(f"each breakdown of {self.name!r} needs a list of values")
+        if any(len(breakdown.values) < 2 for breakdown in self.by):
+            raise InputError(f"each breakdown of {self.name!r} needs at least two values")
         if self.domain_size > MAX_DOMAIN_SIZE:
             raise InputError(
                 f"{self.name!r} has {self.domain_size:,} combinations of answer and group, and "
