@@ -6,6 +6,7 @@ from collections.abc import Callable
 import typer
 
 from rrproto.errors import RRProtoError
+from rrproto_cli.commands import budgets, maintenance, rounds, serve, sources, tasks
 from rrproto_cli.commands.epsilon import epsilon
 from rrproto_cli.terminal import warn
 
@@ -30,6 +31,9 @@ analyzer = _group("analyzer", "Set up and run the analyzer.", "rrproto analyzer 
 shuffler = _group("shuffler", "Set up and run the shuffler.", "rrproto shuffler serve")
 task = _group("task", "Draft, add, watch and stop tasks.", "rrproto task add census.toml")
 db = _group("db", "Look after a service's database.", "rrproto db upgrade")
+source = _group("source", "Admit and revoke app backends.", "rrproto source add shop")
+budget = _group("budget", "Make budgets.", "rrproto budget add staff --epsilon 4 --delta 1e-5")
+round_ = _group("round", "End rounds.", "rrproto round close census")
 
 
 def _command(group: typer.Typer, name: str, function: Callable[..., None], example: str) -> None:
@@ -43,6 +47,21 @@ _command(
     epsilon,
     "epsilon --mechanism krr --domain-size 16 --local-epsilon 6 --clients 100000 --delta 1e-6",
 )
+_command(analyzer, "serve", serve.analyzer, "analyzer serve --config analyzer/config.toml")
+_command(shuffler, "serve", serve.shuffler, "shuffler serve --config shuffler/config.toml")
+_command(shuffler, "recover", maintenance.recover, "shuffler recover --config shuffler/config.toml")
+_command(task, "add", tasks.add, "task add census.toml --config analyzer/config.toml")
+_command(task, "list", tasks.list_all, "task list --config analyzer/config.toml")
+_command(task, "status", tasks.status, "task status census --config analyzer/config.toml")
+_command(task, "stop", tasks.stop, "task stop census --config analyzer/config.toml")
+_command(source, "add", sources.add, "source add shop --config shuffler/config.toml")
+_command(source, "list", sources.list_all, "source list --config shuffler/config.toml")
+_command(source, "revoke", sources.revoke, "source revoke shop --config shuffler/config.toml")
+_command(budget, "add", budgets.add, "budget add staff --epsilon 4 --delta 1e-5 --config FILE")
+_command(app, "ledger", budgets.ledger, "ledger --config analyzer/config.toml")
+_command(round_, "close", rounds.close, "round close census --config shuffler/config.toml")
+_command(app, "status", rounds.status, "status --config shuffler/config.toml")
+_command(db, "upgrade", maintenance.upgrade, "db upgrade --config shuffler/config.toml")
 
 
 def run() -> None:

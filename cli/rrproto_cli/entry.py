@@ -1,7 +1,11 @@
 """The entry point. It imports nothing early, since every spawned worker imports it again."""
 
+import os
+
 
 def main() -> None:
+    # gRPC's own log is not structured, and names peers' addresses.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from rrproto_cli.app import run
 
     run()

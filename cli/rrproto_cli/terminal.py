@@ -2,11 +2,13 @@
 
 import json
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import typer
 from rich.console import Console
+from rich.table import Table
 
 # Markup and emoji codes are off so that users' text stays text.
 out = Console(markup=False, emoji=False, highlight=False)
@@ -30,3 +32,12 @@ def say(sentence: str) -> None:
 
 def warn(sentence: str) -> None:
     err.print(sentence, soft_wrap=True)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in columns:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    out.print(table)

@@ -1,0 +1,30 @@
+"""`db upgrade` and `shuffler recover`."""
+
+from contextlib import closing
+
+from rrproto.clock import now_ms
+from rrproto_cli.terminal import ConfigOption, say
+
+
+def upgrade(config: ConfigOption) -> None:
+    """Create a service's tables, or bring them up to this version."""
+    from rrproto.service.database import Database, resolve_url
+    from rrproto_cli.stores import load_either
+
+    settings, schema = load_either(config)
+    with closing(Database(resolve_url(settings.database_url, settings.folder))) as db:
+        schema.upgrade(db)
+    say("The database's schema is current.")
+
+
+def recover(config: ConfigOption) -> None:
+    """After restoring a backup, and before serving: stop every live task, without refund.
+
+    The backup does not know which rounds were cut after it, and no round may be cut twice.
+    """
+    from rrproto_cli.stores import shuffler_database
+    from rrproto_shuffler import closing as rounds
+
+    with shuffler_database(config) as db:
+        names = rounds.recover(db, now_ms())
+    say(f"Stopped without refund: {', '.join(names)}." if names else "No task was live.")

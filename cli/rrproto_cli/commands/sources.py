@@ -1,0 +1,85 @@
+"""`source add`, `source list` and `source revoke`, with the shuffler's config."""
+
+from typing import Annotated, TypeAlias
+
+import typer
+
+from rrproto.clock import format_time
+from rrproto.errors import InputError
+from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, print_table, say, warn
+
+_Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The source's name.")]
+
+
+def add(
+    name: _Name,
+    config: ConfigOption,
+    budget: Annotated[
+        str, typer.Option(help="The budget of the people it reports for.")
+    ] = "default",
+    quota: Annotated[int, typer.Option(help="The most contributions in one round.")] = 10**8,
+    rate: Annotated[
+        float | None, typer.Option(help="The most contributions a second, on each replica.")
+    ] = None,
+    device_key: Annotated[
+        str | None, typer.Option(metavar="HEX", help="The public key of its devices' tokens.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Admit an app backend, and print its token."""
+    from rrproto_cli.stores import shuffler_database
+    from rrproto_shuffler.sources import add_source
+
+    try:
+        key = None if device_key is None else bytes.fromhex(device_key)
+    except ValueError:
+        raise InputError("--device-key must be 64 hexadecimal digits") from None
+    with shuffler_database(config) as db:
+        token = add_source(db, name, budget=budget, quota=quota, rate=rate, device_key=key)
+    if as_json:
+        print_json({"name": name, "token": token})
+    else:
+        warn(f"The token of {name!r} is not stored, and cannot be shown again:")
+        say(token)
+
+
+def list_all(config: ConfigOption, as_json: JsonOption = False) -> None:
+    """List every source."""
+    from rrproto_cli.stores import shuffler_database
+    from rrproto_shuffler.sources import list_sources
+
+    with shuffler_database(config) as db:
+        sources = [
+            {
+                "name": row.name,
+                "state": "active" if row.live_name else "revoked",
+                "budget": row.budget,
+                "quota": row.quota,
+                "rate": row.rate,
+                "devices": row.device_key is not None,
+                "added_at": format_time(row.created_at_ms),
+            }
+            for row in list_sources(db)
+        ]
+    if as_json:
+        print_json({"sources": sources})
+    elif not sources:
+        say("There are no sources yet; add one with `rrproto source add`.")
+    else:
+        print_table(list(sources[0]), [list(map(_cell, source.values())) for source in sources])
+
+
+def revoke(name: _Name, config: ConfigOption) -> None:
+    """Refuse a source and its devices from now on. What it has uploaded still counts."""
+    from rrproto_cli.stores import shuffler_database
+    from rrproto_shuffler.sources import revoke_source
+
+    with shuffler_database(config) as db:
+        revoke_source(db, name)
+    say(f"Revoked {name!r}.")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "no limit" if value is None else str(value)

@@ -1,0 +1,47 @@
+"""Opening a service's database for an administrative command.
+
+Administration has no RPC: the right to it is access to the service's config and database.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from rrproto.config import read_toml
+from rrproto.errors import InputError
+from rrproto.service.config import ServiceConfig
+from rrproto.service.database import Database
+from rrproto.service.schema import Schema
+from rrproto_analyzer import store as analyzer_store
+from rrproto_analyzer.config import AnalyzerConfig
+from rrproto_shuffler import store as shuffler_store
+from rrproto_shuffler.config import ShufflerConfig
+
+
+def load_either(path: Path) -> tuple[ServiceConfig, Schema]:
+    """Read the config of whichever service it is for."""
+    match read_toml(path).get("role"):
+        case "analyzer":
+            return AnalyzerConfig.load(path), analyzer_store.SCHEMA
+        case "shuffler":
+            return ShufflerConfig.load(path), shuffler_store.SCHEMA
+    raise InputError(f"{path} is not a service's config; give the analyzer's or the shuffler's")
+
+
+@contextmanager
+def either_database(path: Path) -> Iterator[Database]:
+    config, schema = load_either(path)
+    with closing(schema.open(config)) as db:
+        yield db
+
+
+@contextmanager
+def analyzer_database(path: Path) -> Iterator[Database]:
+    with closing(analyzer_store.open_store(AnalyzerConfig.load(path))) as db:
+        yield db
+
+
+@contextmanager
+def shuffler_database(path: Path) -> Iterator[Database]:
+    with closing(shuffler_store.open_store(ShufflerConfig.load(path))) as db:
+        yield db

@@ -1,0 +1,74 @@
+"""The tables that both services have. A change here needs a migration."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+# SQLite numbers rows by itself only in a column of exactly this type.
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def column(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    """A column that is NOT NULL unless it says otherwise."""
+    return sa.Column(name, kind, **{"nullable": False, **options})
+
+
+budgets = sa.Table(
+    "budgets",
+    metadata,
+    column("name", sa.Text, primary_key=True),
+    column("epsilon", sa.Double),
+    column("delta", sa.Double),
+    column("rule", sa.Text),
+)
+
+charges = sa.Table(
+    "charges",
+    metadata,
+    column("id", SERIAL, primary_key=True),
+    column("task_id", sa.LargeBinary, unique=True),
+    column("task_name", sa.Text),
+    column("budget", sa.Text, index=True),
+    column("epsilon", sa.Double),
+    column("delta", sa.Double),
+    column("round_mu_squared", sa.Double, nullable=True),
+    column("round_tau", sa.Double, nullable=True),
+    column("rounds_held", sa.Integer),  # all that were reserved, until the charge is final
+    column("rounds_cut", sa.Integer, default=0),
+    column("final", sa.Boolean, default=False),
+)
+
+# A serialized SignedTask, in the pieces that it is streamed in.
+task_pieces = sa.Table(
+    "task_pieces",
+    metadata,
+    column("task_id", sa.LargeBinary, primary_key=True),
+    column("position", sa.Integer, primary_key=True),
+    column("piece", sa.LargeBinary),
+)
+
+leases = sa.Table(
+    "leases",
+    metadata,
+    column("name", sa.Text, primary_key=True),
+    column("holder", sa.LargeBinary),
+    column("expires_at_ms", sa.BigInteger),
+)
+
+counters = sa.Table(
+    "counters",
+    metadata,
+    column("name", sa.Text, primary_key=True),
+    column("total", sa.BigInteger),
+)
+
+# The latest outcome of each background job, on whichever replica wrote last.
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    column("name", sa.Text, primary_key=True),
+    column("error", sa.Text),
+    column("noted_at_ms", sa.BigInteger),
+)

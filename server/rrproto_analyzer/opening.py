@@ -1,0 +1,39 @@
+"""Opening reports. No other module in rrproto can."""
+
+import operator
+from dataclasses import dataclass, field
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from rrproto.errors import InputError
+from rrproto.sealing import SUITE
+from rrproto.service.batch import keyed_hashes, split_reports
+
+
+@dataclass(frozen=True)
+class OpenedChunk:
+    """The plaintexts of the reports that opened, and the chunk's place in the batch's order."""
+
+    plaintexts: bytes = field(repr=False)
+    first_hash: bytes
+    last_hash: bytes
+
+
+def open_chunk(
+    chunk: bytes, report_bytes: int, seed: bytes, private_key: bytes, info: bytes
+) -> OpenedChunk:
+    """Runs in a worker. Whether it raises never depends on what is inside a report."""
+    reports = split_reports(chunk, report_bytes)
+    hashes = keyed_hashes(seed, reports)
+    # Strictly, so that not even the shuffler can have one report counted twice.
+    if not all(map(operator.lt, hashes, hashes[1:])):
+        raise InputError("the chunk's reports are not in strictly increasing order of their hashes")
+    key, decrypt = X25519PrivateKey.from_private_bytes(private_key), SUITE.decrypt
+    plaintexts = []
+    for report in reports:
+        try:
+            plaintexts.append(decrypt(report, key, info))
+        except InvalidTag:
+            continue  # the release counts it as invalid
+    return OpenedChunk(b"".join(plaintexts), hashes[0], hashes[-1])

@@ -1,0 +1,71 @@
+"""Putting the analyzer together."""
+
+from functools import partial
+
+from rrproto.clock import now_ms
+from rrproto.service.database import Database, Row
+from rrproto.service.jobs import Job, for_each
+from rrproto.service.keys import Keys
+from rrproto.service.leases import Leases
+from rrproto.service.logs import configure_logs
+from rrproto.service.monitor import Monitor
+from rrproto.service.server import Service, serve
+from rrproto.service.tls import Certificate, join_authorities
+from rrproto.service.workers import Workers
+from rrproto.v1.analyzer_pb2_grpc import add_AnalyzerServiceServicer_to_server
+from rrproto_analyzer import publishing, status
+from rrproto_analyzer.config import AnalyzerConfig
+from rrproto_analyzer.receiving import Receiver
+from rrproto_analyzer.servicer import AnalyzerServicer
+from rrproto_analyzer.store import open_store
+
+MAX_CALLS = 128
+
+
+def serve_analyzer(config: AnalyzerConfig) -> None:
+    """Run until SIGTERM or SIGINT."""
+    configure_logs(config.log_level)
+    keys, certificate = Keys.load(config), Certificate(config)
+    authorities = join_authorities(config.shuffler_authorities, "shuffler")
+    db = open_store(config)
+    monitor = Monitor(db, now_ms)
+    receiver = Receiver(db, keys, Workers(config.workers).run)
+    servicer = AnalyzerServicer(db, receiver, config.shuffler_names, now_ms)
+    https = None
+    if config.results_listen:
+        from rrproto_analyzer.results.listener import results_app  # aiohttp is slow to import
+
+        https = config.results_listen, results_app(db, public=config.public_results)
+    service = Service(
+        config=config,
+        db=db,
+        monitor=monitor,
+        certificate=certificate,
+        grpc_name="rrproto.v1.AnalyzerService",
+        add_to_server=partial(add_AnalyzerServiceServicer_to_server, servicer),
+        max_calls=MAX_CALLS,
+        client_authorities=authorities,
+        jobs=_jobs(db, Leases(db, now_ms, config.lease_seconds), monitor),
+        gauges=partial(status.gauges, db),
+        https=https,
+    )
+    try:
+        serve(service)
+    finally:
+        db.close()
+
+
+def _jobs(db: Database, leases: Leases, monitor: Monitor) -> list[Job]:
+    # A worker of its own, so that a long estimate never holds up opening.
+    estimator = Workers(1)
+
+    def publish(batch: Row) -> None:
+        with leases.hold(f"publish {batch.id}") as held:
+            if held and (outcome := publishing.publish(db, batch, estimator.run)):
+                monitor.count(f"rounds_{outcome}")
+
+    return [
+        Job("publish a round", lambda: for_each(publishing.batches_to_publish(db), publish)),
+        Job("delete a round's reports", partial(publishing.purge_batches, db)),
+        Job("delete old state", leases.forget_expired, interval_seconds=600),
+    ]

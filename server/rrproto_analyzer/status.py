@@ -1,0 +1,72 @@
+"""What holds results up at the analyzer, in words and in gauges for Prometheus."""
+
+import sqlalchemy as sa
+from prometheus_client.core import GaugeMetricFamily
+
+from rrproto.clock import format_time
+from rrproto.service.database import Database
+from rrproto.service.monitor import gauge, read_health
+from rrproto.service.states import TaskState
+from rrproto_analyzer.tables import batches, contact, releases, tasks
+
+_NOTE_EVERY_MS = 5_000
+_SILENCE_MS = 60_000
+
+
+def note_contact(db: Database, now_ms: int) -> None:
+    """Remember that the shuffler called."""
+    if abs(now_ms - _last_contact_ms(db)) >= _NOTE_EVERY_MS:
+        upsert = db.insert(contact).values(peer="shuffler", at_ms=now_ms)
+        with db.write() as connection:
+            connection.execute(
+                upsert.on_conflict_do_update(index_elements=["peer"], set_={"at_ms": now_ms})
+            )
+
+
+def problems(db: Database, now_ms: int) -> list[str]:
+    health = read_health(db, "analyzer", now_ms)
+    last_ms = _last_contact_ms(db)
+    if not health.running or now_ms - last_ms < _SILENCE_MS:
+        return health.problems
+    when = f"last called at {format_time(last_ms)}" if last_ms else "has never called"
+    return [*health.problems, f"The shuffler {when}; its operator's `rrproto status` says why."]
+
+
+def gauges(db: Database) -> list[GaugeMetricFamily]:
+    by_state = sa.select(tasks.c.state, sa.func.count().label("total")).group_by(tasks.c.state)
+    states = {row.state: row.total for row in db.rows(by_state)}
+    latest = (
+        sa.select(tasks.c.name, sa.func.max(releases.c.closed_at_ms).label("closed_at_ms"))
+        .join_from(tasks, releases, releases.c.task_id == tasks.c.id)
+        .where(tasks.c.live_name.is_not(None))
+        .group_by(tasks.c.name)
+    )
+    return [
+        gauge(
+            "rrproto_tasks",
+            "Tasks in each state.",
+            "state",
+            {state: states.get(state, 0) for state in TaskState},
+        ),
+        gauge(
+            "rrproto_last_release_timestamp_seconds",
+            "When a live task's latest released round closed.",
+            "task",
+            {row.name: row.closed_at_ms / 1000 for row in db.rows(latest)},
+        ),
+        GaugeMetricFamily(
+            "rrproto_batches_unreleased",
+            "Batches that are being received or estimated.",
+            value=len(db.rows(sa.select(batches.c.id).where(batches.c.outcome.is_(None)))),
+        ),
+        GaugeMetricFamily(
+            "rrproto_last_sync_timestamp_seconds",
+            "When the shuffler last called.",
+            value=_last_contact_ms(db) / 1000,
+        ),
+    ]
+
+
+def _last_contact_ms(db: Database) -> int:
+    row = db.row(sa.select(contact.c.at_ms))
+    return int(row.at_ms) if row else 0

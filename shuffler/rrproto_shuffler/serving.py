@@ -1,0 +1,102 @@
+"""Putting the shuffler together."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from rrproto.clock import now_ms
+from rrproto.errors import InputError
+from rrproto.limits import MIB
+from rrproto.service.database import Database, Row
+from rrproto.service.jobs import Job, for_each
+from rrproto.service.keys import Keys
+from rrproto.service.leases import Leases
+from rrproto.service.logs import configure_logs
+from rrproto.service.monitor import Monitor
+from rrproto.service.server import Service, serve
+from rrproto.service.tls import Certificate
+from rrproto.service.workers import Workers
+from rrproto.v1.shuffler_pb2_grpc import add_ShufflerServiceServicer_to_server
+from rrproto_shuffler import cleanup, closing, cutting, delivery, status
+from rrproto_shuffler.admission import Admission
+from rrproto_shuffler.config import ShufflerConfig
+from rrproto_shuffler.intake import Intake
+from rrproto_shuffler.link import GrpcLink, Link
+from rrproto_shuffler.servicer import ShufflerServicer
+from rrproto_shuffler.store import open_store
+from rrproto_shuffler.syncing import Syncing
+
+MAX_CALLS = 4_096
+
+
+def serve_shuffler(config: ShufflerConfig) -> None:
+    """Run until SIGTERM or SIGINT."""
+    configure_logs(config.log_level)
+    keys, certificate = Keys.load(config), Certificate(config)
+    if not config.analyzer_identities:
+        raise InputError("no analyzer is trusted yet; add its bundle with `rrproto trust add`")
+    link = GrpcLink(config, certificate)
+    db = open_store(config)
+    monitor = Monitor(db, now_ms)
+    intake = Intake(db, monitor, now_ms, config.max_queued_mib * MIB)
+    servicer = ShufflerServicer(db, keys, intake, now_ms)
+    service = Service(
+        config=config,
+        db=db,
+        monitor=monitor,
+        certificate=certificate,
+        grpc_name="rrproto.v1.ShufflerService",
+        add_to_server=partial(add_ShufflerServiceServicer_to_server, servicer),
+        max_calls=MAX_CALLS,
+        jobs=_Background(config, db, link, monitor).jobs(),
+        gauges=lambda: status.gauges(db, now_ms()),
+    )
+    try:
+        serve(service)
+    finally:
+        link.close()
+        db.close()
+
+
+class _Background:
+    """The work that moves rounds along."""
+
+    def __init__(self, config: ShufflerConfig, db: Database, link: Link, monitor: Monitor) -> None:
+        self._config = config
+        self._db = db
+        self._link = link
+        self._monitor = monitor
+        self._scratch = config.folder / config.scratch
+        self._leases = Leases(db, now_ms, config.lease_seconds)
+        self._senders = ThreadPoolExecutor(config.parallel_deliveries)
+
+    def jobs(self) -> list[Job]:
+        db = self._db
+        syncing = Syncing(db, self._link, now_ms)
+        admission = Admission(db, self._link, self._config, now_ms, Workers(1).run)
+        return [
+            Job("reach the analyzer", syncing.sync, self._config.sync_seconds),
+            Job("admit a task", lambda: for_each(syncing.undecided, admission.decide)),
+            Job("end a round", partial(closing.advance_rounds, db, now_ms, self._scratch)),
+            Job("cut a round", lambda: for_each(cutting.rounds_to_cut(db), self._cut)),
+            Job("deliver a batch", lambda: for_each(delivery.rounds_to_deliver(db), self._deliver)),
+            Job("delete a round's reports", partial(cleanup.purge_rounds, db)),
+            Job("delete old state", self._forget, interval_seconds=600),
+        ]
+
+    def _cut(self, current: Row) -> None:
+        with self._leases.hold(f"cut {current.id}") as held:
+            if held:
+                events = cutting.cut_round(self._db, current, now_ms, self._scratch)
+                for event, amount in events.items():
+                    self._monitor.count(event, amount)
+
+    def _deliver(self, current: Row) -> None:
+        if missing := delivery.ask_what_is_missing(self._db, self._link, current):
+            with self._leases.hold(f"deliver {current.id}") as held:
+                if held:
+                    spread = self._senders.map
+                    delivery.deliver_chunks(self._db, self._link, current, missing, spread)
+
+    def _forget(self) -> None:
+        cleanup.forget_old_rounds(self._db, now_ms())
+        self._leases.forget_expired()

@@ -1,0 +1,8 @@
+"""Opening the shuffler's database."""
+
+from pathlib import Path
+
+from rrproto.service.schema import Schema
+
+SCHEMA = Schema(Path(__file__).parent / "migrations", "shuffler_1")
+open_store = SCHEMA.open
