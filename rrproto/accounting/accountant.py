@@ -85,11 +85,10 @@ def _bound(
         return unshuffled
     curves = {curve: copies * rounds for curve, copies in parts.curves.items()}
     plain = math.fsum(epsilon * copies * rounds for epsilon, copies in parts.plain.items())
-    # The margin covers rounding in long sums of losses.
-    epsilon = (composed_epsilon(curves, delta) + plain) * (1 + 1e-12)
+    epsilon = math.nextafter(composed_epsilon(curves, delta) + plain * (1 + 1e-15), math.inf)
     if not epsilon < unshuffled.epsilon * (1 - _LEAST_GAIN):
         return unshuffled
     method = "+".join(sorted({curve.method for curve in curves}))
     if parts.plain or sum(curves.values()) > 1:
         method += ", composed"
-    return Bound(float(epsilon), delta, local_epsilon, method)
+    return Bound(epsilon, delta, local_epsilon, method)

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, TypeAlias, get_args
 
-from rrproto.accounting.gaussian import gaussian_delta
+from rrproto.accounting.gaussian import ROUND_TAU, gaussian_delta
 from rrproto.accounting.search import least_epsilon
 from rrproto.errors import InputError
+from rrproto.limits import MAX_ROUNDS
 
 Rule: TypeAlias = Literal["sum", "gaussian"]
 
-# The share of a Gaussian budget's delta that is set aside for the rounds' τ.
-_TAU_SHARE = Fraction(1, 10)
 # Far beyond any meaningful epsilon, and far enough from overflow for any sum.
 _MAX_EPSILON = 1e100
 
@@ -115,7 +114,9 @@ def _gaussian(charges: Iterable[Charge]) -> tuple[float, Fraction]:
 
 
 def _tau_cap(budget: Budget) -> Fraction:
-    return _exact(budget.delta) * _TAU_SHARE
+    """Return the delta set aside for τ: 2%, or up to half where the longest task needs more."""
+    delta = _exact(budget.delta)
+    return min(max(delta / 50, _exact(ROUND_TAU) * MAX_ROUNDS), delta / 2)
 
 
 def _mu_delta(budget: Budget) -> float:

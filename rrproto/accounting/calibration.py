@@ -42,7 +42,9 @@ def largest_local_epsilon(
     # One part's share of the argument, which is small where many parts divide it.
     share = max(max(each for each, _ in bits) / ceiling, LEAST_EPSILON)
     top = _to_level(ceiling * share)
-    bottom = min(top, _to_level(LEAST_EPSILON * share))
+    parts = rounds * sum(copies for _, copies in bits)
+    # This low, the promise should hold without any shuffle.
+    bottom = min(top, _to_level(min(LEAST_EPSILON * share, epsilon / parts / 2)))
 
     def local_epsilon(level: float) -> float:
         return ceiling if level >= top else min(ceiling, _from_level(level) / share)
@@ -61,17 +63,17 @@ def largest_local_epsilon(
         ratio = max(math.log(max(bound.epsilon, LEAST_EPSILON**2)) - math.log(epsilon), -3.0)
         return max(ratio, 1e-12) if bound.epsilon > epsilon else min(ratio, 0.0)
 
-    # A first guess takes each part for a Gaussian mechanism with μ = e^level · √(rate / clients).
-    tail = math.sqrt(-2 * math.log(delta)) * 0.8
-    mu = epsilon / (math.sqrt(tail**2 / 4 + epsilon / 2) + tail / 2) / math.sqrt(2)
-    parts = rounds * sum(copies for _, copies in bits)
-    guess = math.log(max(mu, LEAST_EPSILON) * math.sqrt(clients / sample_rate / parts))
+    # A first guess takes each part for a Gaussian mechanism with μ = e^level·√(2·rate/clients).
+    z = math.sqrt(-1.3 * math.log(delta))
+    mu = epsilon / (z / 2 + math.sqrt(z**2 / 4 + epsilon / 2))  # solves ε = μz + μ²/2
+    guess = math.log(max(mu, LEAST_EPSILON) * math.sqrt(clients / sample_rate / parts / 2))
     return local_epsilon(_highest_level(excess, guess, bottom, top))
 
 
 def _highest_level(
     excess: Callable[[float], float], guess: float, bottom: float, top: float
 ) -> float:
+    """Step from the guess, ever more boldly, until the answer is hit or bracketed."""
     level = min(max(guess, bottom), top)
     boldness = 1.05
     while (miss := excess(level)) != 0:

@@ -1,8 +1,8 @@
 """Composition of a fixed schedule of sub-batches, through privacy loss distributions.
 
 Delta is convex in e^ε, so chords between upper bounds on it lie above it. The chords are the
-curve of a pair of laws that dominates every pair of neighbours ("connect the dots": Doroshenko,
-Ghazi, Kamath, Kumar and Manurangsi 2022), and the losses of such pairs add up.
+curve of a pair of laws that dominates every pair of neighbours (pessimistic "connect the dots", as
+in Google's dp-accounting), and the losses of such pairs add up.
 """
 
 import math
@@ -72,7 +72,7 @@ def losses(curve: Curve, delta: float) -> Losses:
     epsilons = epsilons[: last + 1]
     # The margin covers rounding in the slopes below.
     deltas = np.minimum(deltas[: last + 1] * (1 + 1e-12), 1)
-    # Each dot has a mirror image at −ε. Their chord bounds δ(0), and leaves a mass at 0 of 0 or more.
+    # Each dot has a mirror image at −ε. Their chord bounds δ(0), and keeps the masses within 1.
     deltas[0] = (deltas + (1 - deltas) * np.tanh(epsilons / 2)).min() * (1 + 4 * ROUNDING)
     corners, slopes = _lower_hull(np.expm1(epsilons), deltas)
     return Losses(epsilons[corners], np.diff(slopes, append=0.0), float(deltas[-1]))

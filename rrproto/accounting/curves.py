@@ -1,5 +1,6 @@
 """Which bound serves each sub-batch of a round, and how much work it may take."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,8 +18,8 @@ from rrproto.errors import InputError
 
 # Work is counted, never timed, so that every machine gives the same result. The unit is one
 # pair of inputs with a few atoms.
-_FULL_EFFORT_LOAD = 8
-_MAX_LOAD = 200
+_FULL_EFFORT_LOAD = 3
+_MAX_LOAD = 140
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _bounds(curve: Curve) -> list[Callable[[Floats], Floats]]:
     bounds: list[Callable[[Floats], Floats]] = []
     if curve.method == "binary":
         # This holds under sampling too, which could be done after the shuffle.
-        blocks = max(100, round(400 * curve.effort))
+        blocks = max(100, round(400 * math.sqrt(curve.effort)))
         bounds.append(BinaryCurve(curve.local_epsilon, curve.clients, blocks))
         if curve.sample_rate < 1:
             bounds.append(

@@ -125,13 +125,20 @@ def check_randomizers(randomizers: Sequence[Randomizer]) -> None:
         if isinstance(randomizer, BinaryResponse):
             if not 1 <= randomizer.bits <= MAX_VECTOR_DIMENSION:
                 raise InputError(f"a report has 1 to {MAX_VECTOR_DIMENSION:,} bits")
-        elif isinstance(randomizer, Blanket) and not (
-            randomizer.pairs and all(map(_is_complete, randomizer.pairs))
-        ):
-            raise InputError(
-                "a blanket needs pairs whose atoms are not negative, weigh at most 1, "
-                "and give each of the two inputs a total probability of 1"
-            )
+        elif isinstance(randomizer, Blanket):
+            _check_blanket(randomizer)
+
+
+def _check_blanket(blanket: Blanket) -> None:
+    if not blanket.pairs or not all(map(_is_complete, blanket.pairs)):
+        raise InputError(
+            "a blanket needs pairs whose atoms are not negative, weigh at most 1, "
+            "and give each of the two inputs a total probability of 1"
+        )
+    # Delta is taken to be 0 from the local epsilon on, so it must not be understated.
+    least = math.exp(-blanket.local_epsilon) * (1 - 1e-12)
+    if any(min(a0, a1) < max(a0, a1) * least for pair in blanket.pairs for _, a0, a1 in pair):
+        raise InputError("a blanket's atoms show a larger local epsilon than it states")
 
 
 def _is_complete(pair: Sequence[Atom]) -> bool:

@@ -94,8 +94,11 @@ class Sum:
         tilt, period = self._contour(threshold)
         tilted = [self._tilt_term(term, tilt) for term in self._terms]
         spread = math.sqrt(sum(_variance(term) for _, term in tilted) + tilt**-2)
-        least_noise = _CUTOFF * period / (2 * math.pi * self._max_frequencies)
-        noise = spread / _SHARPNESS
+        most_noise = 10 / math.sqrt(tilt * (tilt + self._pole))  # more could overflow
+        noise_per_period = _CUTOFF / (2 * math.pi * self._max_frequencies)
+        period = min(period, most_noise / noise_per_period)
+        least_noise = period * noise_per_period
+        noise = min(spread / _SHARPNESS, most_noise)
         while True:
             noise = max(noise, least_noise)
             expansion = self._expansion(tilted, tilt, period, noise)

@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rrproto.wording import round_up
+
+KRR = "--mechanism krr --domain-size 10 --local-epsilon 4 --clients 100000 --delta 1e-6"
+
+
+def rrproto_epsilon(arguments):
+    command = [sys.executable, "-m", "rrproto_cli", "epsilon", *arguments.split()]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_json():
+    assert json.loads(rrproto_epsilon(f"{KRR} --rounds 7 --json").stdout) == {
+        "epsilon": pytest.approx(0.3108, abs=1e-4),
+        "delta": 1e-6,
+        "local_epsilon": 4,
+        "method": "blanket, composed",
+    }
+
+
+def test_text_rounds_up_and_shows_delta_and_the_local_epsilon():
+    text = rrproto_epsilon(KRR).stdout
+    assert "Epsilon 0.11 at delta 1e-06" in text
+    assert "local epsilon of 4" in text
+
+
+def test_it_says_when_shuffling_gains_nothing():
+    text = rrproto_epsilon(f"{KRR} --local-epsilon 710").stdout
+    assert "gains nothing here: this is the local epsilon of 710" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (f"{KRR} --local-epsilon nan", "finite number above 0"),
+        (f"{KRR} --mechanism rappor", "one of krr, oue"),
+        (KRR.replace("--domain-size 10", ""), "needs a domain size"),
+    ],
+)
+def test_bad_input(arguments, cause):
+    result = rrproto_epsilon(f"{arguments} --json")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(1.0, "1"), (0.1, "0.1"), (6.8601, "6.87"), (0.9991, "1"), (2126, "2130"), (0.0, "0")],
+)
+def test_round_up(value, text):
+    assert round_up(value) == text
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.floats(1e-300, 1e300))
+def test_round_up_is_never_below_and_close(value):
+    assert value <= float(round_up(value)) <= value * 1.0101

@@ -1,0 +1,60 @@
+import pytest
+
+from rrproto.accounting import ideal_randomizer, largest_local_epsilon, shuffled_epsilon
+from rrproto.accounting.budgets import Budget, Charge, Cost, fits
+from rrproto.cost import randomizers, round_epsilon, task_cost, task_epsilon
+from rrproto.mechanisms.krr import KaryResponse
+from rrproto.questions.category import CategoryQuestion
+from rrproto.questions.questionnaire import Questionnaire
+from rrproto.task import Promise, Schedule, Terms
+
+
+def terms_of(local=4, questions=1, ask="all", rounds=1, min_batch=100_000, **promise):
+    questionnaire = Questionnaire(
+        tuple(
+            CategoryQuestion(name=f"q{i}", column=f"q{i}", values=tuple("abcdefghij"))
+            for i in range(questions)
+        ),
+        (KaryResponse.for_epsilon(10, local),) * questions,
+        ask,
+    )
+    schedule = Schedule(min_batch=min_batch, rounds=rounds)
+    return Terms("task", questionnaire, Promise(epsilon=1, delta=1e-6, **promise), schedule)
+
+
+def test_the_promise_counts_on_the_honest_clients_only():
+    terms = terms_of(rounds=7, min_batch=200_000, honest_fraction=0.5)
+    assert task_epsilon(terms) == pytest.approx(0.3108, abs=1e-4)
+    assert round_epsilon(terms, 10_000) == pytest.approx(0.3805, abs=1e-4)
+
+
+def test_questions_that_are_all_asked_compose_like_rounds():
+    assert task_epsilon(terms_of(questions=7)) == task_epsilon(terms_of(rounds=7))
+
+
+def test_one_question_each_is_one_sub_batch():
+    terms = terms_of(questions=7, ask="one")
+    assert len(randomizers(terms.questionnaire)) == 1
+    assert task_epsilon(terms) == pytest.approx(task_epsilon(terms_of()))
+
+
+def test_sampling_lowers_the_cost_under_both_rules():
+    sampled = terms_of(sample_weight=2**30)
+    expected = shuffled_epsilon(
+        ideal_randomizer("krr", 4, 10), clients=100_000, delta=1e-6, sample_rate=0.25
+    )
+    assert task_epsilon(sampled) == pytest.approx(expected.epsilon, rel=1e-5)
+    costs = [task_cost(terms, "gaussian").round_mu_squared for terms in (sampled, terms_of())]
+    assert costs[0] / costs[1] == pytest.approx(0.25, rel=0.05)
+
+
+def test_the_gaussian_rule_fits_three_times_the_tasks():
+    local = largest_local_epsilon(
+        lambda x: ideal_randomizer("krr", x, 10), epsilon=1, delta=1e-6, clients=100_000, ceiling=8
+    )
+    terms = terms_of(local)
+    assert task_cost(terms, "sum") == Cost(1, 1e-6)
+    for rule, count in (("sum", 4), ("gaussian", 12)):
+        budget, charge = Budget(4, 1e-5, rule), Charge(task_cost(terms, rule), 1)
+        assert fits(budget, [charge] * count)
+        assert not fits(budget, [charge] * (count + 1))
