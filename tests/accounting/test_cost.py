@@ -1,6 +1,6 @@
 import pytest
 
-from rrproto.accounting import ideal_randomizer, largest_local_epsilon, shuffled_epsilon
+from rrproto.accounting import TOLERANCE, ideal_randomizer, largest_local_epsilon, shuffled_epsilon
 from rrproto.accounting.budgets import Budget, Charge, Cost, fits
 from rrproto.cost import randomizers, round_epsilon, task_cost, task_epsilon
 from rrproto.mechanisms.krr import KaryResponse
@@ -50,7 +50,11 @@ def test_sampling_lowers_the_cost_under_both_rules():
 
 def test_the_gaussian_rule_fits_three_times_the_tasks():
     local = largest_local_epsilon(
-        lambda x: ideal_randomizer("krr", x, 10), epsilon=1, delta=1e-6, clients=100_000, ceiling=8
+        lambda x: ideal_randomizer("krr", x, 10),
+        epsilon=1 - TOLERANCE,  # the margin that any task which promises 1 leaves
+        delta=1e-6,
+        clients=100_000,
+        ceiling=8,
     )
     terms = terms_of(local)
     assert task_cost(terms, "sum") == Cost(1, 1e-6)
