@@ -36,7 +36,7 @@ class _JsonFormatter(logging.Formatter):
         if record.name == _logger.name:
             line |= {"event": record.getMessage(), **getattr(record, "fields", {})}
         else:
-            # A library's message may quote a peer's address or a request, so only its place goes in.
+            # A library's message may quote an address or a request, so only its place goes in.
             line |= {"event": "library", "at": f"{record.name}:{record.lineno}"}
         if record.exc_info and record.exc_info[1]:
             line["error"] = describe(record.exc_info[1])

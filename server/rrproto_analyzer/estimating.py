@@ -37,6 +37,8 @@ def estimate_at(url: sa.URL, batch_id: int, header: bytes) -> tuple[str, str]:
 def _release(db: Database, batch_id: int, header: BatchHeader) -> Release:
     terms = parse_task(join_pieces(read_pieces(db, header.task_id)).task).terms
     questionnaire = terms.questionnaire
+    # First, so that what is counted below is a whole batch or none that is published.
+    flaw = _flaw_in_chunks(db, batch_id, header)
     streams = [
         partial(_plaintexts, db, batch_id, indexes, questionnaire.width)
         for indexes in chunk_ranges(header)
@@ -64,8 +66,8 @@ def _release(db: Database, batch_id: int, header: BatchHeader) -> Release:
         "questions": [],
     }
     try:
-        _check_chunks(db, batch_id, header)
-        _check_counts(terms, honest, release["invalid"])
+        if flaw := flaw or _flaw_in_counts(terms, honest, release["invalid"]):
+            raise SpoiledBatchError(flaw)
         release["questions"] = questionnaire.estimate(
             streams,
             valid=valid,
@@ -102,7 +104,7 @@ def _privacy(terms: Terms, honest: int) -> Privacy:
     return privacy
 
 
-def _check_chunks(db: Database, batch_id: int, header: BatchHeader) -> None:
+def _flaw_in_chunks(db: Database, batch_id: int, header: BatchHeader) -> str | None:
     """Check across chunks what opening checked inside each."""
     query = sa.select(opened_chunks.c["digest", "first_hash", "last_hash"])
     chunks = db.rows(
@@ -110,20 +112,22 @@ def _check_chunks(db: Database, batch_id: int, header: BatchHeader) -> None:
     )
     ranges = chunk_ranges(header)
     if len(chunks) < ranges[-1].stop:
-        raise SpoiledBatchError("the shuffler lost the batch before it was delivered whole")
+        return "the shuffler lost the batch before it was delivered whole"
     if batch_digest(chunk.digest for chunk in chunks) != header.digest:
-        raise SpoiledBatchError("the batch does not match the digest that came with it")
+        return "the batch does not match the digest that came with it"
     for indexes in ranges:
         for before, after in pairwise(chunks[indexes.start : indexes.stop]):
             if before.last_hash >= after.first_hash:
-                raise SpoiledBatchError("the batch is out of order, and may hold a report twice")
+                return "the batch is out of order, and may hold a report twice"
+    return None
 
 
-def _check_counts(terms: Terms, honest: int, invalid: int) -> None:
+def _flaw_in_counts(terms: Terms, honest: int, invalid: int) -> str | None:
     if honest < terms.honest_clients:
-        raise SpoiledBatchError(
+        return (
             f"only {honest:,} contributors count as honest with a valid report, and the promise "
             f"needs {terms.honest_clients:,}"
         )
     if invalid and terms.questionnaire.masked_bytes:
-        raise SpoiledBatchError("a seed did not open, so its pad cannot be taken from the sum")
+        return "a seed did not open, so its pad cannot be taken from the sum"
+    return None

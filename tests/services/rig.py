@@ -1,0 +1,190 @@
+"""Both services' storage code in one process, on real databases, under a clock that tests move."""
+
+import os
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from rrproto.accounting.budgets import Budget
+from rrproto.service import ledger
+from rrproto.service.keys import Keys
+from rrproto.service.signed_tasks import read_pieces
+from rrproto.wire import join_pieces, parse_task
+from rrproto_analyzer import publishing
+from rrproto_analyzer import store as analyzer_store
+from rrproto_analyzer import syncing as analyzer_syncing
+from rrproto_analyzer.config import AnalyzerConfig
+from rrproto_analyzer.receiving import Receiver
+from rrproto_analyzer.releases import read_releases
+from rrproto_analyzer.tasks import register_task, task_status
+from rrproto_shuffler import cleanup, closing, cutting, delivery
+from rrproto_shuffler import store as shuffler_store
+from rrproto_shuffler.admission import Admission
+from rrproto_shuffler.callers import Source
+from rrproto_shuffler.config import ShufflerConfig
+from rrproto_shuffler.sources import add_source, list_sources
+from rrproto_shuffler.syncing import Syncing
+from rrproto_shuffler.uploads import Upload, store_uploads
+
+START_MS = 1_800_000_000_000
+LARGE_BUDGET = Budget(10_000.0, 0.01)
+
+
+def inline(function, *args, **kwargs):
+    return function(*args, **kwargs)
+
+
+class DirectLink:
+    """Calls the analyzer's code as its servicer would, and keeps the chunks that passed."""
+
+    def __init__(self, db, keys):
+        self.db = db
+        self.receiver = Receiver(db, keys, inline)
+        self.delivered = []
+
+    def sync(self, request):
+        return analyzer_syncing.sync(self.db, request)
+
+    def fetch_task(self, task_id):
+        return join_pieces(read_pieces(self.db, task_id))
+
+    def deliver(self, request):
+        self.delivered.append(request)
+        self.receiver.deliver(request)
+
+    def finish(self, header):
+        return self.receiver.finish(header)
+
+
+class Rig:
+    def __init__(self, folder, analyzer_url, shuffler_url):
+        self.now = START_MS
+        self.scratch = folder / "scratch"
+        self.keys = Keys(Ed25519PrivateKey.generate(), os.urandom(32))
+        self.config = ShufflerConfig(
+            folder=folder,
+            database_url=shuffler_url,
+            analyzer_identities=[self.keys.identity.public_key().public_bytes_raw()],
+            min_batch=2,
+            max_local_epsilon=100,
+        )
+        self.analyzer_db = analyzer_store.open_store(
+            AnalyzerConfig(folder=folder, database_url=analyzer_url)
+        )
+        self.shuffler_db = shuffler_store.open_store(self.config)
+        self.link = DirectLink(self.analyzer_db, self.keys)
+        self.syncing = Syncing(self.shuffler_db, self.link, self.clock)
+        self.add_budget("default", LARGE_BUDGET)
+        self.source = self.add_source("app")
+
+    def clock(self):
+        return self.now
+
+    def close(self):
+        self.analyzer_db.close()
+        self.shuffler_db.close()
+
+    def add_budget(self, name, budget):
+        for db in (self.analyzer_db, self.shuffler_db):
+            ledger.add_budget(db, name, budget)
+
+    def add_source(self, name, **options):
+        add_source(self.shuffler_db, name, **options)
+        row = list_sources(self.shuffler_db)[-1]
+        return Source(row.id, row.budget, row.quota, row.rate, row.device_key)
+
+    def set_policy(self, **settings):
+        self.config = self.config.model_copy(update=settings)
+
+    def register(self, terms):
+        task_id = register_task(self.analyzer_db, self.keys, terms, self.now)
+        return parse_task(self.link.fetch_task(task_id).task)
+
+    def add_task(self, terms):
+        task = self.register(terms)
+        self.sync()
+        return task
+
+    def admit(self, live):
+        Admission(self.shuffler_db, self.link, self.config, self.clock, inline).decide(live)
+
+    def sync(self):
+        """Let each service hear all that the other has to say."""
+        self.syncing.sync()
+        for live in self.syncing.undecided:
+            self.admit(live)
+        self.syncing.sync()
+
+    def store(self, *requests, source=None):
+        """Store uploads for one round in one commit."""
+        uploads = [
+            Upload(
+                source or self.source,
+                request.upload_id,
+                [each.tag for each in request.contributions],
+                [each.sealed for each in request.contributions],
+            )
+            for request in requests
+        ]
+        first = requests[0]
+        return store_uploads(self.shuffler_db, first.task_id, first.round, uploads, self.now)
+
+    def upload(self, request, source=None):
+        return self.store(request, source=source).answers[0]
+
+    def close_round(self, name="poll"):
+        return closing.close_round(self.shuffler_db, name, self.now, self.scratch)
+
+    def advance(self, milliseconds=0):
+        self.now += milliseconds
+        closing.advance_rounds(self.shuffler_db, self.clock, self.scratch)
+
+    def cut(self):
+        return [
+            cutting.cut_round(self.shuffler_db, current, self.clock, self.scratch)
+            for current in cutting.rounds_to_cut(self.shuffler_db)
+        ]
+
+    def deliver(self):
+        for current in delivery.rounds_to_deliver(self.shuffler_db):
+            missing = delivery.ask_what_is_missing(self.shuffler_db, self.link, current)
+            delivery.deliver_chunks(self.shuffler_db, self.link, current, missing)
+
+    def publish(self):
+        return [
+            publishing.publish(self.analyzer_db, batch, inline)
+            for batch in publishing.batches_to_publish(self.analyzer_db)
+        ]
+
+    def purge(self):
+        cleanup.purge_rounds(self.shuffler_db)
+        publishing.purge_batches(self.analyzer_db)
+
+    def settle(self):
+        """Run every job until none has work."""
+        self.advance()
+        while self.cut():
+            pass
+        for step in (self.deliver, self.publish, self.deliver, self.purge, self.sync):
+            step()
+
+    def release(self, name="poll"):
+        """Close the open round and return its release."""
+        number = self.close_round(name)
+        self.settle()
+        (release,) = read_releases(self.analyzer_db, name, round_number=number)
+        return release
+
+    def releases(self, name="poll"):
+        return read_releases(self.analyzer_db, name)
+
+    def status(self, name="poll"):
+        return task_status(self.analyzer_db, name)
+
+    def balance(self, name="default"):
+        """A budget's balance, on which both ledgers must agree."""
+        ours, theirs = (
+            next(balance for balance in ledger.balances(db) if balance.name == name)
+            for db in (self.analyzer_db, self.shuffler_db)
+        )
+        assert (ours.spent_epsilon, ours.spent_delta) == (theirs.spent_epsilon, theirs.spent_delta)
+        return ours

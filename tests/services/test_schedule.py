@@ -1,0 +1,118 @@
+"""When rounds and tasks end."""
+
+from collections import Counter
+
+import pytest
+import sqlalchemy as sa
+
+from rrproto.clock import format_time
+from rrproto.errors import InputError
+from rrproto_analyzer.tables import round_keys
+from rrproto_analyzer.tasks import request_stop
+from rrproto_shuffler.status import read_status
+from tests.services.databases import stored_bytes
+from tests.services.reports import counted, make_terms, refusals, upload_of
+from tests.services.rig import START_MS
+
+HOUR = 3_600_000
+DAY = 24 * HOUR
+
+
+def test_periods_are_aligned_to_the_start_and_a_slow_day_loses_nothing(rig):
+    start = START_MS - 5 * HOUR
+    task = rig.add_task(make_terms(rounds=3, period_ms=DAY, start_ms=start))
+    rig.upload(upload_of(task, 0, range(10)))
+    rig.advance(19 * HOUR - 1)
+    assert rig.cut() == []
+    rig.advance(1)
+    rig.upload(upload_of(task, 1, range(6)))
+    rig.advance(2 * DAY + HOUR)
+    rig.settle()
+    assert "stays open until it has 10 contributors" in rig.status().explanation
+    (shown,) = read_status(rig.shuffler_db, rig.now)["tasks"][0]["rounds"]
+    assert "6 received" in shown["explanation"]
+    rig.upload(upload_of(task, 1, range(6, 11)))
+    rig.advance()
+    rig.upload(upload_of(task, 2, range(10)))
+    rig.advance(23 * HOUR)
+    rig.settle()
+    edges = [START_MS, start + DAY, start + 3 * DAY + HOUR, start + 4 * DAY]
+    assert [
+        (release["round"], release["opened_at"], release["closed_at"], release["reports"])
+        for release in rig.releases()
+    ] == [
+        (number, format_time(edges[number]), format_time(edges[number + 1]), reports)
+        for number, reports in enumerate([10, 11, 10])
+    ]
+    assert rig.status().state == "completed"
+
+
+def test_an_ended_round_takes_stragglers_for_its_grace_while_the_next_is_open(rig):
+    task = rig.add_task(make_terms(rounds=2, grace_ms=HOUR))
+    rig.upload(upload_of(task, 0, range(10)))
+    rig.close_round()
+    rig.advance(HOUR - 1)
+    assert rig.cut() == []
+    assert rig.upload(upload_of(task, 0, [10])).accepted == 1
+    assert rig.upload(upload_of(task, 1, [10])).accepted == 1
+    rig.now += 1
+    assert refusals(rig.upload(upload_of(task, 0, [11]))) == {"ROUND_CLOSED": [0]}
+    rig.settle()
+    assert counted(rig.releases()[0], task.terms) == Counter(range(11))
+
+
+def test_close_at_counts_contributors_and_needs_no_operator(rig):
+    task = rig.add_task(make_terms(close_at=20))
+    rig.upload(upload_of(task, 0, [*range(19), 0, 1, 2]))
+    rig.settle()
+    assert rig.releases() == []
+    rig.upload(upload_of(task, 0, [19]))
+    rig.settle()
+    assert rig.releases()[0]["reports"] == 20
+
+
+@pytest.mark.parametrize("ending", ["stopped", "expired"])
+def test_ending_a_task_deletes_uncut_reports_and_keys_and_returns_the_charge(rig, ending):
+    task = rig.add_task(make_terms(rounds=3, lifetime_ms=DAY))
+    request = upload_of(task, 0, range(12))
+    rig.upload(request)
+    report = request.contributions[3]
+    assert report.sealed in stored_bytes(rig.shuffler_db)
+    if ending == "stopped":
+        request_stop(rig.analyzer_db, "poll")
+    else:
+        rig.advance(DAY)
+    assert rig.analyzer_db.row(sa.select(round_keys)) is not None, "only on the shuffler's word"
+    rig.sync()
+    rig.settle()
+    assert (rig.status().state, rig.releases(), rig.link.delivered) == (ending, [], [])
+    left = stored_bytes(rig.shuffler_db)
+    assert report.sealed not in left and report.tag not in left
+    assert rig.analyzer_db.row(sa.select(round_keys)) is None
+    assert rig.balance().spent_epsilon == 0
+    assert refusals(rig.upload(upload_of(task, 0, [20]))) == {"ROUND_CLOSED": [0]}
+
+
+def test_a_round_cut_before_the_stop_is_still_published_and_charged(rig):
+    task = rig.add_task(make_terms(rounds=3))
+    rig.upload(upload_of(task, 0, range(10)))
+    rig.close_round()
+    rig.cut()
+    request_stop(rig.analyzer_db, "poll")
+    rig.sync()
+    assert rig.status().state == "stopped"
+    rig.settle()
+    assert counted(rig.releases()[0], task.terms) == Counter(range(10))
+    assert rig.balance().spent_epsilon == 24
+
+
+def test_a_name_passes_to_a_later_task_only_once_the_first_has_ended(rig):
+    first = rig.add_task(make_terms())
+    with pytest.raises(InputError, match="a live task is named 'poll' already"):
+        rig.register(make_terms())
+    rig.upload(upload_of(first, 0, range(10)))
+    rig.release()
+    second = rig.add_task(make_terms())
+    rig.upload(upload_of(second, 0, range(11)))
+    assert rig.release()["task_id"] == second.id.hex()
+    assert [release["reports"] for release in rig.releases()] == [10, 11]
