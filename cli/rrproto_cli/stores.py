@@ -3,8 +3,6 @@
 Administration has no RPC: the right to it is access to the service's config and database.
 """
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rrproto.config import read_toml
@@ -28,20 +26,14 @@ def load_either(path: Path) -> tuple[ServiceConfig, Schema]:
     raise InputError(f"{path} is not a service's config; give the analyzer's or the shuffler's")
 
 
-@contextmanager
-def either_database(path: Path) -> Iterator[Database]:
+def either_database(path: Path) -> Database:
     config, schema = load_either(path)
-    with closing(schema.open(config)) as db:
-        yield db
+    return schema.open(config)
 
 
-@contextmanager
-def analyzer_database(path: Path) -> Iterator[Database]:
-    with closing(analyzer_store.open_store(AnalyzerConfig.load(path))) as db:
-        yield db
+def analyzer_database(path: Path) -> Database:
+    return analyzer_store.open_store(AnalyzerConfig.load(path))
 
 
-@contextmanager
-def shuffler_database(path: Path) -> Iterator[Database]:
-    with closing(shuffler_store.open_store(ShufflerConfig.load(path))) as db:
-        yield db
+def shuffler_database(path: Path) -> Database:
+    return shuffler_store.open_store(ShufflerConfig.load(path))

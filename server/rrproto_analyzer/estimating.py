@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import closing
 from functools import partial
 from itertools import pairwise
 
@@ -29,7 +28,7 @@ _CHUNKS_A_READ = 16
 
 def estimate_at(url: sa.URL, batch_id: int, header: bytes) -> tuple[str, str]:
     """Return the release's state and its JSON."""
-    with closing(Database(url)) as db:
+    with Database(url) as db:
         release = _release(db, batch_id, BatchHeader.FromString(header))
     return release["state"], json.dumps(release, allow_nan=False)
 

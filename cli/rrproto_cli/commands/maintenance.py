@@ -1,7 +1,5 @@
 """`db upgrade` and `shuffler recover`."""
 
-from contextlib import closing
-
 from rrproto.clock import now_ms
 from rrproto_cli.terminal import ConfigOption, say
 
@@ -12,7 +10,7 @@ def upgrade(config: ConfigOption) -> None:
     from rrproto_cli.stores import load_either
 
     settings, schema = load_either(config)
-    with closing(Database(resolve_url(settings.database_url, settings.folder))) as db:
+    with Database(resolve_url(settings.database_url, settings.folder)) as db:
         schema.upgrade(db)
     say("The database's schema is current.")
 
@@ -23,8 +21,8 @@ def recover(config: ConfigOption) -> None:
     The backup does not know which rounds were cut after it, and no round may be cut twice.
     """
     from rrproto_cli.stores import shuffler_database
-    from rrproto_shuffler import closing as rounds
+    from rrproto_shuffler import closing
 
     with shuffler_database(config) as db:
-        names = rounds.recover(db, now_ms())
+        names = closing.recover(db, now_ms())
     say(f"Stopped without refund: {', '.join(names)}." if names else "No task was live.")
