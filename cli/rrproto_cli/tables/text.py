@@ -92,7 +92,8 @@ class TextFile:
     def _open(self) -> Iterator[BinaryIO | gzip.GzipFile]:
         try:
             with self.path.open("rb") as file:
-                yield gzip.open(file) if file.peek().startswith(_GZIP_SIGNATURE) else file
+                packed = file.peek().startswith(_GZIP_SIGNATURE)
+                yield gzip.GzipFile(fileobj=file) if packed else file
         except (gzip.BadGzipFile, EOFError, zlib.error):
             raise InputError(f"{self.path} is a damaged gzip file; fetch it again") from None
         except OSError as error:

@@ -1,0 +1,1 @@
+"""Releases for people and programs: the page, the CSV, their listener and who may read them."""

@@ -1,0 +1,177 @@
+"""A question's figures in one shape, for the terminal, the page and the CSV."""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal, NamedTuple, TypeAlias, cast
+
+from rrproto.release import Figures, Interval, ShareEstimate, VectorMean
+
+Statistic: TypeAlias = Literal[
+    "share", "count", "adjusted", "group_share", "missing", "mean", "quantile"
+]
+Key: TypeAlias = tuple[Statistic, str, str]
+
+_Z_95 = NormalDist().inv_cdf(0.975)
+
+
+class Figure(NamedTuple):
+    """One estimate. A quantile's value is its level, and a vector's is the coordinate."""
+
+    statistic: Statistic
+    group: str
+    value: str
+    estimate: float
+    stderr: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def key(self) -> Key:
+        """What identifies the figure in another round, or in the truth."""
+        return self.statistic, self.group, self.value
+
+    @property
+    def is_share(self) -> bool:
+        return self.statistic in ("share", "adjusted", "group_share", "missing")
+
+    @property
+    def label(self) -> str:
+        if self.statistic == "missing":
+            return "no answer"
+        if self.statistic == "quantile":
+            return f"{float(self.value):.0%} below"
+        if self.statistic == "mean" and self.value:
+            return f"[{self.value}]"
+        return self.value or self.group or self.statistic
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The interval, or the estimate twice where there is none."""
+        if self.low is None or self.high is None:
+            return self.estimate, self.estimate
+        return self.low, self.high
+
+
+@dataclass(frozen=True)
+class Section:
+    """Figures that belong on one axis."""
+
+    title: str
+    figures: list[Figure]
+    note: str = ""  # what was left out
+
+    @property
+    def axis(self) -> tuple[float, float]:
+        """A range that holds zero and every interval."""
+        numbers = [x for figure in self.figures for x in (figure.estimate, *figure.ends)]
+        low = 0.0 if self.figures[0].is_share else min(0.0, *numbers)
+        high = max(0.0, *numbers)
+        return low, high if high > low else low + 1
+
+
+def common_axis(section: Section, among: Sequence[Section]) -> tuple[float, float]:
+    """Return one axis for all sections of the same statistic, so that groups can be compared."""
+    statistic = section.figures[0].statistic
+    axes = [each.axis for each in among if each.figures[0].statistic == statistic]
+    return min(low for low, _ in axes), max(high for _, high in axes)
+
+
+def all_figures(question: Figures, *, derived: bool = False) -> Iterator[Figure]:
+    """Yield every figure; with `derived`, each share's count and adjusted share too."""
+    for entry in (*question.get("overall", ()), *question.get("estimates", ())):
+        yield (share := _share(entry))
+        if derived:
+            yield Figure("count", share.group, share.value, entry["count"])
+            yield Figure("adjusted", share.group, share.value, entry["adjusted"])
+    for figures in _other_figures(question).values():
+        yield from figures
+
+
+def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section], str]:
+    """Arrange a question in sections of at most `rows` figures, for at most `groups` groups.
+
+    Also returns a note on the groups that were left out.
+    """
+    others = _other_figures(question)
+    shares: dict[str, list[ShareEstimate]] = {}
+    for entry in (*question.get("overall", ()), *question.get("estimates", ())):
+        shares.setdefault(_group_name(entry.get("group")), []).append(entry)
+    quantiles: dict[str, list[Figure]] = {}
+    for figure in others.pop("Quantiles"):
+        quantiles.setdefault(figure.group, []).append(figure)
+
+    sizes = {figure.group: figure.estimate for figure in others["Size of each group"]}
+    named = [group for group in dict.fromkeys((*shares, *quantiles)) if group]
+    kept = {"", *heapq.nlargest(groups, named, key=lambda group: sizes.get(group, 0))}
+
+    found = [_section(title, others[title], rows) for title in ("Mean", "Mean of each group")]
+    for group in ("", *named):
+        if group in kept:
+            among = f" where {group}" if group else ""
+            found.append(_share_section(f"Shares{among}", shares.get(group, []), rows))
+            found.append(_section(f"Quantiles{among}", quantiles.get(group, []), rows))
+    found += [_section(title, others[title], rows) for title in ("Size of each group", "No answer")]
+    note = f"Shares are shown for the {groups} largest of {len(named):,} groups."
+    return [section for section in found if section.figures], note if len(named) > groups else ""
+
+
+def _share_section(title: str, entries: Sequence[ShareEstimate], rows: int) -> Section:
+    if len(entries) <= rows:
+        return Section(title, list(map(_share, entries)))
+    largest = heapq.nlargest(rows, entries, key=lambda entry: entry["share"])
+    return Section(title, list(map(_share, largest)), _largest_of(rows, len(entries)))
+
+
+def _section(title: str, figures: list[Figure], rows: int) -> Section:
+    if len(figures) <= rows:
+        return Section(title, figures)
+    largest = heapq.nlargest(rows, figures, key=lambda figure: abs(figure.estimate))
+    return Section(title, largest, _largest_of(rows, len(figures)))
+
+
+def _largest_of(shown: int, total: int) -> str:
+    return f"The {shown} largest of {total:,}; JSON and CSV have them all."
+
+
+def _other_figures(question: Figures) -> dict[str, list[Figure]]:
+    missing = question.get("missing")
+    return {
+        "Mean": _means(question["mean"]) if "mean" in question else [],
+        "Mean of each group": [
+            _interval("mean", entry, entry["group"]) for entry in question.get("group_means", ())
+        ],
+        "Quantiles": [
+            Figure("quantile", _group_name(each.get("group")), str(each["level"]), each["estimate"])
+            for each in question.get("quantiles", ())
+        ],
+        "Size of each group": [
+            _interval("group_share", entry, entry["group"]) for entry in question.get("groups", ())
+        ],
+        "No answer": [_interval("missing", missing)] if missing else [],
+    }
+
+
+def _means(mean: Interval | VectorMean) -> list[Figure]:
+    if not isinstance(mean["estimate"], list):
+        return [_interval("mean", cast(Interval, mean))]
+    stderr = mean["stderr"]
+    return [
+        Figure("mean", "", str(coordinate), x, stderr, x - _Z_95 * stderr, x + _Z_95 * stderr)
+        for coordinate, x in enumerate(mean["estimate"])
+    ]
+
+
+def _share(entry: ShareEstimate) -> Figure:
+    numbers = entry["share"], entry["stderr"], entry["low"], entry["high"]
+    return Figure("share", _group_name(entry.get("group")), entry["value"], *numbers)
+
+
+def _interval(statistic: Statistic, entry: Interval, group: dict[str, str] | None = None) -> Figure:
+    numbers = entry["estimate"], entry["stderr"], entry["low"], entry["high"]
+    return Figure(statistic, _group_name(group), "", *numbers)
+
+
+def _group_name(group: Mapping[str, str] | None) -> str:
+    return "; ".join(f"{name}={value}" for name, value in group.items()) if group else ""

@@ -1,0 +1,172 @@
+"""The read-only HTTP interface to results. The service puts it behind TLS."""
+
+import asyncio
+import base64
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from rrproto.errors import InputError
+from rrproto.service.database import Database, StorageError
+from rrproto_analyzer.results import archive, page
+from rrproto_analyzer.results.readers import is_reader
+from rrproto_analyzer.results.spreadsheet import csv_pieces
+
+_Result = TypeVar("_Result")
+
+# Each holds a release in memory, so only a few run at once and none for long.
+MAX_DOWNLOADS = 4
+QUEUE_SECONDS = 20
+STALL_SECONDS = 30
+DOWNLOAD_SECONDS = 600
+
+_HEADERS = {
+    "Content-Security-Policy": f"{page.CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "Server": "rrproto",
+}
+
+
+def results_app(db: Database, *, public: bool) -> web.Application:
+    listener = _Listener(db, public)
+    app = web.Application(middlewares=[listener.guard], client_max_size=1024)
+    app.add_routes(
+        [
+            web.get("/", listener.index),
+            web.get("/tasks.json", listener.index_json),
+            web.get("/tasks/{name}", listener.add_slash),
+            web.get("/tasks/{name}/", listener.page),
+            web.get("/tasks/{name}/status.json", listener.status),
+            web.get("/tasks/{name}/releases.json", listener.json),
+            web.get("/tasks/{name}/releases.csv", listener.csv),
+        ]
+    )
+    app.on_response_prepare.append(_add_headers)
+    app.on_cleanup.append(listener.close)
+    return app
+
+
+class _Listener:
+    def __init__(self, db: Database, public: bool) -> None:
+        self._db = db
+        self._public = public
+        # Threads of its own, so that readers can never hold up a batch.
+        self._threads = ThreadPoolExecutor(MAX_DOWNLOADS + 2, thread_name_prefix="results")
+        self._downloads = asyncio.Semaphore(MAX_DOWNLOADS)
+
+    async def close(self, _: web.Application) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Authenticate before anything else, so that a stranger cannot even probe for names."""
+        try:
+            if not self._public and not await self._run(is_reader, self._db, _token(request)):
+                raise web.HTTPUnauthorized(
+                    text="a reader's token is needed, as a bearer token or as the password",
+                    headers={"WWW-Authenticate": 'Basic realm="rrproto results"'},
+                )
+            return await handler(request)
+        except InputError:
+            raise web.HTTPNotFound(text="there is no task of that name") from None
+        except StorageError:
+            raise _unavailable("the database is unavailable") from None
+
+    async def index(self, _: web.Request) -> web.Response:
+        html = await self._run(lambda: page.render_index(archive.read_index(self._db)))
+        return web.Response(text=html, content_type="text/html")
+
+    async def index_json(self, _: web.Request) -> web.Response:
+        return web.json_response({"tasks": await self._run(archive.read_index, self._db)})
+
+    async def add_slash(self, request: web.Request) -> web.Response:
+        # Relative, so that it holds behind a proxy that adds a prefix.
+        query = request.rel_url.raw_query_string
+        raise web.HTTPFound(f"./{request.rel_url.raw_name}/" + (f"?{query}" if query else ""))
+
+    async def status(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        return web.json_response(await self._run(archive.read_status, self._db, name))
+
+    async def page(self, request: web.Request) -> web.Response:
+        name, selection = request.match_info["name"], await self._select(request)
+        status = await self._run(archive.read_status, self._db, name)
+        async with self._download():
+            html = await self._run(partial(page.render, name, selection, status, served=True))
+        return web.Response(text=html, content_type="text/html")
+
+    async def json(self, request: web.Request) -> web.StreamResponse:
+        selection = await self._select(request)
+        return await self._stream(request, "application/json", selection.json_pieces())
+
+    async def csv(self, request: web.Request) -> web.StreamResponse:
+        return await self._stream(request, "text/csv", csv_pieces(await self._select(request)))
+
+    async def _select(self, request: web.Request) -> archive.Selection:
+        number, since = request.query.get("round", ""), request.query.get("since", "")
+        if number and not (number.isdecimal() and len(number) < 10):
+            raise web.HTTPBadRequest(text="round must be a whole number, from 0")
+        try:
+            since_ms = archive.parse_since(since) if since else None
+        except InputError as error:
+            raise web.HTTPBadRequest(text=str(error)) from None
+        select = partial(
+            archive.select_releases, round_number=int(number) if number else None, since_ms=since_ms
+        )
+        return await self._run(select, self._db, request.match_info["name"])
+
+    async def _stream(
+        self, request: web.Request, content_type: str, pieces: Iterator[str]
+    ) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": f"{content_type}; charset=utf-8"})
+        async with self._download():
+            try:
+                await response.prepare(request)
+                async with asyncio.timeout(DOWNLOAD_SECONDS):
+                    while request.method == "GET" and (piece := await self._run(next, pieces, "")):
+                        await asyncio.wait_for(response.write(piece.encode()), STALL_SECONDS)
+            except (TimeoutError, ConnectionError, StorageError):
+                # Without the last chunk, a reader can tell that the document is not whole.
+                if request.transport:
+                    request.transport.abort()
+        return response
+
+    @asynccontextmanager
+    async def _download(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await self._downloads.acquire()
+        except TimeoutError:
+            raise _unavailable("too many downloads are under way") from None
+        try:
+            yield
+        finally:
+            self._downloads.release()
+
+    async def _run(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+
+
+def _token(request: web.Request) -> str:
+    scheme, _, credential = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        return credential.strip() if scheme.lower() == "bearer" else ""
+    try:
+        return base64.b64decode(credential).partition(b":")[2].decode()
+    except ValueError:
+        return ""
+
+
+def _unavailable(cause: str) -> web.HTTPException:
+    return web.HTTPServiceUnavailable(text=f"{cause}; try again", headers={"Retry-After": "5"})
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
