@@ -6,7 +6,18 @@ from collections.abc import Callable
 import typer
 
 from rrproto.errors import RRProtoError
-from rrproto_cli.commands import budgets, maintenance, rounds, serve, sources, tasks
+from rrproto_cli.commands import (
+    backup,
+    budgets,
+    init,
+    maintenance,
+    rotation,
+    rounds,
+    serve,
+    sources,
+    tasks,
+    trust,
+)
 from rrproto_cli.commands.epsilon import epsilon
 from rrproto_cli.terminal import warn
 
@@ -33,6 +44,10 @@ task = _group("task", "Draft, add, watch and stop tasks.", "rrproto task add cen
 db = _group("db", "Look after a service's database.", "rrproto db upgrade")
 source = _group("source", "Admit and revoke app backends.", "rrproto source add shop")
 budget = _group("budget", "Make budgets.", "rrproto budget add staff --epsilon 4 --delta 1e-5")
+client = _group("client", "Set up an app backend.", "rrproto client init client --source shop")
+trust_ = _group("trust", "Pin and unpin services.", "rrproto trust list --config FILE")
+certificate = _group("certificate", "Renew TLS.", "rrproto certificate renew --config FILE")
+identity = _group("identity", "Rotate a service's keys.", "rrproto identity prepare --config FILE")
 round_ = _group("round", "End rounds.", "rrproto round close census")
 
 
@@ -47,6 +62,19 @@ _command(
     epsilon,
     "epsilon --mechanism krr --domain-size 16 --local-epsilon 6 --clients 100000 --delta 1e-6",
 )
+_command(app, "init", init.init, "init deployment")
+_command(analyzer, "init", init.analyzer_init, "analyzer init analyzer --address a.example:7402")
+_command(shuffler, "init", init.shuffler_init, "shuffler init shuffler --address s.example:7401")
+_command(client, "init", init.client_init, "client init client --source shop")
+_command(client, "set-token", init.set_token, "client set-token --config client/config.toml")
+_command(trust_, "add", trust.add, "trust add bundle.toml --fingerprint HEX --config FILE")
+_command(trust_, "list", trust.list_pins, "trust list --config client/config.toml")
+_command(trust_, "remove", trust.remove, "trust remove ID --config client/config.toml")
+_command(trust_, "fingerprint", trust.show_fingerprint, "trust fingerprint analyzer/bundle.toml")
+_command(certificate, "renew", rotation.renew, "certificate renew --config shuffler/config.toml")
+_command(identity, "prepare", rotation.prepare, "identity prepare --config analyzer/config.toml")
+_command(identity, "activate", rotation.activate, "identity activate --config analyzer/config.toml")
+_command(db, "backup", backup.backup, "db backup monday.db --config analyzer/config.toml")
 _command(analyzer, "serve", serve.analyzer, "analyzer serve --config analyzer/config.toml")
 _command(shuffler, "serve", serve.shuffler, "shuffler serve --config shuffler/config.toml")
 _command(shuffler, "recover", maintenance.recover, "shuffler recover --config shuffler/config.toml")

@@ -1,0 +1,72 @@
+"""`certificate renew`, `identity prepare` and `identity activate`."""
+
+from typing import Annotated
+
+import typer
+
+from rrproto.errors import InputError
+from rrproto_cli.commands.init import AuthorityOption, CertificateOption, HostsOption, KeyOption
+from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, say
+
+
+def renew(
+    config: ConfigOption,
+    days: Annotated[
+        int | None, typer.Option(min=1, max=3_650, help="How long it lasts; 365 by default.")
+    ] = None,
+    hosts: HostsOption = None,
+    certificate: CertificateOption = None,
+    key: KeyOption = None,
+) -> None:
+    """Replace the service's TLS certificate. It needs no restart, and its peers no change."""
+    from rrproto_cli.setup.certificates import CERTIFICATE_DAYS, hosts_of
+    from rrproto_cli.setup.rotation import install_certificate, renew_certificate
+    from rrproto_cli.stores import load_either
+
+    if certificate and key and not hosts and not days:
+        installed = install_certificate(load_either(config)[0], certificate, key)
+    elif certificate or key:
+        raise InputError("give --certificate and --key together, and without --host or --days")
+    else:
+        installed = renew_certificate(load_either(config)[0], hosts or (), days or CERTIFICATE_DAYS)
+    say(
+        f"The certificate now lasts until {installed.not_valid_after_utc:%Y-%m-%d}, "
+        f"for {', '.join(hosts_of(installed))}."
+    )
+
+
+def prepare(
+    config: ConfigOption, authority: AuthorityOption = None, as_json: JsonOption = False
+) -> None:
+    """Step 1 of a rotation: make the next identity and authority, for others to pin."""
+    from rrproto_cli.setup.rotation import NEXT_BUNDLE_FILE, prepare_identity
+    from rrproto_cli.stores import load_either
+
+    fingerprint = prepare_identity(load_either(config)[0], authority).fingerprint
+    bundle = config.parent / NEXT_BUNDLE_FILE
+    if as_json:
+        print_json({"bundle": str(bundle), "fingerprint": fingerprint})
+        return
+    say(
+        f"Send {bundle} to all who pinned the present bundle, and tell them its fingerprint by "
+        f"another route:\n\n  {fingerprint}\n\n"
+        "Once each has run `rrproto trust add` and restarted, run `rrproto identity activate`. "
+        "Until then nothing changes."
+    )
+
+
+def activate(config: ConfigOption, as_json: JsonOption = False) -> None:
+    """Step 2 of a rotation: switch to the prepared identity, which all peers must have pinned."""
+    from rrproto_cli.setup.rotation import activate_identity
+    from rrproto_cli.stores import load_either
+
+    retired = activate_identity(load_either(config)[0])
+    if as_json:
+        print_json({"retired": [{"setting": pin.setting, "id": pin.id} for pin in retired]})
+        return
+    say(
+        "Switched. Restart every replica of this service with these files. Once the tasks that "
+        "are live now have ended, others can `rrproto trust remove` whichever of these they pin:\n"
+    )
+    for pin in retired:
+        say(f"  {pin.setting:<21} {pin.id}")

@@ -1,0 +1,73 @@
+"""`trust`: which services a party believes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+import typer
+
+from rrproto.errors import InputError
+from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, say
+
+if TYPE_CHECKING:
+    from rrproto_cli.setup.trust import Pin
+
+_BundleFile: TypeAlias = Annotated[Path, typer.Argument(metavar="FILE", help="A service's bundle.")]
+_RESTART = "Restart whatever runs with this config; pins are read at start."
+
+
+def add(
+    file: _BundleFile,
+    fingerprint: Annotated[
+        str,
+        typer.Option(metavar="HEX", help="As the service's operator told you by another route."),
+    ],
+    config: ConfigOption,
+) -> None:
+    """Pin a service's bundle, beside any that are pinned already."""
+    from rrproto_cli.setup.bundles import Bundle
+    from rrproto_cli.setup.trust import add_bundle
+
+    bundle = Bundle.read(file)
+    # The true one is not shown: pasting it back would check nothing.
+    if "".join(fingerprint.lower().split()) != bundle.fingerprint:
+        raise InputError(
+            f"{file} does not have that fingerprint, so nothing was pinned. Check all 64 digits "
+            f"with the {bundle.service}'s operator; if they are right, the file was changed"
+        )
+    added = add_bundle(config, bundle)
+    if added:
+        say(f"Pinned the {bundle.service}:\n{_listed(added)}\n{_RESTART}")
+    else:
+        say(f"This bundle of the {bundle.service} was pinned already.")
+
+
+def list_pins(config: ConfigOption, as_json: JsonOption = False) -> None:
+    """Show the pinned identities, authorities and names."""
+    from rrproto_cli.setup.trust import read_pins
+
+    pins = read_pins(config)
+    if as_json:
+        print_json({"pins": [{"setting": pin.setting, "id": pin.id} for pin in pins]})
+    else:
+        say(_listed(pins) or "Nothing is pinned; see `rrproto trust add`.")
+
+
+def remove(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As `trust list` shows them.")],
+    config: ConfigOption,
+) -> None:
+    """Unpin identities, authorities or names."""
+    from rrproto_cli.setup.trust import remove_pins
+
+    say(f"Unpinned:\n{_listed(remove_pins(config, ids))}\n{_RESTART}")
+
+
+def show_fingerprint(file: _BundleFile) -> None:
+    """Print the fingerprint of your own bundle, to tell to others."""
+    from rrproto_cli.setup.bundles import Bundle
+
+    say(Bundle.read(file).fingerprint)
+
+
+def _listed(pins: "list[Pin]") -> str:
+    return "\n".join(f"  {pin.setting:<21} {pin.id}" for pin in pins)

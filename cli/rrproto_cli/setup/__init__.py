@@ -1,0 +1,1 @@
+"""Making and maintaining each party's folder: keys, certificates, config and pinned peers."""
