@@ -1,0 +1,23 @@
+"""The SDK: report for users, relay for their devices, and read the results.
+
+docs/integrating.md is the guide. Of the modules, only `testing` and `federated` are public.
+"""
+
+from rrproto.errors import RRProtoError
+from rrproto_client.async_client import AsyncClient
+from rrproto_client.client import Client
+from rrproto_client.config import ClientConfig, ReaderConfig
+from rrproto_client.errors import UnavailableError
+from rrproto_client.reader import Reader
+from rrproto_client.stats import Stats
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "ClientConfig",
+    "RRProtoError",
+    "Reader",
+    "ReaderConfig",
+    "Stats",
+    "UnavailableError",
+]

@@ -32,15 +32,15 @@ class ClientConfig(Config):
 
     # False turns reporting off.
     enabled: bool = True
-    # The memory for reports that the shuffler has not acknowledged, for each task.
-    max_queued_mib: float = Field(default=32, gt=0)
-    # A file that keeps sealed reports through a crash. Processes may share it.
+    # The memory for reports that the shuffler has not acknowledged, in each process.
+    max_queued_mib: float = Field(default=64, gt=0)
+    # A folder that keeps sealed reports through a crash. A source's processes may share it.
     outbox: Path | None = None
-    max_outbox_mib: float = Field(default=256, gt=0)
+    max_outbox_mib: float = Field(default=256, gt=0)  # for each process
     # How long reports gather, so that they share an upload.
     linger_seconds: float = Field(default=0.5, ge=0, le=3600)
     deadline_seconds: float = Field(default=20, gt=0, le=3600)
-    # How long closing, or the interpreter's exit, waits for the shuffler.
+    # How long closing, or the interpreter's exit, waits for a shuffler that takes nothing.
     close_seconds: float = Field(default=5, ge=0, le=3600)
 
 

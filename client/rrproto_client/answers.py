@@ -1,0 +1,137 @@
+"""Raw answers: taking them from the caller, checking them, and sealing them."""
+
+import copy
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+from uuid import UUID
+
+import numpy as np
+
+from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.questions.base import Answers, Question
+from rrproto.sealing import round_label, seal
+from rrproto.task import Task
+
+UserId: TypeAlias = str | int | UUID
+# One user's answers, by the name of the question or breakdown.
+Row: TypeAlias = Mapping[str, object]
+
+MAX_USER_ID_BYTES = 1_024
+
+_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
+_UNREADABLE = object()  # in no question's domain
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class RawAnswers:
+    """One user's true answers. They never leave this process's memory."""
+
+    user_id: str
+    row: Row
+
+    @property
+    def size(self) -> int:
+        return sys.getsizeof(self.user_id) + _size(self.row)
+
+
+def user_id_text(user_id: object) -> str:
+    """Spell an id the one way in which it is tagged. Raises InputError."""
+    try:
+        if isinstance(user_id, int | np.integer | UUID) and not isinstance(user_id, bool):
+            user_id = str(user_id)
+        if isinstance(user_id, str) and 0 < len(user_id.encode()) <= MAX_USER_ID_BYTES:
+            return user_id
+    except ValueError:  # a lone surrogate, or too many digits
+        pass
+    raise InputError(
+        f"a user id is an integer, a UUID, or text of 1 to {MAX_USER_ID_BYTES:,} bytes"
+    )
+
+
+def copy_row(answers: Row) -> Row:
+    """Copy answers that the caller may change later. What cannot be read becomes a bad answer."""
+    try:
+        row = dict(answers)
+    except Exception:  # the caller's own types may raise anything
+        return {}
+    for name, value in row.items():
+        if type(value) not in _IMMUTABLE:
+            try:
+                row[name] = _copy(value)
+            except Exception:
+                row[name] = _UNREADABLE
+    return row
+
+
+def rows_of(answers: Answers, count: int) -> Iterator[Row]:
+    """Turn columns into `count` rows. Raises InputError at once if their lengths differ."""
+    try:
+        columns = dict(answers)
+        even = all(not isinstance(each, str) and len(each) == count for each in columns.values())
+    except (TypeError, ValueError):
+        even = False
+    if not even:
+        raise InputError("answers must map each name to a sequence with one entry for each user")
+    return (
+        copy_row(dict(zip(columns, values, strict=True)))
+        for _, *values in zip(range(count), *columns.values(), strict=True)
+    )
+
+
+def check_rows(questions: Sequence[Question], rows: Sequence[Row]) -> None:
+    """Raise InputError, quoting no answer, for what would otherwise be replaced or ignored."""
+    names = _names(questions)
+    if any(name not in names for row in rows for name in row):
+        raise InputError(f"an answer's name is not one of the task's: {', '.join(names)}")
+    columns = _columns(questions, rows)
+    for question in questions:
+        if question.encode(columns, len(rows)).bad.any():
+            raise InputError(f"the answer to {question.name!r} must be {question.expected()}")
+
+
+def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[bytes], int]:
+    """Randomize once and seal. Return each row's sealed bytes, and how many had a bad answer.
+
+    The randomized values end here, so nothing can seal them for another round.
+    """
+    questionnaire = task.terms.questionnaire
+    randomized = questionnaire.randomize(
+        _columns(questionnaire.questions, rows), len(rows), round_label(task.id, round_number)
+    )
+    try:
+        return seal(task, round_number, randomized), int(randomized.bad.sum())
+    except ValueError:  # such as a point of small order
+        raise UntrustedTaskError(f"task {task.terms.name!r} has an unusable round key") from None
+
+
+def _names(questions: Sequence[Question]) -> dict[str, None]:
+    return dict.fromkeys(part.name for question in questions for part in (question, *question.by))
+
+
+def _columns(questions: Sequence[Question], rows: Sequence[Row]) -> Answers:
+    return {name: [row.get(name) for row in rows] for name in _names(questions)}
+
+
+def _copy(value: object) -> object:
+    if type(value) in _IMMUTABLE or isinstance(value, np.generic):
+        return value
+    if isinstance(value, list | tuple):
+        return list(value) if _IMMUTABLE.issuperset(map(type, value)) else list(map(_copy, value))
+    if isinstance(value, Mapping):
+        return {name: _copy(part) for name, part in value.items()}
+    if hasattr(value, "__array__"):
+        return np.asarray(value).copy()
+    return copy.copy(value)
+
+
+def _size(value: object) -> int:
+    size = sys.getsizeof(value)
+    if type(value) is dict:
+        return size + sum(map(_size, value.values()))
+    if type(value) is list and value:
+        # A flat list is a vector's numbers, which are too many to measure one by one.
+        flat = type(value[0]) in _IMMUTABLE
+        return size + (len(value) * _size(value[0]) if flat else sum(map(_size, value)))
+    return size

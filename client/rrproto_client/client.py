@@ -1,0 +1,303 @@
+"""The client that a backend holds."""
+
+import atexit
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import InputError
+from rrproto.limits import MAX_ROUNDS
+from rrproto.questions.base import Answers
+from rrproto.signing import verify_outer_key
+from rrproto.task import Task, check_name
+from rrproto.v1 import device_pb2
+from rrproto_client.answers import (
+    RawAnswers,
+    Row,
+    UserId,
+    check_rows,
+    copy_row,
+    rows_of,
+    user_id_text,
+)
+from rrproto_client.backlog import Route
+from rrproto_client.backoff import retry_until
+from rrproto_client.catalog import Current
+from rrproto_client.config import ClientConfig
+from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
+from rrproto_client.outbox import release_inherited_locks
+from rrproto_client.pipeline import Pipeline
+from rrproto_client.sealed import RelayedReport, relayed_bytes
+from rrproto_client.stats import Stats
+from rrproto_client.tokens import mint_token
+
+# A bulk sender's reports gather this long at least, so that they fill whole uploads.
+_BULK_LINGER_SECONDS = 10.0
+
+_forks = 0
+
+
+def _after_fork() -> None:
+    global _forks
+    _forks += 1
+    release_inherited_locks()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+class Client:
+    """Randomizes, seals and uploads in the background. Make one and keep it.
+
+    It is safe in any thread and across a fork: each process has its own queue and connection.
+    `strict` is for development: reporting then waits to fetch the task, and raises for whatever
+    would otherwise be counted in `stats()`.
+    """
+
+    def __init__(self, config: ClientConfig, *, strict: bool = False) -> None:
+        self._config = config
+        self._strict = strict
+        self._closed = False
+        # A child keeps its parent's pipeline untouched: even freeing a channel could hang.
+        self._pipelines: dict[tuple[int, int], Pipeline] = {}
+        atexit.register(self.close)
+
+    @classmethod
+    def from_config(cls, path: str | Path, *, strict: bool = False) -> Self:
+        """Read a config.toml; or none, if RRPROTO_ENABLED turns reporting off."""
+        if os.environ.get("RRPROTO_ENABLED", "").lower() in {"0", "false", "no", "off"}:
+            return cls(ClientConfig(enabled=False, tag_secret=bytes(32)))
+        return cls(ClientConfig.load(path), strict=strict)
+
+    def report(
+        self,
+        name: str,
+        user_id: UserId,
+        answers: Row,
+        *,
+        round: int | None = None,
+        strict: bool | None = None,
+    ) -> None:
+        """Queue one user's answers for the current round, or for `round`. Their first counts.
+
+        It copies the answers, never waits and never raises, unless `strict`.
+        """
+        if not self._config.enabled:
+            return
+        strict = self._strict if strict is None else strict
+        try:
+            route = self._route(name, round)
+            report = RawAnswers(user_id_text(user_id), copy_row(answers))
+        except InputError as error:
+            self._turn_away("bad_argument", error, raising=strict)
+            return
+        if strict:
+            self._check(route, [report.row])
+        self._queue(route, report, self._config.linger_seconds, raising=strict)
+
+    def report_many(
+        self,
+        name: str,
+        user_ids: Sequence[UserId] | NDArray[Any],
+        answers: Answers,
+        *,
+        round: int | None = None,
+        wait: bool = False,
+        timeout: float = 120,
+    ) -> None:
+        """Report for many users. `answers` maps each name to one entry for each user.
+
+        With `wait` it waits for room rather than drops, and raises for a bad argument, a wrong
+        token, or a queue that has not moved for `timeout` seconds. Flush when all are given.
+        """
+        if not self._config.enabled:
+            return
+        raising = wait or self._strict
+        count = 1
+        try:
+            count = _count_users(user_ids)
+            route = self._route(name, round)
+            rows: Iterable[Row] = rows_of(answers, count)
+            if raising:
+                user_ids = [user_id_text(user_id) for user_id in user_ids]
+        except InputError as error:
+            self._turn_away("bad_argument", error, raising=raising, count=count)
+            return
+        if self._strict:
+            rows = list(rows)
+            self._check(route, rows)
+        linger = max(self._config.linger_seconds, _BULK_LINGER_SECONDS if wait else 0)
+        for user_id, row in zip(user_ids, rows, strict=True):
+            try:
+                report = RawAnswers(user_id_text(user_id), row)
+            except InputError as error:
+                self._turn_away("bad_argument", error, raising=False)
+            else:
+                self._queue(route, report, linger, raising=raising, patience=timeout * wait)
+
+    def invitation(self, name: str, timeout: float = 3) -> bytes:
+        """Return what a device needs for `Device.seal`. It is the same for every user.
+
+        It asks the shuffler once. In an outage it gives the last known round, if there is one.
+        """
+        current = self._current_for_device(name, timeout)
+        verify_outer_key(current.round, self._config.shuffler_identities)
+        return device_pb2.Invitation(task=current.signed, round=current.round).SerializeToString()
+
+    def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
+        """Queue the bytes from a user's `Device.seal`, and say whether they were queued.
+
+        Like `report`, it never waits and never raises, unless the client is strict.
+        """
+        if not self._config.enabled:
+            return True
+        try:
+            route = self._route(name, None)._replace(kind="relayed")
+            user_id = user_id_text(user_id)
+        except InputError as error:
+            return self._turn_away("bad_argument", error, raising=self._strict)
+        try:
+            report = RelayedReport.parse(user_id, payload)
+        except InputError as error:
+            return self._turn_away("malformed", error, raising=self._strict)
+        known = self._pipeline().catalog.last_known(name)
+        if known and known.task.id == report.task_id:
+            if len(report.body) != relayed_bytes(known.task):
+                wrong = InputError("a device's report does not have the task's length")
+                return self._turn_away("wrong_length", wrong, raising=self._strict)
+        return self._queue(route, report, self._config.linger_seconds, raising=self._strict)
+
+    def device_token(
+        self, name: str, user_id: UserId, *, seconds: int = 300, timeout: float = 3
+    ) -> str:
+        """Return a JWT with which this user's `Device.upload` reports for the current round."""
+        user_id = user_id_text(user_id)
+        current = self._current_for_device(name, timeout)
+        return mint_token(self._config, current.task.id, current.round.number, user_id, seconds)
+
+    def task(self, name: str, timeout: float = 10) -> tuple[Task, int]:
+        """Return the task that holds a name, and its current round.
+
+        Raises an RRProtoError for a wrong token, an unknown name, a task that this client's
+        policy refuses, or a shuffler that stays out of reach for `timeout` seconds.
+        """
+        self._check_can_look_up(name)
+        catalog = self._pipeline().catalog
+        current = retry_until(timeout, lambda left: catalog.look_up(name, left))
+        return current.task, current.round.number
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Send what is queued now. Say whether the shuffler accepted all since the last flush.
+
+        Without a timeout it waits until the queue has not shrunk for `deadline_seconds`.
+        """
+        if not self._config.enabled:
+            return True
+        if timeout is None:
+            return self._pipeline().flush_while_moving(self._config.deadline_seconds)
+        return self._pipeline().flush(timeout)
+
+    def stats(self) -> Stats:
+        """Return this process's counts, and what is wrong now."""
+        return self._pipeline().stats()
+
+    def close(self, timeout: float | None = None) -> bool:
+        """Flush, return what the flush does, and stop. What is in the outbox stays there.
+
+        Without a timeout it waits until the queue has not shrunk for `close_seconds`.
+        """
+        atexit.unregister(self.close)
+        self._closed = True
+        if not self._config.enabled:
+            return True
+        pipeline = self._pipeline()
+        try:
+            if timeout is None:
+                return pipeline.flush_while_moving(self._config.close_seconds)
+            return pipeline.flush(timeout)
+        finally:
+            pipeline.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After Ctrl-C the user should not wait for a long queue.
+        self.close(0 if kind is KeyboardInterrupt else None)
+
+    def _pipeline(self) -> Pipeline:
+        # The id covers servers that fork from C, and the count covers an id that is used again.
+        process = os.getpid(), _forks
+        return self._pipelines.get(process) or self._pipelines.setdefault(
+            process, Pipeline(self._config)
+        )
+
+    def _route(self, name: str, round_number: int | None) -> Route:
+        if not isinstance(name, str):
+            raise InputError("a task's name is text")
+        check_name(name, "task")
+        if round_number is None:
+            return Route(name)
+        if not isinstance(round_number, int | np.integer) or not 0 <= round_number < MAX_ROUNDS:
+            raise InputError(f"a round is an integer from 0 to {MAX_ROUNDS - 1:,}")
+        return Route(name, int(round_number))
+
+    def _check(self, route: Route, rows: Sequence[Row]) -> None:
+        task, _ = self.task(route.task, self._config.close_seconds)
+        if (route.round or 0) >= len(task.round_keys):
+            raise InputError(f"task {route.task!r} has no round {route.round}")
+        check_rows(task.terms.questionnaire.questions, rows)
+
+    def _queue(
+        self,
+        route: Route,
+        report: RawAnswers | RelayedReport,
+        linger: float,
+        *,
+        raising: bool,
+        patience: float = 0,
+    ) -> bool:
+        pipeline = self._pipeline()
+        backlog, problems = pipeline.backlog, pipeline.problems
+        while not self._closed:
+            pipeline.start()
+            if backlog.add(route, report, linger):
+                return True
+            if not patience or not backlog.wait_for_room(route, patience, problems.denied):
+                break
+        if self._closed:
+            return self._turn_away("closed", RefusedError("the client is closed"), raising=raising)
+        kind = DeniedError if problems.denied() else UnavailableError
+        full = kind("; ".join(["the queue of reports is full", *problems.messages()]))
+        return self._turn_away("queue_full", full, raising=raising)
+
+    def _turn_away(self, reason: str, error: Exception, *, raising: bool, count: int = 1) -> bool:
+        if raising:
+            raise error
+        pipeline = self._pipeline()
+        pipeline.backlog.turn_away(reason, count)
+        pipeline.problems.warn_once(f"dropped[{reason!r}]", f"a report was dropped: {error}")
+        return False
+
+    def _check_can_look_up(self, name: str) -> None:
+        self._route(name, None)
+        if self._closed or not self._config.enabled:
+            raise UnavailableError("the client is closed, or reporting is turned off")
+
+    def _current_for_device(self, name: str, timeout: float) -> Current:
+        self._check_can_look_up(name)
+        return self._pipeline().catalog.look_up_or_recall(name, timeout)
+
+
+def _count_users(user_ids: Sequence[UserId] | NDArray[Any]) -> int:
+    try:
+        if not isinstance(user_ids, str | bytes):
+            return len(user_ids)
+    except TypeError:
+        pass
+    raise InputError("user_ids must be a sequence of ids")

@@ -1,0 +1,79 @@
+"""Sealed reports: the only kind that is sent or written to disk."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from google.protobuf.message import DecodeError
+
+from rrproto.errors import InputError
+from rrproto.limits import MAX_MESSAGE_BYTES
+from rrproto.sealing import SEAL_OVERHEAD, TAG_BYTES, UPLOAD_ID_BYTES, contribution_bytes
+from rrproto.task import Task
+from rrproto.v1 import device_pb2, shuffler_pb2
+
+# Upper bounds on what protobuf adds to a message's own fields, and to each contribution.
+_MESSAGE_FRAMING = 128
+_CONTRIBUTION_FRAMING = 16
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class SealedUpload:
+    """One upload, with the id that it keeps through every retry."""
+
+    request: shuffler_pb2.UploadRequest
+
+    @classmethod
+    def of(
+        cls, task_id: bytes, round_number: int, contributions: Iterable[shuffler_pb2.Contribution]
+    ) -> Self:
+        return cls(
+            shuffler_pb2.UploadRequest(
+                upload_id=os.urandom(UPLOAD_ID_BYTES),
+                task_id=task_id,
+                round=round_number,
+                contributions=contributions,
+            )
+        )
+
+    @property
+    def count(self) -> int:
+        return len(self.request.contributions)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class RelayedReport:
+    """What a device gave its backend, which cannot open it."""
+
+    user_id: str
+    task_id: bytes
+    round: int
+    body: bytes
+
+    @classmethod
+    def parse(cls, user_id: str, payload: bytes) -> Self:
+        """Raises InputError."""
+        try:
+            if len(payload) <= MAX_MESSAGE_BYTES:
+                message = device_pb2.RelayedContribution.FromString(bytes(payload))
+                if len(message.task_id) == 32 and message.relayed:
+                    return cls(user_id, message.task_id, message.round, message.relayed)
+        except (DecodeError, TypeError, ValueError):
+            pass
+        raise InputError("a device's bytes are not a RelayedContribution of at most 4 MiB")
+
+    @property
+    def size(self) -> int:
+        return len(self.user_id) + len(self.body)
+
+
+def relayed_bytes(task: Task) -> int:
+    """The length of every relayed report of a task."""
+    return contribution_bytes(task.terms.questionnaire) + SEAL_OVERHEAD
+
+
+def contributions_per_message(task: Task) -> int:
+    """How many of a task's contributions, relayed or not, fit in one upload's bytes."""
+    each = TAG_BYTES + relayed_bytes(task) + _CONTRIBUTION_FRAMING
+    return (MAX_MESSAGE_BYTES - _MESSAGE_FRAMING) // each

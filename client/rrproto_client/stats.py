@@ -1,0 +1,99 @@
+"""What became of every report, and what is wrong now."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Hashable
+from typing import TypedDict
+
+from rrproto.errors import RRProtoError
+from rrproto_client.errors import DeniedError
+
+_log = logging.getLogger("rrproto_client")
+
+
+class Stats(TypedDict):
+    """One process's counts. reported + recovered = accepted + queued + dropped + refused."""
+
+    reported: int  # given to this client
+    recovered: int  # found in the outbox, where a process that has ended left them
+    accepted: int  # on the shuffler's disk
+    queued: int  # still waiting, in memory or in the outbox
+    in_outbox: int  # those of `queued` that would survive a crash
+    dropped: dict[str, int]  # never sent, by reason
+    refused: dict[str, int]  # sent and not stored, by the shuffler's reason
+    bad_answers: int  # sent with a random valid answer in place of an invalid one
+    retries: int  # calls to the shuffler that failed
+    outbox_errors: int  # reads and writes of the outbox that failed
+    problems: list[str]  # why reports wait or are dropped now
+
+
+class Tally:
+    """The counters behind `Stats`, changed only while holding the backlog's lock."""
+
+    def __init__(self) -> None:
+        self.reported = self.recovered = self.accepted = self.in_outbox = 0
+        self.bad_answers = self.retries = self.outbox_errors = 0
+        self.dropped: Counter[str] = Counter()
+        self.refused: Counter[str] = Counter()
+
+    @property
+    def lost(self) -> int:
+        return self.dropped.total() + self.refused.total()
+
+    @property
+    def queued(self) -> int:
+        return self.reported + self.recovered - self.accepted - self.lost
+
+    def stats(self, problems: list[str]) -> Stats:
+        return {
+            "reported": self.reported,
+            "recovered": self.recovered,
+            "accepted": self.accepted,
+            "queued": self.queued,
+            "in_outbox": self.in_outbox,
+            "dropped": dict(self.dropped),
+            "refused": dict(self.refused),
+            "bad_answers": self.bad_answers,
+            "retries": self.retries,
+            "outbox_errors": self.outbox_errors,
+            "problems": problems,
+        }
+
+
+class Problems:
+    """What is wrong now. Each problem is logged when it starts, not each time that it is met."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._current: dict[Hashable, tuple[str, bool]] = {}
+        self._warned: set[str] = set()
+
+    def start(self, subject: Hashable, error: Exception) -> None:
+        # The text of an error that is not ours might hold an answer.
+        ours = isinstance(error, RRProtoError)
+        message = str(error) if ours else f"the client met an unexpected {type(error).__name__}"
+        with self._lock:
+            new = message not in self.messages()
+            self._current[subject] = message, isinstance(error, DeniedError)
+        if new:
+            _log.warning("%s", message)
+
+    def end(self, subject: Hashable) -> None:
+        with self._lock:
+            self._current.pop(subject, None)
+
+    def warn_once(self, kind: str, message: str) -> None:
+        """Log the first event of a kind that a counter in `Stats` goes on counting."""
+        if kind not in self._warned:
+            self._warned.add(kind)
+            _log.warning("%s (%s in stats() counts these)", message, kind)
+
+    def messages(self) -> list[str]:
+        with self._lock:
+            return list(dict.fromkeys(message for message, _ in self._current.values()))
+
+    def denied(self) -> bool:
+        """Whether the token is refused, so that waiting is of no use."""
+        with self._lock:
+            return any(denied for _, denied in self._current.values())
