@@ -15,9 +15,12 @@ from rrproto.mechanisms.unary import OptimizedUnary, SymmetricUnary
 from rrproto.mechanisms.weights import check_epsilon
 from rrproto.mechanisms.window import WindowResponse
 
-# Shuffling hides wider subsets better, so under a central promise the best width is not the
-# local optimum. These multiples of it are offered as well.
-_WIDTH_FACTORS = (0.5, 2.0)
+# At a given local epsilon, a report should count for 1 in e^epsilon + 1 of the values. Under a
+# central promise, one that counts for up to 30 times fewer earns a local epsilon so much larger
+# that it wins, so those are offered as well.
+_NARROWING = (1, 3, 10, 30)
+# A subset this small is decoded quickly enough, and has a little less error than hashing.
+_QUICK_SUBSET = 256
 
 
 def frequency_mechanism(
@@ -40,62 +43,67 @@ def frequency_candidates(
         raise InputError(
             f"mechanism {name!r} cannot be chosen for shares; use one of {', '.join(_FAMILIES)}"
         )
-    found = _FAMILIES[name](domain_size, local_epsilon)
+    best = math.exp(local_epsilon) + 1
+    found = dict.fromkeys(
+        mechanism
+        for factor in _NARROWING
+        for mechanism in _FAMILIES[name](domain_size, local_epsilon, best * factor)
+    )
     return sorted(found, key=lambda mechanism: mechanism.share_variance(1, domain_size))
 
 
-def window_candidates(
+def window_mechanism(
     local_epsilon: float, groups: int, optional: bool, name: str = "auto"
-) -> list[WindowResponse]:
-    """List a few mechanisms for a mean, from the least error at this local epsilon."""
+) -> WindowResponse:
+    """Return the mechanism for a mean. Its shape hardly changes what shuffling gains."""
     if name == "duchi":
-        return [WindowResponse.with_shape(local_epsilon, 2, 1, groups, optional)]
+        return WindowResponse.with_shape(local_epsilon, 2, 1, groups, optional)
     if name not in ("auto", "window"):
         raise InputError(
             f"mechanism {name!r} cannot estimate a mean without bins; use auto, window or duchi"
         )
-    # The best shapes for a little less epsilon have fewer outputs, which shuffling hides better.
-    shapes = [
-        WindowResponse.for_epsilon(local_epsilon * part, groups, optional)
-        for part in (1, 0.85, 0.7)
+    return WindowResponse.for_epsilon(local_epsilon, groups, optional)
+
+
+def _auto(domain_size: int, local_epsilon: float, one_in: float) -> Sequence[SymmetricMechanism]:
+    # Both have nearly the same error, so take the one that is decoded sooner. A step of hashing
+    # takes about half as long as a subset's.
+    if domain_size / one_in > max(2 ** round(math.log2(one_in)) / 2, _QUICK_SUBSET):
+        return _hashing(domain_size, local_epsilon, one_in)
+    subsets = _subsets(domain_size, local_epsilon, one_in)
+    # A subset of one value is k-ary randomized response in more bytes.
+    return [
+        subset if subset.subset_size > 1 else KaryResponse.for_epsilon(domain_size, local_epsilon)
+        for subset in subsets
     ]
-    return list(dict.fromkeys(shape.at_epsilon(local_epsilon) for shape in shapes))
 
 
-def _auto(domain_size: int, local_epsilon: float) -> Sequence[SymmetricMechanism]:
-    ratio = math.exp(local_epsilon)
-    found: list[SymmetricMechanism] = [KaryResponse.for_epsilon(domain_size, local_epsilon)]
-    # Both have nearly the same error; decoding takes k/E steps for one and E for the other.
-    if domain_size > MAX_MASK_BITS and domain_size / (ratio + 1) > max(ratio + 1, 256):
-        return [*found, *_hashing(domain_size, local_epsilon)]
-    subsets = _subsets(domain_size, local_epsilon)
-    return found + [subset for subset in subsets if subset.subset_size > 1]
-
-
-def _subsets(domain_size: int, local_epsilon: float) -> Sequence[SubsetSelection | AffineSubset]:
+def _subsets(
+    domain_size: int, local_epsilon: float, one_in: float
+) -> Sequence[SubsetSelection | AffineSubset]:
     small = domain_size <= MAX_MASK_BITS
     among = domain_size if small else next_prime(domain_size)
-    best = among / (math.exp(local_epsilon) + 1)
-    near = [math.floor(best), math.ceil(best)] if best < 8 else [round(best)]
-    sizes = {
-        min(max(size, 1), among // 2, MAX_DECODING_STEPS)
-        for size in near + [round(best * factor) for factor in _WIDTH_FACTORS]
-    }
     kind = SubsetSelection if small else AffineSubset
-    return [kind.with_shape(local_epsilon, domain_size, size) for size in sorted(sizes)]
+    sizes = _around(among / one_in, min(among // 2, MAX_DECODING_STEPS))
+    return [kind.with_shape(local_epsilon, domain_size, size) for size in sizes]
 
 
-def _hashing(domain_size: int, local_epsilon: float) -> Sequence[LocalHashing]:
-    best = round(math.log2(math.exp(local_epsilon) + 1))
-    sizes = {min(max(bits, 1), MAX_HASH_BITS) for bits in (best - 1, best, best + 1)}
-    return [LocalHashing.with_shape(local_epsilon, domain_size, bits) for bits in sorted(sizes)]
+def _hashing(domain_size: int, local_epsilon: float, one_in: float) -> Sequence[LocalHashing]:
+    sizes = _around(math.log2(one_in), MAX_HASH_BITS)
+    return [LocalHashing.with_shape(local_epsilon, domain_size, bits) for bits in sizes]
 
 
-_FAMILIES: dict[str, Callable[[int, float], Sequence[SymmetricMechanism]]] = {
+def _around(ideal: float, most: int) -> list[int]:
+    """Return the one or two whole numbers from 1 to `most` that are worth trying for `ideal`."""
+    near = {math.floor(ideal), math.ceil(ideal)} if ideal < 4 else {round(ideal)}
+    return sorted({min(max(number, 1), most) for number in near})
+
+
+_FAMILIES: dict[str, Callable[[int, float, float], Sequence[SymmetricMechanism]]] = {
     "auto": _auto,
-    "krr": lambda size, epsilon: [KaryResponse.for_epsilon(size, epsilon)],
+    "krr": lambda size, epsilon, _: [KaryResponse.for_epsilon(size, epsilon)],
     "subset": _subsets,
     "hashing": _hashing,
-    "oue": lambda size, epsilon: [OptimizedUnary.for_epsilon(size, epsilon)],
-    "sue": lambda size, epsilon: [SymmetricUnary.for_epsilon(size, epsilon)],
+    "oue": lambda size, epsilon, _: [OptimizedUnary.for_epsilon(size, epsilon)],
+    "sue": lambda size, epsilon, _: [SymmetricUnary.for_epsilon(size, epsilon)],
 }

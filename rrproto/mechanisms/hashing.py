@@ -22,6 +22,7 @@ MAX_HASH_BITS = (MAX_DECODING_STEPS - 1).bit_length()
 MAX_INPUT_BITS = (MAX_DOMAIN_SIZE - 1).bit_length()
 # Small domains are scattered over this many bits, so that their errors are nearly independent.
 _LEAST_INPUT_BITS = 10
+_ALIGNED_BITS = 4
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,9 @@ class LocalHashing(ScalarParameters, SymmetricMechanism):
         bits = np.arange(self.hash_bits)[:, None]
         for block in blocks(len(numbers), 1, block_size=1 << 13):
             rows = numbers[block] >> (self.hash_bits + bits) & (len(spectrum) - 1)
-            flips = (1 - 2 * (numbers[block] >> bits & 1)).astype(np.int32)
+            # Each row carries its bit of y below it.
+            rows = _echelon(rows << 1 | numbers[block] >> bits & 1, self.input_bits)
+            rows, flips = rows >> 1, (1 - 2 * (rows & 1)).astype(np.int32)
             sums, signs = np.zeros_like(rows[0]), np.ones_like(flips[0])
             spectrum[0] += len(sums)
             # A Gray code reaches each sum of rows from the last by adding one row.
@@ -118,6 +121,22 @@ class LocalHashing(ScalarParameters, SymmetricMechanism):
                 signs *= flips[bit]
                 np.add.at(spectrum, sums, signs)
         return spectrum
+
+
+def _echelon(rows: NDArray[np.int64], top_bit: int) -> NDArray[np.int64]:
+    """Choose for each column another basis of its rows, in which the last rows own the top bits.
+
+    Any basis gives the same sums. With this one nearly all reports work on the same part of the
+    spectrum at the same time, and that part stays in the processor's cache.
+    """
+    for place in range(min(_ALIGNED_BITS, len(rows), top_bit)):
+        pivot, bit = len(rows) - 1 - place, top_bit - place
+        for row in rows[:pivot]:
+            rows[pivot] ^= row * (~rows[pivot] >> bit & 1)
+        chosen = rows[pivot].copy()
+        rows ^= chosen * (rows >> bit & 1)
+        rows[pivot] = chosen
+    return rows
 
 
 def _walsh_transform(values: NDArray[np.int64]) -> NDArray[np.int64]:

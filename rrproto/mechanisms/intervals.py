@@ -11,9 +11,9 @@ Floats: TypeAlias = NDArray[np.float64]
 Z = 1.959963984540054
 
 # Where only a few reports are noise, the error moves in whole steps and a plain score interval
-# covers as little as 84%. This continuity correction, in steps, fades as the noise grows.
-_CORRECTION = 0.55
-_FADE = 0.06
+# covers as little as 79%. This continuity correction, in steps, fades as the noise grows.
+_CORRECTION = 0.53
+_FADE = 0.08
 
 
 def score_interval(
@@ -43,11 +43,14 @@ def _upper_end(
     a = whole**2 - Z**2 * curve
     b = -2 * part * whole - Z**2 * (at_one - at_zero - curve)
     c = part**2 - Z**2 * at_zero
-    root = _root(b**2 - 4 * a * c)
+    discriminant = b**2 - 4 * a * c
+    root = _root(discriminant)
     with np.errstate(divide="ignore", invalid="ignore"):
         # Two forms of the same root, each free of cancellation on its side.
         inside = np.where(b > 0, -2 * c / (b + root), (root - b) / (2 * a))
-    return np.where(above >= 1, above, np.where(below <= 0, below, inside))
+    # Even if 0 is rejected, a larger ratio may not be, since its variance is larger.
+    reached = (below > 0) | ((discriminant > 0) & (inside > 0) & (inside < 1))
+    return np.where(above >= 1, above, np.where(reached, inside, below))
 
 
 def _root(variance: Floats) -> Floats:

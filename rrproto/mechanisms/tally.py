@@ -11,20 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.mechanisms.intervals import Floats, score_interval
-from rrproto.mechanisms.shrinkage import project, shrink
+from rrproto.mechanisms.shrinkage import normalised, project, shrink
 from rrproto.release import Interval, ShareEstimate
 
 Cells: TypeAlias = NDArray[np.int64]
 
 # A Laplace variable needs 2.118 standard deviations for 95%, where a normal one needs 1.96.
 _LAPLACE_TAIL = (2.118 / 1.96) ** 2
-
-
-def normalised(weights: Floats) -> Floats:
-    """Scale each row to sum to 1. A row of zeros becomes uniform."""
-    filled = np.where(weights.any(axis=-1, keepdims=True), weights, 1)
-    scaled: Floats = filled / filled.sum(axis=-1, keepdims=True)
-    return scaled
 
 
 def _rows(*columns: Floats) -> Iterator[tuple[float, ...]]:
@@ -125,7 +118,8 @@ class Tally(ABC):
         ]
 
     def _size(self, wholes: Cells) -> Floats:
-        return np.clip(self.shares[wholes].sum(axis=1, keepdims=True), 0, 1)
+        size: Floats = self.shares[wholes].sum(axis=1, keepdims=True)
+        return size.clip(0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,7 +241,8 @@ class SymmetricTally(RandomizedTally):
             squares = len(values) * (values.var() + (values.mean() - mean) ** 2)
             held = scatter + size * (centre - mean) ** 2
             randomized = self._with(noise).variance(len(self.shares), total, squares, held)
-            return randomized + held * self._unasked + dithered * (1 - self._unasked)
+            sampled: Floats = held * self._unasked + dithered * (1 - self._unasked)
+            return randomized + sampled
 
         found = self._ratio(part, wholes, variance, self._step(wholes), neutral=0.5)
         return Estimates(*(column[:, 0] for column in found))

@@ -1,5 +1,6 @@
 """Reading answers, which may be any Python object or the text of a cell. Nothing here raises."""
 
+import itertools
 import math
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
@@ -52,7 +53,15 @@ class Vocabulary:
 
     def positions(self, column: Sequence[object] | NDArray[Any]) -> NDArray[np.int64]:
         """Return each answer's position in the list, BLANK or UNLISTED."""
-        return _read_each(column, self._position, np.int64)
+        answers = _as_list(column)
+        if _sole_type(answers) is not str:
+            return _read_each(answers, self._position, np.int64)
+        # Most text is spelled as it is listed, which one look-up finds.
+        listed: dict[Any, int] = self._exact
+        found = np.fromiter(map(listed.get, answers, itertools.repeat(UNLISTED)), np.int64)
+        rest = np.flatnonzero(found == UNLISTED)
+        found[rest] = _read_each([answers[at] for at in rest.tolist()], self._position, np.int64)
+        return found
 
     @cached_property
     def _folded(self) -> dict[str, int]:
@@ -79,16 +88,25 @@ def read_numbers(column: Sequence[object] | NDArray[Any]) -> NDArray[np.float64]
     """Return each answer as a number, or NaN if it is blank or no number."""
     if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuf":
         return column.astype(np.float64)
-    return _read_each(column, _number, np.float64)
+    return _read_each(_as_list(column), _number, np.float64)
+
+
+def _as_list(column: Sequence[object] | NDArray[Any]) -> list[object]:
+    return list(column.tolist() if isinstance(column, np.ndarray) else column)
+
+
+def _sole_type(answers: list[object]) -> type | None:
+    """Return the one built-in type that all answers but None have, if there is one."""
+    # By identity, because hashing a class may run its metaclass's code.
+    present = set(map(id, map(type, answers))) - {id(type(None))}
+    return next((kind for kind in (str, int, bool, float) if present == {id(kind)}), None)
 
 
 def _read_each(
-    column: Sequence[object] | NDArray[Any], read: Callable[[object], float], dtype: type[Any]
+    answers: list[object], read: Callable[[object], float], dtype: type[Any]
 ) -> NDArray[Any]:
-    answers = column.tolist() if isinstance(column, np.ndarray) else column
-    kinds = {id(kind) for kind in map(type, answers)} - {id(type(None))}
     # Read each distinct answer once, if that is safe: True equals 1, and a list has no hash.
-    if len(kinds) == 1 and kinds <= {id(str), id(int), id(bool), id(float)}:
+    if _sole_type(answers):
         read = {answer: read(answer) for answer in set(answers)}.__getitem__
     return np.fromiter(map(read, answers), dtype=dtype, count=len(answers))
 

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
-from rrproto.mechanisms.choice import frequency_candidates, window_candidates
+from rrproto.mechanisms.choice import frequency_candidates, window_mechanism
 from rrproto.mechanisms.counting import CountingMechanism, SymmetricMechanism
 from rrproto.mechanisms.intervals import Floats
-from rrproto.mechanisms.tally import Cells, Estimates, ExactTally, SymmetricTally, normalised
+from rrproto.mechanisms.shrinkage import normalised
+from rrproto.mechanisms.tally import Cells, Estimates, ExactTally, SymmetricTally
 from rrproto.mechanisms.window import WindowResponse, round_randomly
 from rrproto.questions.answers import column_of, read_numbers
 from rrproto.questions.base import Answers, Encoded, Evidence
@@ -64,7 +65,7 @@ class NumberQuestion(GroupedQuestion):
     def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
         if self.edges:
             return [*frequency_candidates(self.domain_size, local_epsilon, mechanism)]
-        return [*window_candidates(local_epsilon, self.group_count, self.optional, mechanism)]
+        return [window_mechanism(local_epsilon, self.group_count, self.optional, mechanism)]
 
     def check(self, mechanism: Mechanism) -> None:
         if self.edges:

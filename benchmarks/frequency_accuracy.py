@@ -1,0 +1,176 @@
+"""Error and interval coverage of the frequency and mean mechanisms. Draws are seeded.
+
+python benchmarks/frequency_accuracy.py [optimal] [adjusted] [mean] [coverage]
+"""
+
+import math
+import sys
+
+import numpy as np
+
+from rrproto.mechanisms import WindowResponse, frequency_mechanism
+from rrproto.mechanisms.shrinkage import project
+from rrproto.questions.base import Breakdown, Evidence, Question
+from rrproto.questions.category import BooleanQuestion, CategoryQuestion
+from rrproto.questions.number import NumberQuestion
+from rrproto.seeded import SeededRandomness
+
+
+def zipf(size: int, clients: int, seed: int = 0) -> np.ndarray:
+    weights = np.arange(1, size + 1) ** -1.1
+    return np.random.default_rng(seed).choice(size, clients, p=weights / weights.sum())
+
+
+def best_subset_variance(size: int, local_epsilon: float) -> float:
+    """n times the mean squared error of plain subset selection, at its best subset size."""
+    ratio = math.exp(local_epsilon)
+    near = size / (ratio + 1)
+    subset = np.clip([math.floor(near), math.ceil(near)], 1, size - 1)
+    own = subset * ratio / (subset * ratio + size - subset)
+    other = (subset - own) / (size - 1)
+    total = own * (1 - own) + (size - 1) * other * (1 - other)
+    return float((total / (own - other) ** 2).min() / size)
+
+
+def optimal() -> None:
+    sizes = [*range(2, 301), *np.geomspace(301, 10**6, 200).round().astype(int).tolist()]
+    ratio, size, epsilon, width = 0.0, 0, 0.0, 0
+    for each_epsilon in np.linspace(1, 9, 81).tolist():
+        for each_size in sizes:
+            mechanism = frequency_mechanism(each_size, each_epsilon)
+            found = mechanism.share_variance(1, each_size)
+            found /= best_subset_variance(each_size, each_epsilon)
+            ratio, size, epsilon = max((ratio, size, epsilon), (found, each_size, each_epsilon))
+            width = max(width, mechanism.width)
+    print(f"Calculated error over optimal subset selection: at most {ratio:.4f}", end=" ")
+    print(f"({size:,} values, local epsilon {epsilon:.1f}), in at most {width} bytes")
+    for size, epsilon in [(16, 1), (90, 1), (1024, 4), (10**4, 9), (10**5, 3), (10**6, 6)]:
+        mechanism, randomness = frequency_mechanism(size, epsilon), SeededRandomness(size)
+        values = zipf(size, 5000)
+        truth = np.bincount(values, minlength=size) / len(values)
+        errors = [
+            np.mean((mechanism.tally(mechanism.randomize(values, randomness)).shares - truth) ** 2)
+            for _ in range(max(10**5 // size // 2, 5))
+        ]
+        measured = np.mean(errors) * len(values) / best_subset_variance(size, epsilon)
+        print(f"  measured, {size:,} values at {epsilon}: {measured:.3f} by {mechanism.name}")
+
+
+def adjusted() -> None:
+    for size in (1024, 65_536):
+        mechanism, errors = frequency_mechanism(size, 4), []
+        for seed in range(20):
+            values = zipf(size, 10**5, seed)
+            truth = np.bincount(values, minlength=size) / len(values)
+            tally = mechanism.tally(mechanism.randomize(values, SeededRandomness(1000 + seed)))
+            found = np.array([tally.shares, project(tally.shares), tally.adjusted])
+            errors.append(((found - truth) ** 2).mean(axis=1))
+        share, projected, shrunk = np.mean(errors, axis=0)
+        print(
+            f"{size:,} values: share {share:.3g}, projected {projected:.3g}, adjusted {shrunk:.3g}"
+        )
+
+
+def mean() -> None:
+    for epsilon in (4, 6, 8):
+        window = WindowResponse.for_epsilon(epsilon)
+        outputs, signal = 2 * window.cell_values - 1, window.support.signal
+        measured, randomness = 0.0, SeededRandomness(epsilon)
+        for number in [*np.linspace(-1, -1 + 2 / (window.levels - 1), 3), -0.5, 0]:
+            counts = window.count([window.randomize(np.full(4 * 10**6, number), randomness)])
+            measured = max(measured, np.average((outputs / signal - number) ** 2, weights=counts))
+        print(
+            f"local epsilon {epsilon}: worst variance {window.worst_variance():.4f} calculated, "
+            f"{measured:.4f} measured ({window.levels} levels, window {window.window})"
+        )
+
+
+def bounds(figures: dict) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return every interval's ends, and whether it is for a mean."""
+    rows = [
+        (entry["low"], entry["high"], "mean" in key)
+        for key, entries in sorted(figures.items())
+        if key != "quantiles"
+        for entry in (entries if isinstance(entries, list) else [entries])
+    ]
+    low, high, is_mean = np.array(rows).T
+    return low, high, is_mean.astype(bool)
+
+
+def cover(
+    label: str,
+    question: Question,
+    answers: dict,
+    epsilon: float,
+    asked: float = 1.0,
+    publish_epsilon: float | None = None,
+    trials: int = 2000,
+) -> None:
+    clients = len(answers["q"])
+    mechanism = question.candidates(epsilon, "krr" if publish_epsilon else "auto")[0]
+    truth, _, is_mean = bounds(question.truth(answers, np.ones(clients, dtype=np.int64)))
+    randomness, hits = SeededRandomness(0), np.zeros(len(truth))
+    inputs = question.encode(answers, clients, randomness).inputs
+    for _ in range(trials):
+        if getattr(question, "edges", ()):
+            inputs = question.encode(answers, clients, randomness).inputs
+        kept = inputs[randomness.chance(int(asked * 2**32), clients)]
+        reports = mechanism.randomize(kept, randomness)
+        evidence = Evidence([reports].copy, len(kept), clients, b"", publish_epsilon, randomness)
+        low, high, _ = bounds(question.estimate(mechanism, evidence))
+        hits += (low <= truth) & (truth <= high)
+    kinds = {"common": ~is_mean & (truth >= 0.05), "rare": ~is_mean & (truth < 0.05)}
+    cells = [
+        f"{100 * hits[which].mean() / trials:.1f} ({100 * hits[which].min() / trials:.1f})"
+        if which.any()
+        else ""
+        for which in (*kinds.values(), is_mean)
+    ]
+    print(f"| {label} | {epsilon:g} | {mechanism.name} | {' | '.join(cells)} |", flush=True)
+
+
+def coverage() -> None:
+    clients, generator = 10_000, np.random.default_rng(0)
+    groups = generator.choice(3, clients, p=[0.7, 0.25, 0.05])
+    values = {"g": groups, "q": zipf(12, clients) + groups}
+    blanks = np.where(generator.random(clients) < 0.2, np.nan, 0)
+    hours = {"g": groups, "q": generator.gamma(4, 8, clients) + 5 * groups + blanks}
+    plain = {"name": "q", "column": "q"}
+    split = {**plain, "optional": True, "by": (Breakdown("g", ("0", "1", "2")),)}
+
+    def category(size: int, options: dict) -> Question:
+        return CategoryQuestion(values=tuple(map(str, range(size))), **options)
+
+    def number(*edges: float) -> Question:
+        return NumberQuestion(minimum=0, maximum=100, edges=edges, **split)
+
+    yes = {"q": generator.random(clients) < 0.3}
+    print("| Case | Local epsilon | Mechanism | Common shares | Rare shares | Means |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for epsilon in (1, 4, 8):
+        cover("yes/no", BooleanQuestion(**plain), yes, epsilon)
+    cover("yes/no, all no", BooleanQuestion(**plain), {"q": np.zeros(clients)}, 9)
+    for epsilon in (1, 4, 9):
+        cover("16 values", category(16, plain), values, epsilon)
+    cover("16 values, 1 in 14 asked", category(16, plain), values, 6, asked=1 / 14)
+    cover("16 values, publish_epsilon 1", category(16, plain), values, 8, publish_epsilon=1)
+    cover("300 values", category(300, plain), {"q": zipf(300, clients)}, 9)
+    for epsilon in (2, 7):
+        cover(
+            "16 values, groups, blanks",
+            category(16, split),
+            values | {"q": values["q"] + blanks},
+            epsilon,
+        )
+    cover("100 values, groups", category(100, split), values, 4)
+    for epsilon in (1, 4, 8):
+        cover("mean, groups, blanks", number(), hours, epsilon)
+    cover("mean, groups, 1 in 14 asked", number(), hours, 6, asked=1 / 14)
+    for epsilon in (3, 8):
+        cover("5 bins, groups, blanks", number(0, 20, 30, 40, 60, 100), hours, epsilon)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (optimal, adjusted, mean, coverage)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

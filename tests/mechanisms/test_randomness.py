@@ -1,0 +1,65 @@
+import multiprocessing
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from rrproto.errors import InputError
+from rrproto.mechanisms import frequency_mechanism
+from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+
+
+class Scripted(Randomness):
+    def __init__(self, *words):
+        self.left = np.array(words, dtype="<u4").tobytes()
+
+    def bytes(self, count):
+        assert count <= len(self.left)
+        given, self.left = self.left[:count], self.left[count:]
+        return given
+
+
+def test_a_chance_is_exactly_its_weight():
+    assert Scripted(0, 6, 7, CERTAIN - 1).chance(7, 4).tolist() == [True, True, False, False]
+    assert not Scripted(0).chance(0, 1)[0]
+    assert Scripted(CERTAIN - 1).chance(CERTAIN, 1)[0]
+    assert Scripted(5, 5, 5).chance(np.array([5, 6, CERTAIN]), 3).tolist() == [False, True, True]
+
+
+def test_words_that_would_bias_a_draw_are_drawn_again():
+    # 2^32 is 6 more than a multiple of 10.
+    scripted = Scripted(CERTAIN - 7, CERTAIN - 6, 3, CERTAIN - 1, 14)
+    assert scripted.below(10, 3).tolist() == [9, 4, 3]
+    assert not scripted.left
+    assert Scripted(CERTAIN - 1).below(CERTAIN, 1).tolist() == [CERTAIN - 1]
+
+
+def test_the_system_generator_has_no_modulo_bias():
+    # Plain reduction would put half of these draws in the first third.
+    thirds = np.bincount(SYSTEM.below(3 << 30, 100_000) >> 30)
+    assert len(thirds) == 3
+    assert stats.chisquare(thirds).pvalue > 1e-8
+
+
+@pytest.mark.parametrize("bound", [0, -1, CERTAIN + 1])
+def test_an_impossible_bound_is_refused(bound):
+    with pytest.raises(InputError):
+        SYSTEM.below(bound, 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_repeats_no_report():
+    mechanism, context = frequency_mechanism(1000, 1.0), multiprocessing.get_context("fork")
+    queue = context.SimpleQueue()
+
+    def draw():
+        queue.put(mechanism.randomize(np.zeros(20, dtype=int)).tobytes())
+
+    draw()
+    for _ in range(2):
+        child = context.Process(target=draw)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+    draw()
+    assert len({queue.get() for _ in range(4)}) == 4

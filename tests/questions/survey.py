@@ -1,0 +1,46 @@
+"""Shorthands for the tests of questions."""
+
+import numpy as np
+
+from rrproto.questions.base import Breakdown, Evidence
+from rrproto.questions.category import BooleanQuestion, CategoryQuestion
+from rrproto.questions.number import NumberQuestion
+
+PLATFORM = Breakdown("platform", ("ios", "android", "web"))
+
+
+def boolean(name="q", **options):
+    return BooleanQuestion(name=name, column=name, **options)
+
+
+def category(values=("a", "b", "c"), name="q", **options):
+    return CategoryQuestion(name=name, column=name, values=tuple(values), **options)
+
+
+def number(minimum=0.0, maximum=100.0, name="q", **options):
+    return NumberQuestion(name=name, column=name, minimum=minimum, maximum=maximum, **options)
+
+
+def collect(question, mechanism, answers, randomness, asked=None, publish_epsilon=None):
+    """Randomize everybody's answers, or those of `asked` people picked at random, and estimate."""
+    clients = len(answers["q"])
+    inputs = question.encode(answers, clients, randomness).inputs
+    if asked is not None:
+        inputs = inputs[np.argsort(randomness.words(clients))[:asked]]
+    reports = mechanism.randomize(inputs, randomness)
+    evidence = Evidence([reports].copy, len(reports), clients, b"", publish_epsilon, randomness)
+    return question.estimate(mechanism, evidence)
+
+
+def truth(question, answers):
+    return question.truth(answers, np.ones(len(answers["q"]), dtype=np.int64))
+
+
+def entries(figures):
+    """List every figure that has an interval, with the key that it is under."""
+    return [
+        (key, entry)
+        for key, listed in sorted(figures.items())
+        for entry in (listed if isinstance(listed, list) else [listed])
+        if "low" in entry
+    ]
