@@ -3,20 +3,25 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from rrproto.config import read_toml
 from rrproto.errors import InputError
-from rrproto.limits import MAX_LOCAL_EPSILON, MAX_TASK_BYTES, MIB
+from rrproto.limits import MAX_TASK_BYTES, MIB
+from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.planning.question_tables import Request, read_question
 from rrproto.planning.schema import CollectionTable, FileTable, PrivacyTable, parse
 from rrproto.questions.base import Question
-from rrproto.questions.questionnaire import Ask
+from rrproto.questions.questionnaire import Ask, Questionnaire
+from rrproto.questions.vector import VectorQuestion
 from rrproto.randomness import CERTAIN
-from rrproto.task import Promise, Schedule, check_name
+from rrproto.task import Promise, Schedule, Terms, check_name
 
 _LONGEST_DEFAULT_GRACE_MS = 3_600_000
+_TARGETS = ("epsilon", "local_epsilon", "truth_probability")
+_ASKS: dict[str, tuple[Ask, ...]] = {"auto": ("all", "one"), "all": ("all",), "one": ("one",)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +59,26 @@ class TaskFile:
     def honest_clients(self) -> int:
         return self.promise(1.0).honest_among(self.min_batch)
 
+    @property
+    def sample_rate(self) -> float:
+        return self.promise(1.0).sample_rate
+
+    @property
+    def secure(self) -> bool:
+        """Whether it asks for secure aggregation, to which no local ceiling applies."""
+        return any(isinstance(each, VectorQuestion) and each.secure for each in self.questions)
+
+    def terms(self, questionnaire: Questionnaire, epsilon: float) -> Terms:
+        return Terms(self.name, questionnaire, self.promise(epsilon), self.schedule)
+
+    def with_epsilon(self, epsilon: float) -> Self:
+        """Return the same task with another promise."""
+        changes = dict.fromkeys(_TARGETS) | {"epsilon": epsilon}
+        return replace(self, privacy=self.privacy.model_copy(update=changes))
+
+    def with_min_batch(self, clients: int) -> Self:
+        return replace(self, schedule=replace(self.schedule, min_batch=clients, close_at=None))
+
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
@@ -76,30 +101,28 @@ def read_task_file(path: str | Path) -> TaskFile:
             check_name(file.name, "task")
         privacy = parse(PrivacyTable, file.privacy, "privacy.")
         collection = parse(CollectionTable, file.collection, "collection.")
-        requests = []
+        requests: list[Request] = []
         for position, table in enumerate(file.question, start=1):
             name = table.get("name")
-            with located(
-                f"question {name[:64]!r}" if isinstance(name, str) else f"question {position}"
-            ):
-                requests.append(read_question(table, path.parent))
+            with located(f"question {repr(name[:64]) if isinstance(name, str) else position}"):
+                requests.append(read_question(table, path.parent, privacy))
+                if any(earlier.question.name == name for earlier in requests[:-1]):
+                    raise InputError("an earlier question has this name; rename one")
         with located("[collection]"):
             schedule = _schedule(collection)
-        several = len(requests) > 1
         task_file = TaskFile(
             path=path,
             name=file.name,
             requests=tuple(requests),
             privacy=privacy,
             schedule=schedule,
-            asks=("all", "one")
-            if collection.ask == "auto" and several
-            else ("one",)
-            if collection.ask == "one" and several
-            else ("all",),
+            asks=_ASKS[collection.ask if len(requests) > 1 else "all"],
         )
         with located("[privacy]"):
             _check_privacy(task_file)
+        # Trial terms meet every check that does not depend on the local epsilon.
+        trial = tuple(request.candidates(1.0)[0] for request in requests)
+        task_file.terms(Questionnaire(task_file.questions, trial), 1.0)
     return task_file
 
 
@@ -118,9 +141,14 @@ def _schedule(collection: CollectionTable) -> Schedule:
 
 def _check_privacy(task_file: TaskFile) -> None:
     privacy = task_file.privacy
-    if privacy.epsilon is None:
-        raise InputError("give epsilon")
-    if privacy.ceiling > MAX_LOCAL_EPSILON:
-        raise InputError(f"a local epsilon is at most {MAX_LOCAL_EPSILON:g}")
+    given = [key for key in _TARGETS if getattr(privacy, key) is not None]
+    if len(given) > 1:
+        raise InputError(f"{' and '.join(given)} each decide the other; keep one of them")
+    if not given and not all(request.fixed for request in task_file.requests):
+        raise InputError("give epsilon, such as epsilon = 1.0, or else local_epsilon")
     if task_file.honest_clients < 1:
         raise InputError("honest_fraction × min_batch must be at least 1; raise either")
+    if privacy.publish_epsilon is not None:
+        TallyNoise(privacy.publish_epsilon / len(task_file.requests))
+    if not task_file.secure and (privacy.local_epsilon or 0) > privacy.ceiling:
+        raise InputError("local_epsilon is above max_local_epsilon; lower it, or raise the other")

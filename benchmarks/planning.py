@@ -1,0 +1,88 @@
+"""How long planning takes, and how much the planner's choice of shape gains.
+
+Run: python benchmarks/planning.py
+"""
+
+import math
+import tempfile
+import time
+from pathlib import Path
+
+from rrproto.accounting import largest_local_epsilon, shuffled_epsilon
+from rrproto.atoms import UnknownRandomizer, support_blanket
+from rrproto.planning import plan_task, read_task_file
+
+
+def category(name: str, size: int) -> str:
+    return f'[[question]]\nname = "{name}"\ntype = "category"\nvalues = {list(range(size))}\n'
+
+
+def booleans(count: int) -> str:
+    return "".join(f'[[question]]\nname = "q{i}"\ntype = "boolean"\n' for i in range(count))
+
+
+def mixed(count: int) -> str:
+    return "".join(category(f"q{i}", 2 + i) for i in range(count))
+
+
+# Questions, clients, rounds.
+TIMED = {
+    "16 values": (category("q", 16), 40_000, 1),
+    "16 values, 365 rounds": (category("q", 16), 1_000_000, 365),
+    "yes/no, 365 rounds": (booleans(1), 1_000_000, 365),
+    "4,096 values, 365 rounds": (category("q", 4096), 1_000_000, 365),
+    "14 yes/no": (booleans(14), 550, 1),
+    "100 yes/no": (booleans(100), 100_000, 1),
+    "14 of different sizes": (mixed(14), 100_000, 1),
+    "14 of different sizes, 365 rounds": (mixed(14), 100_000, 365),
+    "100 of different sizes": (mixed(100), 100_000, 1),
+}
+
+
+def read(folder: Path, questions: str, clients: int, rounds: int):
+    path = folder / "task.toml"
+    path.write_text(
+        f'name = "t"\n{questions}[privacy]\nepsilon = 1.0\n'
+        f"[collection]\nmin_batch = {clients}\nrounds = {rounds}\n"
+    )
+    return read_task_file(path)
+
+
+def time_plans(folder: Path) -> None:
+    shuffled_epsilon(support_blanket(1.0, 0.1, 0), clients=1000, delta=1e-6)  # loads scipy
+    start = time.process_time()
+    for clients in range(40_001, 40_011):
+        shuffled_epsilon(support_blanket(6.0, 1 / 16, 0), clients=clients, delta=1e-6)
+    unit = (time.process_time() - start) / 10
+    print(f"One epsilon takes {unit:.3f} s of CPU.")
+    for name, case in TIMED.items():
+        start = time.process_time()
+        asked = plan_task(read(folder, *case)).questionnaire
+        taken = time.process_time() - start
+        print(
+            f"{name:34} {taken:5.2f} s = {taken / unit:4.0f} epsilons; "
+            f"ask {asked.ask}, local epsilon {asked.local_epsilon:.2f}"
+        )
+
+
+def compare_shapes(folder: Path, clients: int = 10_000) -> None:
+    generic = largest_local_epsilon(
+        UnknownRandomizer, epsilon=1.0, delta=1e-6, clients=clients, ceiling=8.0
+    )
+    for size in (16, 1024, 65_536):
+        asked = plan_task(read(folder, category("q", size), clients, 1)).questionnaire
+        (question,), (planned,) = asked.questions, asked.mechanisms
+        usual, chosen = (
+            question.expected_mse(mechanism, clients, clients)
+            for mechanism in (question.candidates(generic)[0], planned)
+        )
+        print(
+            f"{size:6,} values: {planned.name} at {planned.local_epsilon:.2f} has an RMSE of "
+            f"{math.sqrt(chosen):.2g}; a generic bound's MSE is {usual / chosen:.1f} times as large"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        time_plans(Path(scratch))
+        compare_shapes(Path(scratch))

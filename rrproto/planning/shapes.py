@@ -1,0 +1,83 @@
+"""Choosing each question's mechanism and its shape, without the cost of the accountant.
+
+Candidates are compared at the local epsilons where they hide a client equally well, by a Chernoff
+exponent. That figure proves nothing and is never published: the accountant has the last word.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rrproto.accounting.randomizers import as_blanket, sampled
+from rrproto.errors import InputError
+from rrproto.mechanisms.base import Mechanism
+from rrproto.planning.question_tables import Request
+from rrproto.questions.base import Question
+
+_TILTS = np.geomspace(1e-7, 50, 400)[:, None]
+_BISECTIONS = 13
+_PASSES = 4
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Compares mechanisms for one batch, in which a client may lose about `epsilon`."""
+
+    epsilon: float
+    clients: int
+    sample_rate: float
+    ceiling: float
+    error: Callable[[Question, Mechanism], float]
+    # Many questions are alike, and this is the costly step.
+    _tuned: dict[tuple[Mechanism, float], Mechanism] = field(default_factory=dict)
+
+    def cover(self, mechanism: Mechanism) -> float:
+        """Return about -log of the chance that the batch shows more than `epsilon`."""
+        blanket = sampled(as_blanket(mechanism.describe()), self.sample_rate)
+        weights, a0, a1 = np.array(blanket.pairs[0]).T
+        gains = a0 - math.exp(self.epsilon) * a1
+        if gains.max() <= 0:
+            return math.inf
+        moment = (np.expm1(_TILTS * (gains / gains.max())) @ weights).min()
+        return -self.clients * math.log1p(max(moment, 1e-12 - 1))
+
+    def best(self, request: Request, cover: float) -> Mechanism:
+        """Return the candidate with the least error among those that give this much cover."""
+        if request.fixed:
+            return request.fixed
+        errors: dict[Mechanism, float] = {}
+        # Which shapes are worth trying depends on the local epsilon, and that on the shape.
+        around = self.ceiling
+        for _ in range(_PASSES):
+            for candidate in request.candidates(around):
+                with suppress(InputError):  # too small a local epsilon for this shape
+                    tuned = self._tune(request.question, candidate, cover)
+                    errors[tuned] = self.error(request.question, tuned)
+            if not errors:
+                raise InputError("the local epsilon is too small for 32-bit probabilities")
+            best = min(errors, key=errors.__getitem__)
+            if math.isclose(best.local_epsilon, around, rel_tol=0.005):
+                break
+            around = best.local_epsilon
+        return best
+
+    def _tune(self, question: Question, candidate: Mechanism, cover: float) -> Mechanism:
+        key = (question.retune(candidate, self.ceiling), cover)
+        if key not in self._tuned:
+            self._tuned[key] = self._search(question, key[0], cover)
+        return self._tuned[key]
+
+    def _search(self, question: Question, at_ceiling: Mechanism, cover: float) -> Mechanism:
+        if self.cover(at_ceiling) >= cover:
+            return at_ceiling
+        low, high = min(self.epsilon, self.ceiling), self.ceiling
+        for _ in range(_BISECTIONS):
+            middle = math.sqrt(low * high)
+            if self.cover(question.retune(at_ceiling, middle)) >= cover:
+                low = middle
+            else:
+                high = middle
+        return question.retune(at_ceiling, low)
