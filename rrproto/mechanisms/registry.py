@@ -6,7 +6,11 @@ from rrproto.mechanisms.base import Mechanism, Parameters
 from rrproto.mechanisms.hashing import LocalHashing
 from rrproto.mechanisms.krr import KaryResponse
 from rrproto.mechanisms.matrix import MatrixResponse
+from rrproto.mechanisms.prefix import PrefixExtension
+from rrproto.mechanisms.sampled_coordinate import SampledCoordinate
+from rrproto.mechanisms.secure_sum import SecureSum
 from rrproto.mechanisms.subset import SubsetSelection
+from rrproto.mechanisms.top_coordinates import TopCoordinates
 from rrproto.mechanisms.unary import OptimizedUnary, SymmetricUnary
 from rrproto.mechanisms.window import WindowResponse
 
@@ -19,6 +23,10 @@ _CLASSES: list[type[Mechanism]] = [
     SymmetricUnary,
     MatrixResponse,
     WindowResponse,
+    PrefixExtension,
+    TopCoordinates,
+    SampledCoordinate,
+    SecureSum,
 ]
 MECHANISMS = {mechanism.name: mechanism for mechanism in _CLASSES}
 
