@@ -11,14 +11,19 @@ from rrproto_cli.commands import (
     budgets,
     init,
     maintenance,
+    readers,
     rotation,
     rounds,
     serve,
     sources,
     tasks,
+    trial,
     trust,
 )
+from rrproto_cli.commands.draft import draft
 from rrproto_cli.commands.epsilon import epsilon
+from rrproto_cli.commands.results import results
+from rrproto_cli.commands.submit import submit
 from rrproto_cli.terminal import warn
 
 app = typer.Typer(
@@ -48,6 +53,7 @@ client = _group("client", "Set up an app backend.", "rrproto client init client 
 trust_ = _group("trust", "Pin and unpin services.", "rrproto trust list --config FILE")
 certificate = _group("certificate", "Renew TLS.", "rrproto certificate renew --config FILE")
 identity = _group("identity", "Rotate a service's keys.", "rrproto identity prepare --config FILE")
+reader = _group("reader", "Admit and revoke readers of results.", "rrproto reader add grafana")
 round_ = _group("round", "End rounds.", "rrproto round close census")
 
 
@@ -56,6 +62,14 @@ def _command(group: typer.Typer, name: str, function: Callable[..., None], examp
 
 
 # Commands, in the order that --help lists them.
+_command(app, "demo", trial.demo, "demo")
+_command(app, "run", trial.run, "run examples/census.toml people.csv")
+_command(app, "submit", submit, "submit census people.csv --id-column id --config client.toml")
+_command(app, "results", results, "results census --html census.html --config reader.toml")
+_command(task, "draft", draft, "task draft people.csv --column education --output census.toml")
+_command(reader, "add", readers.add, "reader add grafana --output reader.toml --config FILE")
+_command(reader, "list", readers.list_all, "reader list --config analyzer/config.toml")
+_command(reader, "revoke", readers.revoke, "reader revoke grafana --config analyzer/config.toml")
 _command(
     app,
     "epsilon",

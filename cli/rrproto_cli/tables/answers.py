@@ -46,7 +46,7 @@ class AnswerFile:
         self.clients = 0
         self.skipped = 0
         # Sentences for the user on what was skipped, assumed or changed.
-        self.notes = table.notes()
+        self.notes: list[str] = []
         self._check()
 
     def blocks(self) -> Iterator[Block]:
@@ -71,9 +71,7 @@ class AnswerFile:
                 raise InputError(f"{self._table.path} stands for over {MAX_CLIENTS:,} clients")
         if not self.clients:
             raise InputError(f"{self._table.path} has a header, but nobody's answers below it")
-        if self.skipped:
-            self.notes.append(f"Empty lines and repeated headers skipped: {self.skipped:,}.")
-        self.notes += remarks.sentences()
+        self.notes += self._table.notes(self.skipped) + remarks.sentences()
         if id_hashes:
             self._note_repeats(np.concatenate(id_hashes))
 

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from difflib import get_close_matches
 
 # Every kind of space, the invisible marks that pasting leaves, and the old end-of-file mark.
 PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200e\u200f\x1a"
@@ -12,6 +14,7 @@ NO_ANSWER_MARKERS = frozenset(
 )
 
 _QUOTED_LENGTH = 60
+_SUGGESTION_CANDIDATES = 5_000
 
 
 def tidy(cell: str) -> str:
@@ -26,3 +29,10 @@ def heading_key(heading: str) -> str:
 def quote(cell: str) -> str:
     """Show a cell in a message: short, and with no control character."""
     return repr(cell[:_QUOTED_LENGTH]) + ("..." if len(cell) > _QUOTED_LENGTH else "")
+
+
+def suggest(cell: str, known: Sequence[str]) -> str:
+    """Return "; did you mean …?" where one of the first few thousand known values is near."""
+    spellings = {value[:_QUOTED_LENGTH].lower(): value for value in known[:_SUGGESTION_CANDIDATES]}
+    nearest = get_close_matches(cell[:_QUOTED_LENGTH].lower(), spellings, n=1, cutoff=0.7)
+    return f"; did you mean {quote(spellings[nearest[0]])}?" if nearest else ""

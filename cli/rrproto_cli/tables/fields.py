@@ -3,25 +3,22 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.config import suggest
 from rrproto.errors import InputError
 from rrproto.questions.base import Question
 from rrproto.questions.category import CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, quote
+from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, quote, suggest
 from rrproto_cli.tables.numbers import NumberError, NumberReader, readings
 from rrproto_cli.tables.table import Chunk, Table
-
-_SUGGESTION_CANDIDATES = 5_000
 
 
 @dataclass
@@ -129,13 +126,8 @@ class ChoiceField(Field):
     def _hint(self, cell: str) -> str:
         if not cell or not self._values:
             return ""
-        spellings = {value.lower(): value for value in self._values[:_SUGGESTION_CANDIDATES]}
-        if hint := suggest(cell[:200], spellings):
-            return next(
-                f"; did you mean {value!r}?"
-                for lower, value in spellings.items()
-                if hint.endswith(f" {lower!r}?")
-            )
+        if hint := suggest(cell, self._values):
+            return hint
         return "" if cell.lower() in NO_ANSWER_MARKERS else f"; {self._remedy_for_unlisted()}"
 
     def _remedy_for_unlisted(self) -> str:
@@ -175,7 +167,7 @@ class NumberField(Field):
 
     def __init__(self, table: Table, question: Question, position: int) -> None:
         super().__init__(table, question, position)
-        self._reader = number_reader(table, [position])
+        self._reader = NumberReader(table, [position])
 
     def read(self, chunk: Chunk, remarks: Remarks) -> NDArray[np.float64]:
         cells = chunk.cells(self._position)
@@ -215,7 +207,7 @@ class VectorField(Field):
                     f"dimension = {question.dimension}; raise it, or remove the columns left over"
                 )
         super().__init__(table, question, self._positions[0])
-        self._reader = number_reader(table, self._positions)
+        self._reader = NumberReader(table, self._positions)
 
     def read(self, chunk: Chunk, remarks: Remarks) -> NDArray[np.float64]:
         vectors = self._from_cells(chunk) if self._in_one_cell else self._from_columns(chunk)
@@ -249,15 +241,6 @@ class VectorField(Field):
                 raise self._invalid(chunk, row, cell, hint)
             vectors.append(np.array(vector))
         return np.stack(vectors)
-
-
-def number_reader(table: Table, positions: Sequence[int]) -> NumberReader:
-    def all_cells() -> Iterator[str]:
-        for chunk in table.chunks():
-            for position in positions:
-                yield from dict.fromkeys(chunk.cells(position))
-
-    return NumberReader(table.delimiter, all_cells)
 
 
 def column_names(questions: Sequence[Question]) -> list[str]:

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
 
 from rrproto_cli.tables.cells import quote
+from rrproto_cli.tables.table import Table
 
 _SIGNS_AND_GAPS = str.maketrans("\u2212\u00a0\u202f\u2009'\u2019", "-     ")
 
@@ -45,15 +46,15 @@ def readings(cell: str) -> dict[str, float]:
 
 
 class NumberReader:
-    """Reads numbers that share one decimal mark, such as those of a column.
+    """Reads numbers that share one decimal mark, in one column or a vector's columns.
 
     1,234 and 1.234 can each be read in two ways. The first cell that fits only one mark decides
-    for them all; `all_cells` is searched for it only if it has not been met by then.
+    for them all; the file is searched for it only if it has not been met by then.
     """
 
-    def __init__(self, delimiter: str, all_cells: Callable[[], Iterable[str]]) -> None:
-        self._delimiter = delimiter
-        self._all_cells = all_cells
+    def __init__(self, table: Table, positions: Sequence[int]) -> None:
+        self._table = table
+        self._positions = positions
         self._decimal: str | None = None
         self._witness = ""
 
@@ -73,13 +74,18 @@ class NumberReader:
             )
         return found[self._decimal]
 
+    def _all_cells(self) -> Iterator[str]:
+        for chunk in self._table.chunks():
+            for position in self._positions:
+                yield from dict.fromkeys(chunk.cells(position))
+
     def _decide(self, cell: str, found: dict[str, float]) -> str:
         for witness in [cell] if len(found) == 1 else self._all_cells():
             if not witness.isdecimal() and len(marks := readings(witness)) == 1:
                 self._witness = witness
                 return next(iter(marks))
         # Semicolons between cells are the habit of countries with a decimal comma.
-        if "." in cell and self._delimiter != ";":
+        if "." in cell and self._table.delimiter != ";":
             self._witness = cell
             return "."
         low, high = sorted(found.values(), key=abs)

@@ -7,10 +7,9 @@ from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
-from rrproto.config import suggest
 from rrproto.errors import InputError
 from rrproto.limits import MIB
-from rrproto_cli.tables.cells import PADDING, heading_key, quote, tidy
+from rrproto_cli.tables.cells import PADDING, heading_key, quote, suggest, tidy
 from rrproto_cli.tables.text import DELIMITERS, NO_DELIMITER, TextFile
 
 _HEADER_SEARCH_ROWS = 100
@@ -64,7 +63,7 @@ class Table:
         if not found:
             listed = ", ".join(map(quote, self.header[:_LISTED_COLUMNS]))
             more = ", ..." if len(self.header) > _LISTED_COLUMNS else ""
-            hint = suggest(column, [heading[:100] for heading in self.header[:1000]])
+            hint = suggest(column, self.header)
             raise InputError(
                 f"{self.path} has no column {quote(column)} (its header, row "
                 f"{self._header_number}, has {listed}{more})"
@@ -76,13 +75,15 @@ class Table:
         column = quote(self.header[position])
         return InputError(f"{self.path}, row {number}, column {column}: {problem}")
 
-    def notes(self) -> list[str]:
+    def notes(self, skipped: int) -> list[str]:
         """Say what was assumed about the file as a whole."""
         notes = []
         if self._header_number > 1:
             notes.append(f"The header is row {self._header_number}; what is above it was skipped.")
         if not self._file.encoding.startswith("utf"):
             notes.append(f"The file is not Unicode, and was read as {self._file.encoding}.")
+        if skipped:
+            notes.append(f"Empty lines and repeated headers skipped: {skipped:,}.")
         return notes
 
     def chunks(self) -> Iterator[Chunk]:

@@ -17,7 +17,7 @@ from rrproto.service.ledger import balances
 from rrproto_analyzer.tables import releases, tasks
 from rrproto_analyzer.tasks import find_task, task_status
 
-_DATE_DIGITS, _TIME_DIGITS = 8, 15
+_DATE_DIGITS, _TIME_DIGITS = 8, 14
 
 
 class BudgetStatus(TypedDict):

@@ -1,0 +1,83 @@
+"""`results`, with the analyzer's config or a reader's."""
+
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rrproto.errors import InputError
+from rrproto_cli.terminal import ConfigOption, JsonOption, out, print_json, warn
+
+if TYPE_CHECKING:
+    from rrproto_cli.fetching import Releases
+
+WAIT_RAN_OUT = 3
+_PRINTED_ROUNDS = 5
+
+
+def results(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")],
+    config: ConfigOption,
+    round_number: Annotated[
+        int | None, typer.Option("--round", min=0, max=10**8, metavar="N", help="Only this round.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Rounds closed since 2030-01-31, or in 7d.")
+    ] = None,
+    wait: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Wait for a release; exit with 3 if none comes."),
+    ] = None,
+    as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print one row for each figure.")] = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")
+    ] = None,
+) -> None:
+    """Show a task's releases, with the analyzer's config or a reader's."""
+    from rrproto_analyzer.results.archive import parse_since
+    from rrproto_analyzer.results.spreadsheet import csv_pieces
+    from rrproto_cli.fetching import fetch
+
+    if as_json and as_csv:
+        raise InputError("--json and --csv both print to standard output; give one of them")
+    if wait is not None and not wait >= 0:
+        raise InputError("--wait is a number of seconds, from 0")
+    since_ms = None if since is None else parse_since(since)
+    with fetch(config, name, round_number, since_ms, wait or 0) as (releases, status):
+        if not releases:
+            narrowed = round_number is not None or since is not None
+            warn(
+                f"{name!r} has no {'such ' if narrowed else ''}release yet "
+                f"({status['rounds_released']:,} of its {status['rounds']:,} rounds are released). "
+                + status["explanation"]
+            )
+        if html and (releases or wait is None):
+            from rrproto_analyzer.results.page import render
+            from rrproto_cli.setup.files import PUBLIC, write_file
+
+            write_file(html, render(name, releases, status).encode(), PUBLIC)
+            warn(f"Wrote {html}.")
+        if as_json:
+            print_json({"releases": list(releases)})
+        elif as_csv:
+            sys.stdout.buffer.writelines(piece.encode() for piece in csv_pieces(releases))
+        elif not html:
+            _print(releases, None if since else _PRINTED_ROUNDS)
+        if not releases and wait is not None:
+            raise typer.Exit(WAIT_RAN_OUT)
+
+
+def _print(releases: "Releases", most: int | None) -> None:
+    from rrproto_cli.display import print_release
+
+    shown = releases
+    if most and len(releases) > most:
+        warn(f"The last {most} of {len(releases):,} rounds; use --round or --since for others.")
+        shown = list(islice(reversed(releases), most))[::-1]
+    for position, release in enumerate(shown):
+        if position:
+            out.print()
+        print_release(release)

@@ -1,0 +1,189 @@
+"""A first task file, guessed from the columns of a data file."""
+
+import math
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from rrproto.errors import InputError
+from rrproto.limits import MAX_NAME_LENGTH, MAX_QUESTIONS, MAX_TEXT_BYTES
+from rrproto.questions.category import BooleanQuestion
+from rrproto.questions.number import MAX_MAGNITUDE
+from rrproto.task import check_name
+from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, heading_key, quote
+from rrproto_cli.tables.numbers import NumberError, NumberReader, readings
+from rrproto_cli.tables.table import Table
+
+WARNING = (
+    "The values, ranges and sizes in this draft come from the data, and a task is public: "
+    "publishing them is itself a disclosure, which no epsilon covers. Replace them with what you "
+    "would have written without seeing the data."
+)
+
+_COUNTED_VALUES = 5_000
+_LISTED_VALUES = 200
+# A value that fewer rows have is likely to point at somebody, and too rare to estimate anyway.
+_RARE = 5
+_FEW_ROWS = 100
+
+
+class _LeftOutError(Exception):
+    """A column makes no useful question."""
+
+
+class _Column:
+    """What a column holds, in bounded memory."""
+
+    def __init__(self, heading: str) -> None:
+        self.heading = heading
+        self.values: Counter[str] = Counter()  # the first few thousand
+        self.blanks = self.answers = self.longest = 0
+        self.numeric = True
+        self.extremes: set[str] = set()  # cells that may be the least or the greatest number
+
+    def add(self, cells: list[str]) -> None:
+        counts = Counter(cells)
+        for cell in list(counts):
+            # "None" is more often an answer than the lack of one.
+            if not cell or (cell.lower() in NO_ANSWER_MARKERS and cell.lower() != "none"):
+                self.blanks += counts.pop(cell)
+            elif cell in self.values or len(self.values) < _COUNTED_VALUES:
+                self.values[cell[:1_000]] += counts[cell]
+        self.answers += counts.total()
+        self.longest = max([self.longest, *(len(cell.encode()) for cell in counts)])
+        if self.numeric:
+            self._add_numbers([*self.extremes, *counts])
+
+    def _add_numbers(self, cells: list[str]) -> None:
+        found = {cell: readings(cell) for cell in cells}
+        # A leading zero marks a code, such as a postcode.
+        self.numeric = all(found.values()) and not any(re.match(r"0\d", cell) for cell in cells)
+        self.extremes = set()
+        for mark in ".,":
+            if numbers := sorted(
+                (each[mark], cell) for cell, each in found.items() if mark in each
+            ):
+                self.extremes |= {numbers[0][1], numbers[-1][1]}
+
+
+def draft_task(path: Path, name: str | None, headings: Sequence[str]) -> tuple[str, list[str]]:
+    """Return a task file's text, and notes for the user. No `headings` means every column."""
+    if name is None:
+        stem = re.sub(r"\W+", "-", path.name.partition(".")[0], flags=re.ASCII).strip("-")
+        name = stem[:MAX_NAME_LENGTH] or "survey"
+    check_name(name, "task")
+    table = Table(path, headings)
+    chosen = headings or [heading for heading in table.header if heading]
+    if len(chosen) > MAX_QUESTIONS:
+        raise InputError(
+            f"{path} has {len(chosen):,} columns, and a task has at most {MAX_QUESTIONS} "
+            "questions; choose some with --column"
+        )
+    columns = {
+        position: _Column(table.header[position]) for position in map(table.position, chosen)
+    }
+    rows = skipped = 0
+    for chunk in table.chunks():
+        rows, skipped = rows + len(chunk.rows), skipped + chunk.skipped
+        for position, column in columns.items():
+            column.add(chunk.cells(position))
+    notes = table.notes(skipped)
+    questions: dict[str, list[str]] = {}
+    for position, column in columns.items():
+        try:
+            keys = _keys(table, position, column, was_named=bool(headings))
+        except _LeftOutError as reason:
+            notes.append(f"Left out {quote(column.heading)}: {reason}.")
+            continue
+        question = column.heading
+        if len(question) > MAX_NAME_LENGTH:
+            question = f"{question[: MAX_NAME_LENGTH - 8].rstrip()} ({position + 1})"
+            keys.insert(0, f"column = {_string(column.heading)}")
+        questions[question] = keys
+    if not questions:
+        raise InputError(" ".join([f"no column of {path} makes a question.", *notes[:10]]))
+    return _task_text(name, questions, rows), notes
+
+
+def _keys(table: Table, position: int, column: _Column, *, was_named: bool) -> list[str]:
+    """Return the lines that describe a column's question."""
+    if not column.values:
+        raise _LeftOutError("it has no answers")
+    if not was_named and re.search(r"(^| )(id|uuid|guid|e ?mail)$", heading_key(column.heading)):
+        raise _LeftOutError("it seems to identify people")
+    optional = ["optional = true"] if column.blanks else []
+    cells = list(column.values)
+    if not BooleanQuestion(name="q", column="q").encode({"q": cells}, len(cells)).bad.any():
+        return ['type = "boolean"', *optional]
+    if column.numeric:
+        return ['type = "number"', *_range(table, position, column), *optional]
+    values = _merge_spellings(column.values)
+    least = _RARE if column.answers >= _FEW_ROWS else 1
+    common = sorted(value for value, count in values.items() if count >= least)
+    if len(values) < 2:
+        raise _LeftOutError("everybody has the same answer")
+    if not common or (len(values) == column.answers > 10 and not was_named):
+        raise _LeftOutError("hardly any two rows have the same answer")
+    if len(common) > _LISTED_VALUES or len(column.values) == _COUNTED_VALUES:
+        if column.blanks:
+            raise _LeftOutError("it has blanks and too many values to list; give it a values_file")
+        return ['type = "text"', f"max_bytes = {min(column.longest, MAX_TEXT_BYTES)}"]
+    listed = ["values = [", *(f"    {_string(value)}," for value in common), "]"]
+    if len(common) < len(values):
+        other = next((value for value in common if value.lower() == "other"), "Other")
+        listed.append(f"other = {_string(other)}  # takes the values of under {_RARE} rows")
+    return ['type = "category"', *listed, *optional]
+
+
+def _merge_spellings(values: Counter[str]) -> Counter[str]:
+    """Count values that differ only in case and spacing under their commonest spelling."""
+    spellings: dict[str, str] = {}
+    merged: Counter[str] = Counter()
+    for value, count in values.most_common():
+        merged[spellings.setdefault(" ".join(value.casefold().split()), value)] += count
+    return merged
+
+
+def _range(table: Table, position: int, column: _Column) -> list[str]:
+    """Widen the range to round numbers, so that it is nobody's own answer."""
+    reader = NumberReader(table, [position])
+    try:
+        numbers = [reader.read(cell) or 0.0 for cell in sorted(column.extremes)]
+    except NumberError as error:
+        raise _LeftOutError(str(error)) from None
+    low, high = min(numbers), max(numbers)
+    if low == high:
+        raise _LeftOutError("everybody has the same answer")
+    if max(-low, high) > MAX_MAGNITUDE / 10 or high - low < max(-low, high, 1e-90) * 1e-9:
+        raise _LeftOutError("its numbers are too large or too close together")
+    step = 10.0 ** math.floor(math.log10(high - low))
+    low, high = math.floor(low / step) * step, math.ceil(high / step) * step
+    return [
+        f"min = {low:.12g}",
+        f"max = {high:.12g}",
+        "# bins = 10  # a histogram and quantiles too",
+    ]
+
+
+def _task_text(name: str, questions: dict[str, list[str]], rows: int) -> str:
+    lines = [f"# {line}" for line in textwrap.wrap(WARNING, 90)]
+    lines += ["# Every question adds noise to the others, so keep only those that you need."]
+    lines += [f"name = {_string(name)}"]
+    for question, keys in questions.items():
+        lines += ["", "[[question]]", f"name = {_string(question)}", *keys]
+    unit = 10 ** max(len(str(rows)) - 2, 0)
+    lines += [
+        *("", "[privacy]", "epsilon = 1.0  # the promise for the whole task", "delta = 1e-6"),
+        *("", "[collection]"),
+        f"min_batch = {rows // unit * unit}  # the promise is computed at this size",
+        "rounds = 1",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _string(text: str) -> str:
+    """Write a TOML string that is also safe to print."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped) + '"'

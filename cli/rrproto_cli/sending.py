@@ -1,0 +1,122 @@
+"""Sending a file's rows through the real client, and accounting for each."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from rrproto.errors import RRProtoError
+from rrproto.limits import MIB
+from rrproto.questions.base import Answers, Question
+from rrproto_cli.tables import AnswerFile, Block, read_answers
+from rrproto_cli.terminal import err, warn
+from rrproto_client import Client, ClientConfig
+
+# A piece is acknowledged before the next is queued, so a refusal stops the rest.
+_PIECE_CLIENTS = 5_000
+_PIECE_BYTES = 4 * MIB
+_POLL_SECONDS = 0.25
+_LINE_SECONDS = 10
+
+_REFUSALS = {
+    "round_closed": "the round closed, or the task ended",
+    "round_not_open": "the round has not opened yet",
+    "quota_spent": "this source has spent its quota for the round; the shuffler's operator sets it",
+    "wrong_budget": "the task draws on another budget than this source is bound to",
+    "unknown_task": "the shuffler no longer knows the task",
+}
+
+
+class SendingError(RRProtoError):
+    """Some rows were not accepted. The text says how many were."""
+
+
+def check_file(
+    path: Path,
+    questions: Sequence[Question],
+    *,
+    id_column: str | None = None,
+    count_column: str | None = None,
+) -> AnswerFile:
+    """Check a file whole, and tell the user what was skipped or changed."""
+    with err.status("Checking the file"):
+        file = read_answers(path, questions, id_column=id_column, count_column=count_column)
+    for note in file.notes:
+        warn(note)
+    return file
+
+
+@contextmanager
+def quiet_client(config: Path) -> Iterator[Client]:
+    """A client that keeps nothing for later, so that what it reports as accepted is all."""
+    # Its warnings are for a server's log; here the command says what went wrong.
+    logging.getLogger("rrproto_client").setLevel(logging.CRITICAL)
+    settings = ClientConfig.load(config).model_copy(update={"outbox": None, "close_seconds": 0})
+    with Client(settings) as client:
+        yield client
+
+
+def send(
+    client: Client, name: str, round_number: int, blocks: Iterable[Block], total: int, wait: float
+) -> None:
+    """Report for every client. Gives up once the shuffler has taken none for `wait` seconds."""
+    columns = "Randomizing, sealing and uploading", BarColumn(), MofNCompleteColumn()
+    last_line = time.monotonic()
+    bar = Progress(
+        *columns, TimeRemainingColumn(), console=err, transient=True, disable=not err.is_terminal
+    )
+    with bar:
+        task = bar.add_task("", total=total)
+        for ids, answers in _pieces(blocks):
+            client.report_many(name, ids, answers, round=round_number, wait=True, timeout=wait)
+            _wait_until_accepted(client, total, wait)
+            bar.advance(task, len(ids))
+            if bar.disable and time.monotonic() > last_line + _LINE_SECONDS:
+                warn(f"{client.stats()['accepted']:,} of {total:,} reports are accepted.")
+                last_line = time.monotonic()
+
+
+def _pieces(blocks: Iterable[Block]) -> Iterator[tuple[Sequence[str | int], Answers]]:
+    """Give each client a row of its own. Without ids, clients are numbered."""
+    sent = 0
+    for block in blocks:
+        ends = np.cumsum(block.counts)
+        arrays = [each for each in block.answers.values() if isinstance(each, np.ndarray)]
+        row_bytes = sum(array[:1].nbytes for array in arrays)
+        step = min(max(_PIECE_BYTES // (row_bytes or 1), 1), _PIECE_CLIENTS)
+        for start in range(0, ends[-1], step):
+            clients = np.arange(start, min(start + step, ends[-1]))
+            rows = np.searchsorted(ends, clients, side="right").tolist()
+            answers = {
+                name: each[rows] if isinstance(each, np.ndarray) else [each[row] for row in rows]
+                for name, each in block.answers.items()
+            }
+            ids = [block.ids[row] for row in rows] if block.ids else (sent + clients).tolist()
+            yield ids, answers
+        sent += int(ends[-1])
+
+
+def _wait_until_accepted(client: Client, total: int, wait: float) -> None:
+    accepted, since = -1, time.monotonic()
+    while True:
+        poll_ends = time.monotonic() + _POLL_SECONDS
+        client.flush(_POLL_SECONDS)
+        stats = client.stats()
+        lost = {**stats["dropped"], **stats["refused"]}
+        if not stats["queued"] and not lost:
+            return
+        if stats["accepted"] > accepted:
+            accepted, since = stats["accepted"], time.monotonic()
+        if not stats["queued"] or time.monotonic() > since + wait:
+            break
+        time.sleep(max(poll_ends - time.monotonic(), 0))
+    causes = [_REFUSALS.get(reason, reason.replace("_", " ")) for reason in lost]
+    cause = "; ".join(causes or stats["problems"]) or f"no answer for {wait:g} seconds"
+    unknown = f", and up to {stats['queued']:,} more may have been" if stats["queued"] else ""
+    raise SendingError(
+        f"{cause}. {stats['accepted']:,} of {total:,} reports were accepted{unknown}"
+    )
