@@ -11,6 +11,7 @@ from rrproto_cli.commands import (
     budgets,
     init,
     maintenance,
+    planning,
     readers,
     rotation,
     rounds,
@@ -22,6 +23,7 @@ from rrproto_cli.commands import (
 )
 from rrproto_cli.commands.draft import draft
 from rrproto_cli.commands.epsilon import epsilon
+from rrproto_cli.commands.estimate import estimate
 from rrproto_cli.commands.results import results
 from rrproto_cli.commands.submit import submit
 from rrproto_cli.terminal import warn
@@ -64,6 +66,10 @@ def _command(group: typer.Typer, name: str, function: Callable[..., None], examp
 # Commands, in the order that --help lists them.
 _command(app, "demo", trial.demo, "demo")
 _command(app, "run", trial.run, "run examples/census.toml people.csv")
+_command(app, "plan", planning.plan, "plan examples/census.toml --target-error 0.0002")
+_command(app, "simulate", planning.simulate, "simulate examples/census.toml people.csv --trials 50")
+_command(app, "audit", planning.audit, "audit examples/census.toml")
+_command(app, "estimate", estimate, "estimate poll.csv --column yes --design warner --p-truth 0.75")
 _command(app, "submit", submit, "submit census people.csv --id-column id --config client.toml")
 _command(app, "results", results, "results census --html census.html --config reader.toml")
 _command(task, "draft", draft, "task draft people.csv --column education --output census.toml")

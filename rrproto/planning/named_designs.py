@@ -18,7 +18,9 @@ _SETTINGS = {
     "krr": ("p_truth",),
     "matrix": ("matrix",),
 }
-YES_NO_DESIGNS: dict[str, Callable[..., Floats]] = {
+# These take any number of values.
+OPEN_DESIGNS = ("krr", "matrix")
+_YES_NO: dict[str, Callable[..., Floats]] = {
     "warner": designs.warner,
     "coin": designs.coin,
     "forced": designs.forced,
@@ -57,7 +59,7 @@ def design_matrix(
     elif name == "krr":
         design = designs.krr(size, **known)
     else:
-        design = YES_NO_DESIGNS[name](**known)
+        design = _YES_NO[name](**known)
     if len(design) != size:
         raise InputError(
             f"this {name} design is for {len(design)} values, but there are {size:,}; "

@@ -9,7 +9,7 @@ from functools import partial
 from rrproto.accounting import TOLERANCE, largest_local_epsilon
 from rrproto.cost import randomizers, task_epsilon
 from rrproto.errors import InputError
-from rrproto.limits import MAX_LOCAL_EPSILON
+from rrproto.limits import MAX_LOCAL_EPSILON, MAX_VECTOR_DIMENSION
 from rrproto.mechanisms.base import Mechanism
 from rrproto.planning.shapes import Chooser
 from rrproto.planning.task_file import TaskFile, located
@@ -62,8 +62,9 @@ class Planner:
         if all(request.fixed for request in self.task_file.requests):
             return self._checked(self.at_local_epsilon(self._ceiling), epsilon)
         if self.task_file.secure:
-            # Its candidates all hide a client equally well.
-            return self._calibrated(self.at_local_epsilon, self._ceiling, epsilon)
+            # Its candidates all hide a client equally well, so there is no shape to search for.
+            most = self.at_local_epsilon(self._ceiling).local_epsilon
+            return self._calibrated(self.at_local_epsilon, most, epsilon)
         cover = -_COVER_PER_LOG_DELTA * math.log(self.task_file.privacy.delta) / self._batches
         chooser = self._chooser(epsilon)
         try:
@@ -129,7 +130,9 @@ class Planner:
     @property
     def _ceiling(self) -> float:
         privacy = self.task_file.privacy
-        return privacy.local_epsilon or (math.inf if self.task_file.secure else privacy.ceiling)
+        if self.task_file.secure:
+            return privacy.local_epsilon or MAX_LOCAL_EPSILON * MAX_VECTOR_DIMENSION
+        return privacy.local_epsilon or privacy.ceiling
 
     def _each(self, local_epsilon: float) -> float:
         """Return the most that a question whose mechanism is open may take of a round's."""

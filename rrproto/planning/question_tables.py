@@ -116,8 +116,8 @@ def _taking_noise(request: Request) -> Request:
 
 def _question(table: QuestionTable, folder: Path) -> Question:
     common: dict[str, Any] = {"name": table.name, "column": table.column or table.name}
+    common["optional"] = table.optional
     if isinstance(table, GroupedTable):
-        common["optional"] = table.optional
         common["by"] = tuple(Breakdown(name, tuple(values)) for name, values in table.by.items())
     match table:
         case CategoryTable():

@@ -96,10 +96,10 @@ class QuestionTable(Table):
     type: str
     column: str | None = None
     mechanism: str = "auto"
+    optional: bool = False
 
 
 class GroupedTable(QuestionTable):
-    optional: bool = False
     by: dict[str, Values] = {}
 
 

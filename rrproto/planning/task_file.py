@@ -9,7 +9,7 @@ from typing import Self
 
 from rrproto.config import read_toml
 from rrproto.errors import InputError
-from rrproto.limits import MAX_TASK_BYTES, MIB
+from rrproto.limits import MAX_LOCAL_EPSILON, MAX_TASK_BYTES, MIB
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.planning.question_tables import Request, read_question
 from rrproto.planning.schema import CollectionTable, FileTable, PrivacyTable, parse
@@ -150,5 +150,11 @@ def _check_privacy(task_file: TaskFile) -> None:
         raise InputError("honest_fraction × min_batch must be at least 1; raise either")
     if privacy.publish_epsilon is not None:
         TallyNoise(privacy.publish_epsilon / len(task_file.requests))
-    if not task_file.secure and (privacy.local_epsilon or 0) > privacy.ceiling:
+    if task_file.secure:
+        return
+    if (privacy.local_epsilon or 0) > MAX_LOCAL_EPSILON * len(task_file.requests):
+        raise InputError(
+            f"local_epsilon is at most {MAX_LOCAL_EPSILON:g} for each question; lower it"
+        )
+    if (privacy.local_epsilon or 0) > privacy.ceiling:
         raise InputError("local_epsilon is above max_local_epsilon; lower it, or raise the other")

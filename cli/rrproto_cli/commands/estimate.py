@@ -1,0 +1,92 @@
+"""`rrproto estimate`: debias answers that were randomized elsewhere."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rrproto.wording import round_up
+from rrproto_cli.terminal import JsonOption, print_json, print_table, say, warn
+
+
+def estimate(
+    answers: Annotated[
+        Path, typer.Argument(metavar="ANSWERS.csv", help="Randomized answers, a row a person.")
+    ],
+    column: Annotated[str, typer.Option(metavar="NAME", help="The column that holds them.")],
+    design: Annotated[
+        str, typer.Option(metavar="NAME", help="warner, coin, forced, unrelated, krr or matrix.")
+    ],
+    p_truth: Annotated[
+        float | None, typer.Option(help="The chance of being told to answer truthfully.")
+    ] = None,
+    p_yes: Annotated[
+        float | None,
+        typer.Option(help="The chance of a forced yes, or the unrelated question's share of yes."),
+    ] = None,
+    p_no: Annotated[float | None, typer.Option(help="The chance of a forced no.")] = None,
+    matrix: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A row of each report's chances for each true value."),
+    ] = None,
+    values: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,C", help="For krr and matrix: all values, in the matrix's order."
+        ),
+    ] = None,
+    count_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="How many people each row stands for.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Debias a survey's randomized answers."""
+    from rrproto.mechanisms import designs
+    from rrproto.planning.named_designs import OPEN_DESIGNS, design_matrix
+    from rrproto_analyzer.results.words import printable
+    from rrproto_cli.surveys import count_answers, survey_question
+    from rrproto_cli.tables import read_matrix
+
+    question = survey_question(answers, column, values, yes_no=design not in OPEN_DESIGNS)
+    chances = design_matrix(
+        design,
+        len(question.values),
+        p_truth=p_truth,
+        p_yes=p_yes,
+        p_no=p_no,
+        matrix=None if matrix is None else read_matrix(matrix),
+        spell=lambda setting: "--" + setting.replace("_", "-"),
+    )
+    if design in OPEN_DESIGNS and values is None:
+        listed = printable(", ".join(question.values), 500)
+        warn(f"Taking the values, in order, to be {listed}. If not, give --values.")
+    counts, blank = count_answers(answers, question, count_column)
+    estimates = designs.debias(chances, counts, question.values)
+    epsilon = designs.local_epsilon(chances)
+    if json:
+        local_epsilon = epsilon if epsilon < math.inf else None
+        totals = {"answers": sum(counts), "blank": blank, "local_epsilon": local_epsilon}
+        print_json({"design": design, **totals, "estimates": estimates})
+        return
+    print_table(
+        ["value", "reported", "estimate", "stderr", "95% interval"],
+        (
+            [
+                printable(each["value"]),
+                f"{count:,}",
+                f"{each['share']:.6f}",
+                f"{each['stderr']:.6f}",
+                f"{each['low']:.4f} to {each['high']:.4f}",
+            ]
+            for each, count in zip(estimates, counts, strict=True)
+        ),
+    )
+    say(
+        f"\nShares of the population that these {sum(counts):,} people are a simple random sample "
+        f"of. Blank answers left out: {blank:,}."
+    )
+    if epsilon < math.inf:
+        say(f"The design has a local epsilon of {round_up(epsilon)}.")
+    else:
+        say("The design has no finite local epsilon: some report rules an answer out.")

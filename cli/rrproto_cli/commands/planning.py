@@ -1,0 +1,132 @@
+"""`rrproto plan`, `simulate` and `audit`: what can be learned of a task before it runs."""
+
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import typer
+
+from rrproto.errors import InputError
+from rrproto_cli.terminal import JsonOption, err, print_json, warn
+
+TaskArgument: TypeAlias = Annotated[
+    Path, typer.Argument(metavar="TASK.toml", help="The task file.")
+]
+
+
+def plan(
+    task: TaskArgument,
+    target_error: Annotated[
+        float | None,
+        typer.Option(help="Also find the clients needed for this RMSE; 0.01 is one point."),
+    ] = None,
+    question: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The question that --target-error and --plot are for."),
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw error against epsilon: .png, .svg or .pdf."),
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Show what a task will cost and how wrong it will be."""
+    from rrproto.planning import plan_task, read_task_file
+    from rrproto.planning.forecast import clients_needed, forecast
+    from rrproto_cli.forecasts import print_forecast
+    from rrproto_cli.plotting import plot_errors
+
+    task_file = read_task_file(task)
+    names = [each.name for each in task_file.questions]
+    if question is not None and question not in names:
+        raise InputError(f"{task} has no question {question!r}; it has {str(names)[1:-1]}")
+    position = None if question is None else names.index(question)
+    with err.status("Planning"):
+        terms = plan_task(task_file)
+        found = forecast(task_file, terms)
+        if target_error is not None:
+            found["clients_needed"] = clients_needed(task_file, target_error, position)
+        if plot is not None:
+            plot_errors(task_file, terms, position or 0, plot)
+    if plot is not None:
+        warn(f"Wrote {plot}.")
+    if json:
+        print_json(found)
+    else:
+        print_forecast(found, terms, target_error)
+
+
+def simulate(
+    task: TaskArgument,
+    data: Annotated[Path, typer.Argument(metavar="DATA.csv", help="True answers, a row a client.")],
+    trials: Annotated[int, typer.Option(min=1, help="How many times to collect the round.")] = 20,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same figures.")] = 0,
+    count_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="How many clients each row stands for.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Measure a task's error on a file, without network or encryption."""
+    from rrproto import simulation
+    from rrproto.planning import plan_task, read_task_file
+    from rrproto.planning.forecast import forecast
+    from rrproto_cli.forecasts import print_simulation, progress
+    from rrproto_cli.tables import check_file
+
+    task_file = read_task_file(task)
+    file = check_file(data, task_file.questions, count_column=count_column)
+    if file.clients < task_file.min_batch:
+        warn(
+            f"{data} has {file.clients:,} clients, fewer than min_batch ({task_file.min_batch:,}). "
+            "The promise does not hold at this size, and a real round would stay open."
+        )
+    with err.status("Planning"):
+        terms = plan_task(task_file)
+        found = forecast(task_file, terms, file.clients)
+        population = simulation.Population.of((each.answers, each.counts) for each in file.blocks())
+    with progress("Simulating", trials) as advance:
+        measured = simulation.simulate(
+            terms, population, trials=trials, seed=seed, on_trial=advance
+        )
+    if json:
+        questions = [{**a, **b} for a, b in zip(found["questions"], measured, strict=True)]
+        print_json({**found, "trials": trials, "seed": seed, "questions": questions})
+    else:
+        print_simulation(found, measured, trials)
+
+
+def audit(
+    task: TaskArgument,
+    samples: Annotated[
+        int | None,
+        typer.Option(help="Held-out reports for each input; up to a million unless given."),
+    ] = None,
+    confidence: Annotated[
+        float, typer.Option(help="The chance that all the lower bounds hold.")
+    ] = 0.999,
+    json: JsonOption = False,
+) -> None:
+    """Measure the real randomizer's local epsilon. Exit status 1 means that it leaks more."""
+    from rrproto import audit as auditing
+    from rrproto.planning import plan_task, read_task_file
+    from rrproto_cli.forecasts import print_audit, progress
+
+    with err.status("Planning"):
+        terms = plan_task(read_task_file(task))
+    with progress("Auditing", len(terms.questionnaire.questions)) as advance:
+        findings = auditing.audit(
+            terms.questionnaire, samples=samples, confidence=confidence, on_question=advance
+        )
+    refuted = any(finding["refuted"] for finding in findings)
+    if json:
+        print_json(
+            {
+                "task": terms.name,
+                "confidence": confidence,
+                "refuted": refuted,
+                "questions": findings,
+            }
+        )
+    else:
+        print_audit(findings, confidence)
+    if refuted:
+        raise typer.Exit(1)

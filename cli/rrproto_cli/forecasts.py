@@ -1,0 +1,176 @@
+"""Plans, simulations and audits in the terminal."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from rich.progress import Progress
+
+from rrproto.audit import Finding
+from rrproto.planning.forecast import Forecast, Price, QuestionForecast
+from rrproto.simulation import Accuracy, QuestionAccuracy
+from rrproto.task import Terms
+from rrproto.wording import round_up
+from rrproto_analyzer.results.words import printable
+from rrproto_cli.terminal import err, print_table, say
+
+_STRINGS_SHOWN = 10
+# A share with more error than this has a 95% interval that spans most of 0 to 1.
+_USELESS_RMSE = 0.2
+_UNITS = "of one share (0.01 is one point), or of a mean in its own units"
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
+    with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
+        yield partial(bar.advance, bar.add_task(title, total=total))
+
+
+def print_forecast(found: Forecast, terms: Terms, target_error: float | None) -> None:
+    rounds = "one round" if found["rounds"] == 1 else f"{found['rounds']:,} rounds"
+    say(f"{found['task']}: {rounds} of at least {found['clients']:,} clients{_asking(found)}.\n")
+    print_table(
+        ["question", "mechanism", "local epsilon", "error", "no shuffler", "curator"],
+        (
+            [
+                printable(each["name"]),
+                each["mechanism"],
+                round_up(each["local_epsilon"]),
+                _figure(each["expected_rmse"]),
+                _figure(each["local_only_rmse"]),
+                _figure(each["central_rmse"]),
+            ]
+            for each in found["questions"]
+        ),
+    )
+    say(
+        f"\nError is the RMSE {_UNITS}. Beside it is the error at the same epsilon with no "
+        "shuffler, and with a trusted curator who adds Laplace noise."
+    )
+    _print_notes(found["questions"])
+    say("")
+    _print_privacy(found)
+    if terms.questionnaire.masked_bytes:
+        say("Secure aggregation needs the client and the shuffler's operator to opt in.")
+    charge = found["charge"]
+    gaussian = _price(charge["gaussian"]) if charge["gaussian"] else "no price"
+    say(
+        f"Charge to budget {charge['budget']}: {_price(charge['sum'])} under the sum rule; "
+        f"{gaussian} as the first task under the gaussian rule."
+    )
+    say(f"A client sends {found['report_bytes']:,} bytes a round, sealed.")
+    if "clients_needed" in found:
+        say(f"An error of {target_error:g} needs a min_batch of about {found['clients_needed']:,}.")
+
+
+def print_simulation(found: Forecast, measured: Sequence[QuestionAccuracy], trials: int) -> None:
+    say(f"{found['task']}: {trials:,} trials of {found['clients']:,} clients{_asking(found)}.\n")
+    rows = []
+    for each, accuracy in zip(found["questions"], measured, strict=True):
+        name = printable(each["name"])
+        rows.append([name, each["mechanism"], _figure(each["expected_rmse"]), *_cells(accuracy)])
+        for label, part in (
+            ("bins", accuracy.get("bins")),
+            ("groups", accuracy.get("group_means")),
+        ):
+            if part:
+                rows.append([f"  {label}", "", "", *_cells(part)])
+    print_table(["question", "mechanism", "planned", "measured", "adjusted", "coverage"], rows)
+    say(f"\nErrors are the RMSE {_UNITS}. Coverage is how often a 95% interval held the truth.")
+    for each, accuracy in zip(found["questions"], measured, strict=True):
+        if (strings := accuracy.get("estimates")) is not None:
+            shown = ", ".join(
+                f"{printable(string['value'])} {string['share']:.2%}"
+                for string in strings[:_STRINGS_SHOWN]
+            )
+            say(
+                f"{printable(each['name'])}: the last trial found {len(strings):,} strings, "
+                f"{accuracy['false_strings']:,} of them false. {shown}"
+            )
+    _print_privacy(found)
+
+
+def print_audit(findings: Sequence[Finding], confidence: float) -> None:
+    print_table(
+        ["question", "mechanism", "claimed", "at least", "samples", "verdict"],
+        (
+            [
+                printable(each["name"]),
+                each["mechanism"],
+                round_up(each["local_epsilon"]) + (" a bit" if each["per_bit"] else ""),
+                f"{math.floor(each['lower_bound'] * 1000) / 1000:g}",
+                f"{each['samples']:,}",
+                "REFUTED" if each["refuted"] else "consistent",
+            ]
+            for each in findings
+        ),
+    )
+    say(f"\nThe local epsilon is at least this, with {100 * confidence:.10g}% confidence.")
+    if any(each["refuted"] for each in findings):
+        say("The randomizer leaks more than it claims. Do not collect with it.")
+    else:
+        say("An audit can refute a claim but never prove it. More --samples narrow the gap.")
+
+
+def _print_notes(questions: Sequence[QuestionForecast]) -> None:
+    """Say each thing once, after the names of the questions that it is true of."""
+    notes: dict[str, list[str]] = {}
+    for question in questions:
+        for note in _notes(question):
+            notes.setdefault(note, []).append(printable(question["name"]))
+    for note, names in notes.items():
+        say(f"{', '.join(names)}: {note}")
+
+
+def _notes(question: QuestionForecast) -> Iterator[str]:
+    if bounds := question.get("error_bounds"):
+        yield (
+            f"whatever the truth, with {bounds['confidence']:.0%} confidence the error is at most "
+            f"{bounds['hoeffding']:.3g} (Hoeffding) or {bounds['chebyshev']:.3g} (Chebyshev)."
+        )
+    if question["type"] == "text":
+        if share := question["least_share_found"]:
+            yield f"a string that {100 * share:.3g}% of the clients hold is found nine times in ten."
+        else:
+            yield "no string would be found. Raise min_batch or epsilon, or lower max_bytes."
+    elif question["type"] in ("boolean", "category") and question["expected_rmse"] > _USELESS_RMSE:
+        yield "this is mostly noise. Raise min_batch or epsilon, or ask less."
+
+
+def _print_privacy(found: Forecast) -> None:
+    privacy = found["privacy"]
+    local = round_up(privacy["local_epsilon"])
+    if found["rounds"] > 1:
+        local += f" a round, {round_up(privacy['local_epsilon_total'])} over all rounds"
+    say(
+        f"Promise: epsilon {round_up(privacy['epsilon'])} and delta {privacy['delta']:g} for the "
+        f"whole task; one round of this size has epsilon {round_up(privacy['round_epsilon'])}."
+    )
+    if "publish_epsilon" in privacy:
+        say(f"Readers get epsilon {round_up(privacy['publish_epsilon'])} a round from added noise.")
+    say(f"If the shuffler and the analyzer collude, the local epsilon holds: {local}.")
+    if not found["shuffling_helps"]:
+        say("Shuffling gains nothing here: the clients' own noise keeps the promise by itself.")
+
+
+def _asking(found: Forecast) -> str:
+    if len(found["questions"]) == 1:
+        return ""
+    what = "one question, picked at random" if found["ask"] == "one" else "every question"
+    return f", who each answer {what}"
+
+
+def _cells(accuracy: Accuracy) -> list[str]:
+    mse, adjusted, coverage = accuracy["mse"], accuracy["adjusted_mse"], accuracy["coverage"]
+    if mse is None or adjusted is None or coverage is None:
+        return ["-", "-", "-"]
+    return [_figure(math.sqrt(mse)), _figure(math.sqrt(adjusted)), f"{coverage:.1%}"]
+
+
+def _figure(number: float | None) -> str:
+    return "-" if number is None else f"{number:.3g}"
+
+
+def _price(price: Price) -> str:
+    return f"epsilon {round_up(price['epsilon'])}, delta {round_up(price['delta'])}"

@@ -1,0 +1,80 @@
+"""Counting the answers of a survey that was randomized elsewhere."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rrproto.errors import InputError
+from rrproto.mechanisms.designs import MAX_DESIGN_SIZE
+from rrproto.questions.answers import UNLISTED
+from rrproto.questions.base import Answers, Encoded
+from rrproto.questions.category import BooleanQuestion, CategoryQuestion, ListedQuestion
+from rrproto.randomness import SYSTEM, Randomness
+from rrproto_cli.tables import check_file, read_column
+from rrproto_cli.tables.cells import NO_ANSWER_MARKERS
+
+_NAME = "answer"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Strict(ListedQuestion):
+    """Lets an answer be blank, but refuses an unlisted one: leaving it out would bias the rest."""
+
+    def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:
+        encoded = super().encode(answers, count, randomness)
+        unlisted = self.vocabulary.positions(answers[self.name]) == UNLISTED
+        return Encoded(encoded.inputs, encoded.bad | unlisted)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _YesNo(BooleanQuestion, _Strict):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Choice(CategoryQuestion, _Strict):
+    pass
+
+
+def survey_question(path: Path, column: str, values: str | None, *, yes_no: bool) -> ListedQuestion:
+    """Take the values from the comma-separated `values`, or else from the file."""
+    boolean = _YesNo(name=_NAME, column=column, optional=True)
+    if values is not None:
+        listed = [value.strip() for value in next(csv.reader([values]), [])]
+    elif yes_no:
+        return boolean
+    else:
+        listed = _found_values(path, column)
+        if (boolean.vocabulary.positions(listed) >= 0).all():
+            return boolean
+    if not 2 <= len(listed) <= MAX_DESIGN_SIZE:
+        raise InputError(
+            f"a design has 2 to {MAX_DESIGN_SIZE:,} values, not {len(listed):,}; check --column, "
+            "or list them with --values"
+        )
+    return _Choice(name=_NAME, column=column, optional=True, values=tuple(listed))
+
+
+def count_answers(
+    path: Path, question: ListedQuestion, count_column: str | None
+) -> tuple[list[int], int]:
+    """Return how many people reported each value, and how many left the question blank."""
+    counts = np.zeros(question.domain_size, dtype=np.int64)
+    for block in check_file(path, [question], count_column=count_column).blocks():
+        np.add.at(counts, question.encode(block.answers, len(block.counts)).inputs, block.counts)
+    *answered, blank = counts.tolist()
+    if not any(answered):
+        raise InputError(f"every answer in column {question.column!r} of {path} is blank")
+    return answered, blank
+
+
+def _found_values(path: Path, column: str) -> list[str]:
+    """List each value in its commonest spelling, sorted, with 9 before 10."""
+    spellings: dict[str, str] = {}
+    for cell, _ in read_column(path, column).most_common():
+        if cell and cell.lower() not in NO_ANSWER_MARKERS:
+            spellings.setdefault(cell.casefold(), cell)
+    order = sorted(spellings, key=lambda key: key.zfill(20) if key.isdecimal() else key)
+    return [spellings[key] for key in order]

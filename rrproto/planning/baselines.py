@@ -1,0 +1,87 @@
+"""The error that the same promise would cost without a shuffler, and with a trusted curator."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+
+from rrproto.accounting import largest_local_epsilon
+from rrproto.atoms import BinaryResponse
+from rrproto.errors import InputError
+from rrproto.limits import MAX_LOCAL_EPSILON
+from rrproto.questions.base import Question
+from rrproto.questions.grouped import GroupedQuestion
+from rrproto.questions.number import NumberQuestion
+from rrproto.questions.vector import VectorQuestion
+from rrproto.task import Terms
+
+
+def local_only_rmse(terms: Terms) -> list[float | None]:
+    """Predict each question's error if clients' own noise had to keep the whole promise.
+
+    It takes the best mechanisms and the better way of asking. None means that none can keep it.
+    """
+    questions, clients = terms.questionnaire.questions, terms.schedule.min_batch
+    options = []
+    for sub_batches in {1, len(questions)}:
+        epsilon = min(_pure_epsilon(terms, sub_batches), MAX_LOCAL_EPSILON)
+        reports = clients * sub_batches / len(questions)
+        try:
+            options.append([_least_rmse(each, epsilon, reports, clients) for each in questions])
+        except InputError:
+            continue
+    if not options:
+        return [None] * len(questions)
+    return [*min(options, key=lambda errors: sum(math.log(max(e, 1e-300)) for e in errors))]
+
+
+def central_rmse(terms: Terms) -> list[float]:
+    """Predict each question's error if a curator saw all answers and added Laplace noise."""
+    questions = terms.questionnaire.questions
+    epsilon = _pure_epsilon(terms, len(questions))
+    return [
+        math.sqrt(2) * _sensitivity(question) / epsilon / terms.schedule.min_batch
+        for question in questions
+    ]
+
+
+def _least_rmse(question: Question, epsilon: float, reports: float, clients: int) -> float:
+    if isinstance(question, VectorQuestion):
+        question = replace(question, secure=False)
+    candidates = question.candidates(epsilon)
+    return math.sqrt(min(question.expected_mse(each, reports, clients) for each in candidates))
+
+
+def _sensitivity(question: Question) -> float:
+    """Return the L1 sensitivity of the sums, scaled to the figure whose error is shown."""
+    if isinstance(question, VectorQuestion):
+        # The sensitivity is 2·clip·√dimension, and the error adds up over the coordinates.
+        return 2 * question.clip * question.dimension
+    if isinstance(question, NumberQuestion):
+        return question.group_count * (question.maximum - question.minimum)
+    if isinstance(question, GroupedQuestion):
+        # Two values are one count; replacing an answer changes two cells of a histogram.
+        return 1 if question.domain_size == 2 else 2 * question.group_count
+    return 2
+
+
+def _pure_epsilon(terms: Terms, sub_batches: int) -> float:
+    """Return the pure epsilon that each question in each round may take of the promise."""
+    promise = terms.promise
+    return _composable(promise.epsilon, promise.delta, sub_batches, terms.schedule.rounds)
+
+
+@lru_cache(maxsize=16)
+def _composable(epsilon: float, delta: float, sub_batches: int, rounds: int) -> float:
+    even_share = epsilon / sub_batches / rounds
+    if sub_batches * rounds == 1 or not 1e-6 < even_share < MAX_LOCAL_EPSILON:
+        return even_share
+    # The rivals get tight composition too. One client's randomized response is the worst case.
+    composed = largest_local_epsilon(
+        lambda each: [BinaryResponse(each)] * sub_batches,
+        epsilon=epsilon,
+        delta=delta,
+        clients=1,
+        rounds=rounds,
+        ceiling=min(epsilon, MAX_LOCAL_EPSILON),
+    )
+    return max(composed, even_share)

@@ -1,0 +1,210 @@
+"""What a task will cost and how wrong it will be, before anything is collected."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NotRequired, TypedDict
+
+from rrproto.accounting.budgets import Budget, Charge, spent
+from rrproto.cost import round_epsilon, task_cost, task_epsilon
+from rrproto.errors import InputError
+from rrproto.limits import MAX_CLIENTS
+from rrproto.mechanisms.base import Mechanism
+from rrproto.mechanisms.krr import KaryResponse
+from rrproto.mechanisms.matrix import MatrixResponse
+from rrproto.planning.baselines import central_rmse, local_only_rmse
+from rrproto.planning.planner import Planner, plan_task
+from rrproto.planning.task_file import TaskFile
+from rrproto.questions.base import Question
+from rrproto.questions.category import ListedQuestion
+from rrproto.questions.text import TextQuestion
+from rrproto.release import Privacy
+from rrproto.sealing import SEAL_OVERHEAD
+from rrproto.task import Terms
+
+_MISS = 0.05  # the chance that an error passes its distribution-free bound
+_CLIENTS_PRECISION = 1.01
+# Shuffling that takes less than this share off the local epsilons' sum gains nothing.
+_NO_GAIN = 0.01
+
+
+class Bounds(TypedDict):
+    """Errors that a yes/no share stays within, with this confidence, whatever the truth."""
+
+    confidence: float
+    hoeffding: float
+    chebyshev: float
+
+
+class QuestionForecast(TypedDict):
+    name: str
+    type: str
+    mechanism: str
+    local_epsilon: float
+    # Of one share, of the mean, or the distance from the mean vector.
+    expected_rmse: float
+    local_only_rmse: float | None
+    central_rmse: float
+    error_bounds: NotRequired[Bounds]
+    # For text: the share of the clients that a string needs to be found; None if none is.
+    least_share_found: NotRequired[float | None]
+
+
+class Price(TypedDict):
+    epsilon: float
+    delta: float
+
+
+class Charges(TypedDict):
+    """What an empty budget would show as spent, under each rule."""
+
+    budget: str
+    sum: Price
+    gaussian: Price | None
+
+
+class Forecast(TypedDict):
+    task: str
+    clients: int
+    rounds: int
+    ask: str
+    privacy: Privacy
+    shuffling_helps: bool
+    # All that one client sends in a round, sealed.
+    report_bytes: int
+    charge: Charges
+    questions: Sequence[QuestionForecast]
+    clients_needed: NotRequired[int]
+
+
+def forecast(task_file: TaskFile, terms: Terms, clients: int | None = None) -> Forecast:
+    """Describe planned terms, for a round of `clients` contributors or else the smallest one."""
+    sized = task_file.with_min_batch(clients or task_file.min_batch)
+    questionnaire, promise = terms.questionnaire, terms.promise
+    privacy: Privacy = {
+        "epsilon": promise.epsilon,
+        "delta": promise.delta,
+        "round_epsilon": round_epsilon(terms, sized.honest_clients),
+        "local_epsilon": questionnaire.local_epsilon,
+        "local_epsilon_total": terms.local_epsilon_total,
+    }
+    if promise.publish_epsilon:
+        privacy["publish_epsilon"] = promise.publish_epsilon
+    sealed = questionnaire.sub_batches * (questionnaire.width + SEAL_OVERHEAD)
+    return {
+        "task": terms.name,
+        "clients": sized.min_batch,
+        "rounds": terms.schedule.rounds,
+        "ask": questionnaire.ask,
+        "privacy": privacy,
+        "shuffling_helps": _shuffling_helps(terms),
+        "report_bytes": sealed + questionnaire.masked_bytes,
+        "charge": _charges(terms),
+        "questions": question_forecasts(sized, terms),
+    }
+
+
+def question_forecasts(task_file: TaskFile, terms: Terms) -> list[QuestionForecast]:
+    """Predict each question's error with the file's `min_batch` contributors."""
+    questionnaire = terms.questionnaire
+    planner = Planner(task_file, questionnaire.ask)
+    sized = Terms(terms.name, questionnaire, terms.promise, task_file.schedule)
+    forecasts = []
+    for question, mechanism, local_only, central in zip(
+        questionnaire.questions,
+        questionnaire.mechanisms,
+        local_only_rmse(sized),
+        central_rmse(sized),
+        strict=True,
+    ):
+        entry: QuestionForecast = {
+            "name": question.name,
+            "type": question.type,
+            "mechanism": mechanism.name,
+            "local_epsilon": mechanism.local_epsilon,
+            "expected_rmse": math.sqrt(planner.error(question, mechanism)),
+            "local_only_rmse": local_only,
+            "central_rmse": central,
+        }
+        signal = _yes_no_signal(question, mechanism)
+        if signal and not terms.promise.publish_epsilon:
+            entry["error_bounds"] = {
+                "confidence": 1 - _MISS,
+                "hoeffding": math.sqrt(math.log(2 / _MISS) / (2 * planner.reports)) / signal,
+                "chebyshev": 1 / (2 * signal * math.sqrt(planner.reports * _MISS)),
+            }
+        if isinstance(question, TextQuestion):
+            entry["least_share_found"] = question.findable_share(mechanism, planner.reports)
+        forecasts.append(entry)
+    return forecasts
+
+
+def clients_needed(task_file: TaskFile, target: float, position: int | None = None) -> int:
+    """Return about the least `min_batch` that gives one question, or each, this RMSE."""
+    if not 0 < target < math.inf:
+        raise InputError("the target error must be a finite number above 0")
+
+    @cache
+    def excess(clients: int) -> float:
+        sized = task_file.with_min_batch(clients)
+        try:
+            questionnaire = plan_task(sized).questionnaire
+        except InputError:  # too few clients to keep the promise at all
+            return 1.0
+        errors = Planner(sized, questionnaire.ask).errors(questionnaire)
+        mse = max(errors) if position is None else errors[position]
+        return math.log(max(mse, 1e-300)) / 2 - math.log(target)
+
+    # Error falls at least as fast as 1/√clients, so each step reaches or passes the answer.
+    fails, passes, clients = 0, MAX_CLIENTS + 1, task_file.min_batch
+    while passes > max(fails * _CLIENTS_PRECISION, fails + 1):
+        miss = excess(clients)
+        fails, passes = (clients, passes) if miss > 0 else (fails, clients)
+        if fails and passes <= MAX_CLIENTS:
+            part = excess(fails) / (excess(fails) - excess(passes))
+            guess = fails * (passes / fails) ** min(max(part, 0.1), 0.9)
+        else:
+            guess = clients * math.exp(min(2 * miss + math.copysign(0.01, miss), 30))
+        clients = min(max(round(guess), fails + 1), passes - 1)
+    if passes > MAX_CLIENTS:
+        raise InputError(
+            f"even {MAX_CLIENTS:,} clients would not bring the error down to {target:g}; "
+            "raise the target, epsilon or max_local_epsilon"
+        )
+    return passes
+
+
+def _shuffling_helps(terms: Terms) -> bool:
+    alone = Terms(
+        terms.name,
+        terms.questionnaire,
+        replace(terms.promise, honest_fraction=1.0),
+        replace(terms.schedule, min_batch=1),
+    )
+    return task_epsilon(terms) < (1 - _NO_GAIN) * task_epsilon(alone)
+
+
+def _yes_no_signal(question: Question, mechanism: Mechanism) -> float | None:
+    """Return how much a true yes changes the chance of a reported one, for two values only."""
+    if not isinstance(question, ListedQuestion) or question.domain_size != 2:
+        return None
+    if isinstance(mechanism, MatrixResponse):
+        return float(abs(mechanism.probabilities[1, 1] - mechanism.probabilities[0, 1]))
+    return mechanism.support.signal if isinstance(mechanism, KaryResponse) else None
+
+
+def _charges(terms: Terms) -> Charges:
+    promise = terms.promise
+    gaussian: Price | None
+    try:
+        charge = Charge(task_cost(terms, "gaussian"), terms.schedule.rounds)
+        epsilon, delta = spent(Budget(promise.epsilon, promise.delta, "gaussian"), [charge])
+        gaussian = {"epsilon": epsilon, "delta": delta}
+    except InputError:  # that rule cannot price this task
+        gaussian = None
+    return {
+        "budget": promise.budget,
+        "sum": {"epsilon": promise.epsilon, "delta": promise.delta},
+        "gaussian": gaussian,
+    }

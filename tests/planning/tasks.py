@@ -1,0 +1,32 @@
+"""Task files for tests, from their few lines that matter."""
+
+from pathlib import Path
+
+from rrproto.planning import read_task_file
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+BOOLEAN = 'type = "boolean"'
+NUMBER = 'type = "number"\nmin = 0\nmax = 100'
+TEXT = 'type = "text"\nmax_bytes = 4'
+VECTOR = 'type = "vector"\ndimension = 8\nclip = 2'
+SECURE = VECTOR + '\naggregation = "secure"'
+
+
+def category(size):
+    return f'type = "category"\nvalues = {list(range(size))}'
+
+
+def write_task(folder, *questions, privacy="epsilon = 1.0", collection="min_batch = 1000"):
+    """The questions are named q0, q1 and so on."""
+    tables = [f'[[question]]\nname = "q{i}"\n{keys}\n' for i, keys in enumerate(questions)]
+    path = folder / "task.toml"
+    path.write_text(
+        f'name = "test"\n{"".join(tables)}[privacy]\n{privacy}\n[collection]\n{collection}\n',
+        encoding="utf-8",
+    )
+    return path
+
+
+def read_task(folder, *questions, **sections):
+    return read_task_file(write_task(folder, *questions, **sections))
