@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rrproto.atoms import BinaryResponse, Randomizer
 from rrproto.errors import SpoiledBatchError
+from rrproto.limits import MAX_LOCAL_EPSILON
 from rrproto.mechanisms.base import Parameters, Reports
 from rrproto.mechanisms.intervals import Floats
 from rrproto.mechanisms.parameters import check_names, check_range, single
@@ -48,11 +49,10 @@ class SecureSum(VectorMechanism):
     def with_shape(cls, local_epsilon: float, dimension: int, limit_percent: int) -> Self:
         """`local_epsilon` is the total over all bits."""
         padded = padding_for(dimension)
-        return cls(dimension, padded, limit_percent, largest_weight(local_epsilon / padded, 1, 1))
+        return cls(dimension, padded, limit_percent, _bit_weight(local_epsilon, padded))
 
     def at_epsilon(self, local_epsilon: float) -> Self:
-        weight = largest_weight(local_epsilon / self.padded_dimension, 1, 1)
-        return replace(self, truth_weight=weight)
+        return replace(self, truth_weight=_bit_weight(local_epsilon, self.padded_dimension))
 
     @classmethod
     def from_parameters(cls, parameters: Parameters) -> Self:
@@ -143,3 +143,7 @@ class SecureSum(VectorMechanism):
 
     def _rotation(self) -> Rotations:
         return Rotations(np.frombuffer(self.round_label, np.uint8)[None], self.padded_dimension)
+
+
+def _bit_weight(local_epsilon: float, bits: int) -> int:
+    return largest_weight(min(local_epsilon / bits, MAX_LOCAL_EPSILON), 1, 1)

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError, SpoiledBatchError
-from rrproto.limits import MAX_LOCAL_EPSILON, MAX_VECTOR_DIMENSION
+from rrproto.limits import MAX_VECTOR_DIMENSION
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.intervals import Floats
-from rrproto.mechanisms.rotation import padding_for
 from rrproto.mechanisms.sampled_coordinate import SampledCoordinate
 from rrproto.mechanisms.secure_sum import SecureSum
 from rrproto.mechanisms.top_coordinates import TopCoordinates
@@ -54,11 +53,6 @@ class VectorQuestion(UngroupedQuestion):
                 f"the vector question {self.name!r} cannot be optional; have a client with "
                 "nothing to say report zeros"
             )
-
-    @property
-    def max_local_epsilon(self) -> float:
-        """The most that `candidates` takes. Under secure aggregation it is a total over bits."""
-        return MAX_LOCAL_EPSILON * (padding_for(self.dimension) if self.secure else 1)
 
     def expected(self) -> str:
         return f"a list of {self.dimension:,} finite numbers"
