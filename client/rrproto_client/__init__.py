@@ -7,6 +7,7 @@ from rrproto.errors import RRProtoError
 from rrproto_client.async_client import AsyncClient
 from rrproto_client.client import Client
 from rrproto_client.config import ClientConfig, ReaderConfig
+from rrproto_client.device import Device
 from rrproto_client.errors import UnavailableError
 from rrproto_client.reader import Reader
 from rrproto_client.stats import Stats
@@ -15,6 +16,7 @@ __all__ = [
     "AsyncClient",
     "Client",
     "ClientConfig",
+    "Device",
     "RRProtoError",
     "Reader",
     "ReaderConfig",

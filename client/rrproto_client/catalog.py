@@ -33,7 +33,8 @@ class Catalog:
         self._policy = policy
         self._deadline_seconds = deadline_seconds
         self._known: dict[str, Current] = {}
-        self._untrusted: dict[str, tuple[bytes, str]] = {}
+        # For each name, the id last seen and either its task or why that was refused.
+        self._verdicts: dict[str, tuple[bytes, tuple[Task, task_pb2.SignedTask] | str]] = {}
         self._outage_until = 0.0
 
     def last_known(self, name: str) -> Current | None:
@@ -43,12 +44,7 @@ class Catalog:
         """Ask the shuffler. Fetching a task that is new has a deadline of its own."""
         current = self._transport.get_round(name, timeout)
         self._outage_until = 0.0
-        known = self._known.get(name)
-        if known and known.task.id == current.task_id:
-            task, signed = known.task, known.signed
-        else:
-            self._known.pop(name, None)
-            task, signed = self._fetch(name, current.task_id)
+        task, signed = self._task(name, current.task_id)
         check_round(task, current.number)
         self._known[name] = found = Current(task, signed, current)
         return found
@@ -68,13 +64,16 @@ class Catalog:
                 return known
             raise
 
-    def _fetch(self, name: str, task_id: bytes) -> tuple[Task, task_pb2.SignedTask]:
-        untrusted = self._untrusted.get(name)
-        if untrusted and untrusted[0] == task_id:
-            raise UntrustedTaskError(untrusted[1])
-        try:
-            signed = self._transport.get_task(name, task_id, self._deadline_seconds)
-            return self._policy.accept(signed, name, task_id), signed
-        except UntrustedTaskError as error:
-            self._untrusted[name] = task_id, str(error)
-            raise
+    def _task(self, name: str, task_id: bytes) -> tuple[Task, task_pb2.SignedTask]:
+        judged_id, verdict = self._verdicts.get(name, (None, ""))
+        if judged_id != task_id:
+            self._known.pop(name, None)
+            try:
+                signed = self._transport.get_task(name, task_id, self._deadline_seconds)
+                verdict = self._policy.accept(signed, name, task_id), signed
+            except UntrustedTaskError as error:
+                verdict = str(error)
+            self._verdicts[name] = task_id, verdict
+        if isinstance(verdict, str):
+            raise UntrustedTaskError(verdict)
+        return verdict

@@ -166,10 +166,10 @@ class Client:
         except InputError as error:
             return self._turn_away("malformed", error, raising=self._strict)
         known = self._pipeline().catalog.last_known(name)
-        if known and known.task.id == report.task_id:
-            if len(report.body) != relayed_bytes(known.task):
-                wrong = InputError("a device's report does not have the task's length")
-                return self._turn_away("wrong_length", wrong, raising=self._strict)
+        task = known and known.task
+        if task and task.id == report.task_id and len(report.body) != relayed_bytes(task):
+            wrong = InputError("a device's report does not have the task's length")
+            return self._turn_away("wrong_length", wrong, raising=self._strict)
         return self._queue(route, report, self._config.linger_seconds, raising=self._strict)
 
     def device_token(
@@ -248,7 +248,7 @@ class Client:
         return Route(name, int(round_number))
 
     def _check(self, route: Route, rows: Sequence[Row]) -> None:
-        task, _ = self.task(route.task, self._config.close_seconds)
+        task, _ = self.task(route.task)
         if (route.round or 0) >= len(task.round_keys):
             raise InputError(f"task {route.task!r} has no round {route.round}")
         check_rows(task.terms.questionnaire.questions, rows)

@@ -106,7 +106,7 @@ class Sealer(Worker):
         try:
             return self._catalog.look_up(route.task, self._look_up_seconds)
         except UnknownTaskError:
-            # The task is over, but its last round may still be in its grace.
+            # Reports for one round of a task that is over get a refusal, not an endless wait.
             known = self._catalog.last_known(route.task)
             if known is None or (route.kind == "answers" and route.round is None):
                 raise

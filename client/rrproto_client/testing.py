@@ -1,0 +1,105 @@
+"""A stand-in for `Client` in an application's own tests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+from numpy.typing import NDArray
+
+from rrproto.errors import InputError, RRProtoError
+from rrproto.planning import read_task_file
+from rrproto.questions.base import Answers
+from rrproto_client.answers import Row, UserId, check_rows, copy_row, rows_of, user_id_text
+from rrproto_client.client import Client
+from rrproto_client.config import ClientConfig
+from rrproto_client.sealed import RelayedReport
+from rrproto_client.stats import Stats
+
+__all__ = ["FakeClient", "Recorded"]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """One report, as the application made it."""
+
+    task: str
+    user_id: str = field(repr=False)
+    answers: Row = field(repr=False)
+    round: int | None = None
+
+
+class FakeClient(Client):
+    """Checks answers against task files and records them. It sends nothing.
+
+    It always raises InputError for what a real client would count. `reports` holds what was
+    reported, and `relayed` the task's name, the user's id and the bytes of each `relay`.
+    """
+
+    def __init__(self, *task_files: str | Path) -> None:
+        super().__init__(ClientConfig(enabled=False, tag_secret=bytes(32)))
+        self.reports: list[Recorded] = []
+        self.relayed: list[tuple[str, str, bytes]] = []
+        tasks = [read_task_file(Path(path)) for path in task_files]
+        self._questions = {task.name: task.questions for task in tasks}
+
+    def report(
+        self,
+        name: str,
+        user_id: UserId,
+        answers: Row,
+        *,
+        round: int | None = None,
+        strict: bool | None = None,
+    ) -> None:
+        self._record(name, [user_id], [copy_row(answers)], round)
+
+    def report_many(
+        self,
+        name: str,
+        user_ids: Sequence[UserId] | NDArray[Any],
+        answers: Answers,
+        *,
+        round: int | None = None,
+        wait: bool = False,
+        timeout: float = 120,
+    ) -> None:
+        self._record(name, list(user_ids), list(rows_of(answers, len(user_ids))), round)
+
+    def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
+        self._check_name(name)
+        user_id = user_id_text(user_id)
+        try:
+            RelayedReport.parse(user_id, payload)
+        except InputError:
+            return False
+        self.relayed.append((name, user_id, bytes(payload)))
+        return True
+
+    def stats(self) -> Stats:
+        count = len(self.reports) + len(self.relayed)
+        return {**super().stats(), "reported": count, "accepted": count}
+
+    def flush(self, timeout: float | None = None) -> bool:
+        return True
+
+    def close(self, timeout: float | None = None) -> bool:
+        return True
+
+    def _check_can_look_up(self, name: str) -> NoReturn:
+        raise RRProtoError("a FakeClient has no signed task; use the rrproto_deployment fixture")
+
+    def _check_name(self, name: str) -> None:
+        if name not in self._questions:
+            raise InputError(f"no task file of this FakeClient has the name {name!r}")
+
+    def _record(
+        self, name: str, user_ids: Sequence[UserId], rows: Sequence[Row], round_number: int | None
+    ) -> None:
+        self._check_name(name)
+        route = self._route(name, round_number)
+        check_rows(self._questions[name], rows)
+        self.reports += [
+            Recorded(name, user_id_text(user_id), row, route.round)
+            for user_id, row in zip(user_ids, rows, strict=True)
+        ]

@@ -1,0 +1,72 @@
+"""A backend that offers all three ways of reporting. See README.md."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
+
+from rrproto_client import AsyncClient, RRProtoError, Stats
+
+TASK = "usage"
+MAX_PAYLOAD_BYTES = 4_096  # this task's devices send under 200
+
+client = AsyncClient.from_config(os.environ["RRPROTO_CONFIG"])
+
+
+@asynccontextmanager
+async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async with client:  # which flushes at shutdown
+        yield
+
+
+app = FastAPI(lifespan=lifespan)
+
+
+async def signed_in_user(x_user: Annotated[str, Header()]) -> str:
+    """Put your own authentication here. Whoever can invent users can undo the shuffling."""
+    return x_user
+
+
+User = Annotated[str, Depends(signed_in_user)]
+
+
+@app.exception_handler(RRProtoError)
+async def try_later(_: Request, error: RRProtoError) -> Response:
+    return Response("reports are not taken now", 503)
+
+
+@app.put("/theme/{theme}", status_code=204)
+async def set_theme(theme: str, user: User) -> None:
+    """The backend sees this answer anyway, so it randomizes for the user."""
+    client.report(TASK, user, {"theme": theme})
+
+
+@app.get("/invitation")
+async def invitation(_: User) -> Response:
+    """Relayed, first half: the signed task and the round."""
+    return Response(await client.invitation(TASK), media_type="application/octet-stream")
+
+
+@app.post("/relay", status_code=202)
+async def relay(request: Request, user: User) -> None:
+    """Relayed, second half: bytes that this backend cannot open."""
+    payload = b""
+    async for piece in request.stream():
+        payload += piece
+        if len(payload) > MAX_PAYLOAD_BYTES:
+            raise HTTPException(413)
+    if not client.relay(TASK, user, payload):
+        raise HTTPException(400, "the report was not taken")
+
+
+@app.post("/token")
+async def token(user: User) -> dict[str, str]:
+    """Direct: the device uploads to the shuffler with this."""
+    return {"token": await client.device_token(TASK, user)}
+
+
+@app.get("/stats")
+async def stats() -> Stats:
+    return client.stats()

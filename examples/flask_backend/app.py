@@ -1,0 +1,28 @@
+"""A backend that randomizes for its users, under Gunicorn. See README.md."""
+
+import os
+
+from flask import Flask, request
+
+from rrproto_client import Client
+
+# Made once, before Gunicorn forks. Each worker opens its own connection when it first reports.
+client = Client.from_config(os.environ["RRPROTO_CONFIG"])
+app = Flask(__name__)
+
+
+def signed_in_user() -> str:
+    """Put your own authentication here. Whoever can invent users can undo the shuffling."""
+    return request.headers["X-User"]
+
+
+@app.put("/theme/<theme>")
+def set_theme(theme: str) -> dict[str, int]:
+    client.report("usage", signed_in_user(), {"theme": theme})
+    return {"worker": os.getpid()}
+
+
+@app.get("/stats")
+def stats() -> dict[str, object]:
+    """Each worker has counts of its own."""
+    return {"worker": os.getpid(), **client.stats()}

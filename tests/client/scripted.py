@@ -1,0 +1,185 @@
+"""A shuffler on real gRPC and TLS that misbehaves on request, and can open what it is sent."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from rrproto.mechanisms.krr import KaryResponse
+from rrproto.questions.category import CategoryQuestion
+from rrproto.questions.questionnaire import Questionnaire
+from rrproto.sealing import SUITE, outer_info, report_bytes, report_info, round_label
+from rrproto.signing import sign_outer_key, sign_task, task_id
+from rrproto.task import Promise, Schedule, Terms
+from rrproto.v1 import device_pb2, shuffler_pb2, shuffler_pb2_grpc
+from rrproto.wire import split_pieces
+from rrproto_cli.setup.certificates import Authority, certificate_pem, key_pem, new_key
+from rrproto_client import ClientConfig, Device
+
+TOKEN = "rrs_planted-token"
+TAG_SECRET = b"planted tag secret, of 32 bytes."
+COLOURS = ("planted-red", "planted-green", "planted-blue")
+RED, GREEN, BLUE = ({"colour": colour} for colour in COLOURS)
+# A lie has a chance of 1 in 10^8, so a test can tell which answer was sealed.
+TRUTHFUL = 19.5
+
+
+def terms_of(name="poll", *, local_epsilon=TRUTHFUL, values=COLOURS, questions=1, rounds=3):
+    names = ["colour", *(f"colour{number}" for number in range(1, questions))]
+    questionnaire = Questionnaire(
+        tuple(
+            CategoryQuestion(name=each, column=each, values=values, other=None) for each in names
+        ),
+        (KaryResponse.for_epsilon(len(values), local_epsilon),) * questions,
+    )
+    return terms_with(name, questionnaire, rounds)
+
+
+def terms_with(name, questionnaire, rounds=3):
+    promise = Promise(epsilon=questionnaire.local_epsilon * rounds + 1, delta=1e-6)
+    return Terms(name, questionnaire, promise, Schedule(min_batch=2, rounds=rounds))
+
+
+def public(private_key):
+    return private_key.public_key().public_bytes_raw()
+
+
+def eventually(look):
+    deadline = time.monotonic() + 60
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found
+
+
+class ServedTask:
+    def __init__(self, terms, analyzer, shuffler):
+        self.terms = terms
+        self.keys = [X25519PrivateKey.generate() for _ in range(terms.schedule.rounds)]
+        self.signed = sign_task(terms, list(map(public, self.keys)), analyzer)
+        self.id = task_id(self.signed)
+        self.outer_key = X25519PrivateKey.generate()
+        self.number = self.opens_in_ms = 0
+        self._shuffler = shuffler
+
+    def round(self):
+        label = round_label(self.id, self.number)
+        return shuffler_pb2.Round(
+            task_id=self.id,
+            number=self.number,
+            opens_in_ms=self.opens_in_ms,
+            outer_key=sign_outer_key(public(self.outer_key), label, self._shuffler),
+        )
+
+    def invitation(self):
+        return device_pb2.Invitation(task=self.signed, round=self.round()).SerializeToString()
+
+    def open(self, number, sealed=b"", relayed=b""):
+        """Return the first question's randomized value."""
+        label = round_label(self.id, number)
+        sealed = sealed or SUITE.decrypt(relayed, self.outer_key, outer_info(label))
+        report = sealed[: report_bytes(self.terms.questionnaire)]
+        return int.from_bytes(SUITE.decrypt(report, self.keys[number], report_info(label, 0)))
+
+
+class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
+    """`before[method]` runs at the start of each such call, and may abort it or answer for it."""
+
+    def __init__(self):
+        self.analyzer, self.identity = Ed25519PrivateKey.generate(), Ed25519PrivateKey.generate()
+        self.tasks, self.before = {}, {}
+        self.calls = []  # (method, request, seconds to its deadline)
+        self.stored = {}
+        authority, key = Authority.create("shuffler"), new_key()
+        self.authority = certificate_pem(authority.certificate).decode()
+        self.key = key_pem(key)
+        self.certificate = certificate_pem(authority.issue("shuffler", key, ["127.0.0.1"], 1))
+        self.address = "127.0.0.1:0"
+        self.start()
+
+    def start(self):
+        self._server = grpc.server(ThreadPoolExecutor(8))
+        shuffler_pb2_grpc.add_ShufflerServiceServicer_to_server(self, self._server)
+        credentials = grpc.ssl_server_credentials([(self.key, self.certificate)])
+        self.address = f"127.0.0.1:{self._server.add_secure_port(self.address, credentials)}"
+        self._server.start()
+
+    def stop(self):
+        self._server.stop(None).wait()
+
+    def serve(self, terms=None, analyzer=None, opens_in_ms=0):
+        task = ServedTask(terms or terms_of(), analyzer or self.analyzer, self.identity)
+        task.opens_in_ms = opens_in_ms
+        self.tasks[task.terms.name] = task
+        return task
+
+    def settings(self, **overrides):
+        return {
+            "source": "app",
+            "shuffler_address": self.address,
+            "shuffler_authorities": [self.authority],
+            "shuffler_identities": [public(self.identity).hex()],
+            "analyzer_identities": [public(self.analyzer).hex()],
+            "token": TOKEN,
+            "tag_secret": TAG_SECRET.hex(),
+            "max_local_epsilon": 1_000,
+            "linger_seconds": 0.01,
+            "close_seconds": 0.2,
+            **overrides,
+        }
+
+    def config(self, **overrides):
+        return ClientConfig(**self.settings(**overrides))
+
+    def device(self, **overrides):
+        return Device(
+            **{
+                "analyzer_identities": [public(self.analyzer)],
+                "shuffler_identities": [public(self.identity)],
+                "max_local_epsilon": 20,
+                "max_total_epsilon": 1_000,
+                **overrides,
+            }
+        )
+
+    def fail(self, method, code, details="planted details"):
+        self.before[method] = lambda request, context: context.abort(code, details)
+
+    def requests(self, method):
+        return [request for called, request, _ in self.calls if called == method]
+
+    def received(self, task):
+        """Every stored report's round and value, in order of arrival."""
+        return [
+            (upload.round, task.open(upload.round, each.sealed, each.relayed))
+            for upload in list(self.stored.values())
+            if upload.task_id == task.id
+            for each in upload.contributions
+        ]
+
+    def GetRound(self, request, context):  # noqa: N802
+        if answer := self._begin("GetRound", request, context):
+            return answer
+        if request.task_name not in self.tasks:
+            context.abort(grpc.StatusCode.NOT_FOUND, "")
+        return shuffler_pb2.GetRoundResponse(round=self.tasks[request.task_name].round())
+
+    def GetTask(self, request, context):  # noqa: N802
+        self._begin("GetTask", request, context)
+        task = next(task for task in self.tasks.values() if task.id == request.task_id)
+        for piece in split_pieces(task.signed.SerializeToString()):
+            yield shuffler_pb2.GetTaskResponse(piece=piece)
+
+    def Upload(self, request, context):  # noqa: N802
+        if answer := self._begin("Upload", request, context):
+            return answer
+        self.stored.setdefault(request.upload_id, request)
+        return shuffler_pb2.UploadResponse(accepted=len(request.contributions))
+
+    def _begin(self, method, request, context):
+        self.calls.append((method, request, context.time_remaining()))
+        if dict(context.invocation_metadata())["authorization"] != f"Bearer {TOKEN}":
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "")
+        return self.before.get(method, lambda *_: None)(request, context)
