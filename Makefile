@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 DEV_INSTALLED := $(VENV)/.dev-installed
 
-.PHONY: demo install test lint proto
+.PHONY: demo install test test-postgres lint proto
 
 demo: $(INSTALLED)
 	$(VENV)/bin/rrproto demo
@@ -13,6 +13,9 @@ install: $(INSTALLED)
 
 test: $(DEV_INSTALLED)
 	$(VENV)/bin/pytest -n auto $(PYTEST_ARGS)
+
+test-postgres: $(DEV_INSTALLED)
+	scripts/with-postgres $(VENV)/bin/pytest -n auto tests/services $(PYTEST_ARGS)
 
 lint: $(DEV_INSTALLED)
 	$(VENV)/bin/ruff check
@@ -36,3 +39,41 @@ $(INSTALLED): pyproject.toml | $(VENV)/bin/python
 $(DEV_INSTALLED): pyproject.toml | $(VENV)/bin/python
 	$(VENV)/bin/pip install --quiet --editable '.[dev]'
 	touch $@ $(INSTALLED)
+
+# Containers and clusters; see docs/deploying.md. STACK=replicas selects the larger Compose stack.
+TOOLS := $(abspath build/tools)
+.PHONY: image postgres-image up down docker-test chaos-test kubernetes-test alerts-test
+
+image:
+	PYTHON=$(PYTHON) deploy/docker/build-image rrproto
+
+# After the other, since both may need the one base image.
+postgres-image: | image
+	deploy/docker/build-image postgres
+
+up: image $(if $(filter replicas,$(STACK)),postgres-image)
+	deploy/compose/stack up
+
+down:
+	deploy/compose/stack down
+
+docker-test: image $(DEV_INSTALLED)
+	$(VENV)/bin/pytest deploy/tests/test_compose.py
+
+chaos-test: image postgres-image $(DEV_INSTALLED)
+	$(VENV)/bin/pytest deploy/tests/test_chaos.py
+
+kubernetes-test: $(TOOLS)/kubernetes/bin/kubectl $(DEV_INSTALLED)
+	PATH="$(TOOLS)/kubernetes/bin:$$PATH" $(VENV)/bin/pytest deploy/tests/test_kubernetes.py
+
+alerts-test: $(TOOLS)/prometheus/usr/bin/promtool
+	$< check rules deploy/prometheus/alerts.yaml
+	$< test rules deploy/prometheus/alerts-test.yaml
+
+$(TOOLS)/kubernetes/bin/kubectl:
+	micromamba create -qy -p $(TOOLS)/kubernetes -c conda-forge kubernetes-server kubernetes-client etcd
+
+# Unpacked from Debian's package, since installing that would start a server.
+$(TOOLS)/prometheus/usr/bin/promtool:
+	mkdir -p $(TOOLS)
+	cd $(TOOLS) && apt-get download -qq prometheus && dpkg -x prometheus_*.deb prometheus

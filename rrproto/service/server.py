@@ -98,7 +98,7 @@ class _Readiness:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self.health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self.health = health.aio.HealthServicer()
         self.ready = False
 
     async def probe(self) -> None:

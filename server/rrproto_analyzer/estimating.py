@@ -105,7 +105,7 @@ def _privacy(terms: Terms, honest: int) -> Privacy:
 
 def _flaw_in_chunks(db: Database, batch_id: int, header: BatchHeader) -> str | None:
     """Check across chunks what opening checked inside each."""
-    query = sa.select(opened_chunks.c["digest", "first_hash", "last_hash"])
+    query = sa.select(*opened_chunks.c["digest", "first_hash", "last_hash"])
     chunks = db.rows(
         query.where(opened_chunks.c.batch_id == batch_id).order_by(opened_chunks.c.position)
     )

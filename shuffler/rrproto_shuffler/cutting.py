@@ -11,7 +11,7 @@ from rrproto.errors import RRProtoError
 from rrproto.limits import MIB
 from rrproto.randomness import SYSTEM
 from rrproto.service import ledger
-from rrproto.service.batch import batch_digest, chunk_digest
+from rrproto.service.batch import batch_digest, chunk_digest, chunk_ranges
 from rrproto.service.database import Database, Row
 from rrproto.service.logs import log
 from rrproto.service.states import TaskState
@@ -33,8 +33,19 @@ def rounds_to_cut(db: Database) -> list[Row]:
     return db.rows(_READY)
 
 
+def discard_attempts(db: Database, current: Row) -> None:
+    """Delete what failed attempts wrote, or each retry would take more of the disk."""
+    this_round = chunks.c.round_id == current.id
+    some = sa.select(chunks.c.position).where(this_round).limit(_CHUNKS_A_COMMIT).correlate(None)
+    while db.row(some):
+        with db.write() as connection:
+            if not _lock_frozen(connection, current):
+                return
+            connection.execute(sa.delete(chunks).where(this_round, chunks.c.position.in_(some)))
+
+
 def cut_round(db: Database, current: Row, clock: Clock, scratch: Path) -> Counter[str]:
-    """Make one attempt, and return what to count; nothing if the round is no longer frozen."""
+    """Make one attempt, and return what to count; nothing if another has overtaken it."""
     attempt = SYSTEM.bytes(16)
     survivors = Survivors(db, current, current.received, scratch)
     chunk_reports = min(CHUNK_REPORTS, MIB // current.report_bytes)
@@ -71,7 +82,7 @@ def cut_round(db: Database, current: Row, clock: Clock, scratch: Path) -> Counte
 
 def _lock_frozen(connection: sa.Connection, current: Row) -> bool:
     query = sa.select(rounds.c.state).where(rounds.c.id == current.id).with_for_update()
-    return connection.scalar(query) == RoundState.FROZEN
+    return bool(connection.scalar(query) == RoundState.FROZEN)
 
 
 def _write_chunks(
@@ -94,6 +105,11 @@ def _make_batch(
     with db.write() as connection:
         task = lock_active_task(connection, current.task_id)
         if task is None or not _lock_frozen(connection, current):
+            return False
+        # Another replica may have taken this attempt for a failed one, and discarded it.
+        own = (chunks.c.round_id == current.id) & (chunks.c.attempt == attempt)
+        stored = connection.scalar(sa.select(sa.func.count()).where(own))
+        if stored != chunk_ranges(header)[-1].stop:
             return False
         # The trial count makes this true. It is checked again because nothing may depend on that.
         if not task.min_batch <= header.contributors == expected:

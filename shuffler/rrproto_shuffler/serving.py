@@ -86,6 +86,7 @@ class _Background:
     def _cut(self, current: Row) -> None:
         with self._leases.hold(f"cut {current.id}") as held:
             if held:
+                cutting.discard_attempts(self._db, current)
                 events = cutting.cut_round(self._db, current, now_ms, self._scratch)
                 for event, amount in events.items():
                     self._monitor.count(event, amount)

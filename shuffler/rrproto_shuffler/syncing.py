@@ -58,7 +58,7 @@ class Syncing:
             for row in self._listed_tasks()
         }
         columns = rounds.c["task_id", "number", "state", "opened_at_ms", "due_at_ms"]
-        query = sa.select(columns).where(rounds.c.state.in_(UNFINISHED)).order_by(rounds.c.number)
+        query = sa.select(*columns).where(rounds.c.state.in_(UNFINISHED)).order_by(rounds.c.number)
         now_ms = self._clock()
         for row in self._db.rows(query):
             status = statuses.get(row.task_id)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import TypeAlias
 
 import sqlalchemy as sa
 
@@ -25,7 +26,7 @@ from rrproto_shuffler.tables import (
     tasks,
 )
 
-Reason = pb.RefusalReason.ValueType
+Reason: TypeAlias = pb.RefusalReason.ValueType
 
 # Built once: this path runs for every commit.
 _LOCK_ROUND = ROUND_AND_TASK.where(
