@@ -131,7 +131,7 @@ def _notes(question: QuestionForecast) -> Iterator[str]:
         )
     if question["type"] == "text":
         if share := question["least_share_found"]:
-            yield f"a string that {100 * share:.3g}% of the clients hold is found nine times in ten."
+            yield f"a string that {100 * share:.3g}% of clients hold is found nine times in ten."
         else:
             yield "no string would be found. Raise min_batch or epsilon, or lower max_bytes."
     elif question["type"] in ("boolean", "category") and question["expected_rmse"] > _USELESS_RMSE:

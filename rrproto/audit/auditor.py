@@ -18,7 +18,7 @@ MIN_SAMPLES = 100
 MAX_SAMPLES = 10**9
 
 _DEFAULT_SAMPLES = 1_000_000
-_DEFAULT_WORK = 32 * MIB
+_DEFAULT_WORK = 8 * MIB
 # Learning holds its reports in memory, a byte for each bit.
 _LEARNING_BYTES = 4 * MIB
 

@@ -45,7 +45,7 @@ class Scorer:
 
     @classmethod
     def learn(cls, reading: Reading, first: Reports, second: Reports) -> "Scorer":
-        ours, theirs = reading(first), reading(second)
+        ours, theirs = np.asfortranarray(reading(first)), np.asfortranarray(reading(second))
         size = int(max(ours.max(), theirs.max())) + 2  # the last entry is for unseen values
         tables = {}
         for feature in range(ours.shape[1]):

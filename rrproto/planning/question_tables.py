@@ -1,6 +1,7 @@
 """From one [[question]] table of a task file to a question."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -158,7 +159,15 @@ def _read_values(path: Path) -> tuple[str, ...]:
         raise InputError("values_file: this is not the name of a file") from None
     if len(text) > MAX_TASK_BYTES:
         raise InputError(f"values_file: {path} is over {MAX_TASK_BYTES // MIB} MiB; list fewer")
-    return tuple(filter(None, map(str.strip, text.split("\n"))))
+    if "\0" in text:
+        raise InputError(f"values_file: {path} is not UTF-8 text; save it as UTF-8")
+    return tuple(filter(None, (_unquoted(line.strip()) for line in text.split("\n"))))
+
+
+def _unquoted(line: str) -> str:
+    """Undo the quotes that a spreadsheet puts around a value with a comma in it."""
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', line)
+    return quoted[1].replace('""', '"') if quoted else line
 
 
 def _edges(table: NumberTable) -> tuple[float, ...]:

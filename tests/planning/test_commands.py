@@ -1,0 +1,149 @@
+import json
+import runpy
+import shlex
+import shutil
+import sys
+
+import pytest
+
+from rrproto.mechanisms.krr import KaryResponse
+from rrproto_cli.app import run
+from tests.planning.tasks import BOOLEAN, EXAMPLES, TEXT, category, write_task
+
+FORCED = "--design forced --p-truth 0.6666667 --p-yes 0.1666667 --p-no 0.1666667"
+
+
+@pytest.fixture
+def rrproto(tmp_path, monkeypatch, capsys):
+    """Run a command line in a scratch folder, and return what it printed on both streams."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["rrproto", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            run()
+        printed = capsys.readouterr()
+        assert stopped.value.code == status, printed.err
+        return printed
+
+    return command
+
+
+def shares(printed):
+    return {each["value"]: each["share"] for each in json.loads(printed.out)["estimates"]}
+
+
+def test_the_worked_survey_runs_as_its_readme_says(rrproto, tmp_path):
+    folder = EXAMPLES / "survey"
+    shutil.copy(folder / "task.toml", tmp_path)
+    runpy.run_path(str(folder / "make_answers.py"))["write_answers"](tmp_path / "answers.csv")
+    lines = (folder / "README.md").read_text(encoding="utf-8").splitlines()
+    planned, simulated, audited, release = (
+        # At this confidence the audit refutes a true claim less than once in a million runs.
+        json.loads(
+            rrproto(f"{line[8:]} --json" + " --confidence 0.9999999" * ("audit" in line)).out
+        )
+        for line in lines
+        if line.startswith("rrproto ")
+    )
+    assert planned["privacy"]["epsilon"] == release["privacy"]["epsilon"] == 1
+    assert planned["clients_needed"] > 1000
+    assert all(each["coverage"] > 0.8 for each in simulated["questions"])
+    assert not audited["refuted"]
+    assert release["reports"] == 12_000
+    assert release["questions"][2]["mean"]["estimate"] == pytest.approx(41.7, abs=3)
+
+
+def test_plan_says_where_shuffling_gains_nothing(rrproto, tmp_path):
+    write_task(tmp_path, BOOLEAN, collection="min_batch = 3")
+    printed = rrproto("plan task.toml").out
+    assert "Shuffling gains nothing" in printed
+    assert "Hoeffding" in printed
+
+
+def test_plan_says_how_common_a_string_must_be(rrproto, tmp_path):
+    write_task(tmp_path, TEXT, collection="min_batch = 100000")
+    assert "% of clients hold is found" in rrproto("plan task.toml").out
+
+
+def test_plan_draws_the_three_models(rrproto, tmp_path):
+    pytest.importorskip("matplotlib")
+    write_task(tmp_path, category(3))
+    rrproto("plan task.toml --plot errors.svg")
+    picture = (tmp_path / "errors.svg").read_text(encoding="utf-8")
+    assert all(label in picture for label in ("No shuffler", "Shuffled", "Trusted curator"))
+
+
+def test_a_plot_without_matplotlib_says_what_to_install(rrproto, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    write_task(tmp_path, category(3))
+    assert "rrproto[plot]" in rrproto("plan task.toml --plot errors.png", status=2).err
+
+
+def test_simulate_reads_counts_and_warns_of_a_small_batch(rrproto, tmp_path):
+    write_task(tmp_path, BOOLEAN)
+    (tmp_path / "data.csv").write_text("q0,n\nyes,300\nno,200\n")
+    printed = rrproto("simulate task.toml data.csv --count-column n --trials 2")
+    assert "2 trials of 500 clients" in printed.out
+    assert "fewer than min_batch" in printed.err
+
+
+def test_a_refuted_claim_fails_the_audit(rrproto, tmp_path, monkeypatch):
+    monkeypatch.setattr(KaryResponse, "randomize", lambda _, inputs, __: inputs[:, None])
+    write_task(tmp_path, BOOLEAN, privacy="local_epsilon = 1")
+    assert "REFUTED" in rrproto("audit task.toml --samples 1000", status=1).out
+
+
+def test_the_forced_response_survey_of_blair_imai_and_zhou(rrproto, tmp_path):
+    (tmp_path / "a.csv").write_text("id,a\n" + "1,Yes\n" * 831 + "1,0\n" * 1604 + "1,NA\n1,\n")
+    found = json.loads(rrproto(f"estimate a.csv --column a {FORCED} --json").out)
+    yes = found["estimates"][1]
+    assert (yes["value"], found["answers"], found["blank"]) == ("true", 2435, 2)
+    assert yes["share"] == pytest.approx(0.261910, abs=1e-6)
+    assert yes["stderr"] == pytest.approx(0.014413, abs=5e-6)
+
+
+@pytest.mark.parametrize(
+    ("design", "expected"),
+    [
+        ("warner --p-truth 0.75", 0.3),
+        ("warner --p-truth 0.25", 0.7),
+        ("coin", 0.3),
+        ("unrelated --p-truth 0.5 --p-yes 0.2", 0.6),
+        ("forced --p-truth 0.8 --p-yes 0.2", 0.25),
+        ("krr --p-truth 0.75", 0.3),
+        ("matrix --matrix m.csv", 0.5),
+    ],
+)
+def test_each_design_is_debiased(rrproto, tmp_path, design, expected):
+    (tmp_path / "a.csv").write_text("a,n\nyes,400\nno,600\n")
+    (tmp_path / "m.csv").write_text("0.9,0.1\n0.3,0.7\n")
+    printed = rrproto(f"estimate a.csv --column a --count-column n --design {design} --json")
+    assert shares(printed)["true"] == pytest.approx(expected)
+
+
+def test_values_that_nobody_reported_can_be_listed(rrproto, tmp_path):
+    (tmp_path / "a.csv").write_text("a\n" + "red\n" * 5 + "RED\n" + "blue\n" * 4)
+    line = "estimate a.csv --column a --design krr --p-truth 0.8 --json"
+    guessed = rrproto(line)
+    assert "blue, red" in guessed.err
+    assert shares(guessed)["red"] == pytest.approx(0.4 / 0.6)
+    assert shares(rrproto(f"{line} --values red,green,blue"))["red"] == pytest.approx(0.5 / 0.7)
+
+
+@pytest.mark.parametrize(
+    ("cells", "design", "words"),
+    [
+        ("yes\nmaybe", "coin", "row 3"),
+        ("NA\nNA", "coin", "blank"),
+        ("yes\nno", "warner", "--p-truth"),
+        ("yes\nno", "warner --p-truth 0.5", "nothing can be estimated"),
+        ("yes\nno", "warner --p-truth nan", "probability"),
+        ("yes\nno", "warnr", "did you mean 'warner'"),
+        ("yes\nno", "forced --p-truth 0.6 --p-yes 0.3 --p-no 0.3", "sum to 1"),
+        ("red\nred", "krr --p-truth 0.8", "--values"),
+    ],
+)
+def test_estimate_explains_bad_input(rrproto, tmp_path, cells, design, words):
+    (tmp_path / "a.csv").write_text(f"a\n{cells}\n")
+    assert words in rrproto(f"estimate a.csv --column a --design {design}", status=2).err

@@ -1,0 +1,160 @@
+import math
+
+import pytest
+
+from rrproto.accounting import TOLERANCE, largest_local_epsilon
+from rrproto.cost import task_epsilon
+from rrproto.errors import InputError
+from rrproto.mechanisms.affine import AffineSubset
+from rrproto.planning import plan_task, read_task_file
+from rrproto.planning.forecast import clients_needed, forecast, question_forecasts
+from rrproto.planning.planner import Planner
+from tests.planning.tasks import (
+    BOOLEAN,
+    EXAMPLES,
+    NUMBER,
+    SECURE,
+    TEXT,
+    VECTOR,
+    category,
+    read_task,
+)
+
+FORCED = BOOLEAN + '\ndesign = "forced"\np_truth = 0.6\np_yes = 0.3'
+
+
+def test_the_census_spends_its_promise():
+    terms = plan_task(read_task_file(EXAMPLES / "census.toml"))
+    (mechanism,) = terms.questionnaire.mechanisms
+    assert mechanism.name == "krr"
+    assert mechanism.local_epsilon >= 6.8
+    assert 0.995 < task_epsilon(terms) <= 1 / (1 + TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("questions", "privacy", "collection"),
+    [
+        ([BOOLEAN], "epsilon = 1", "min_batch = 1"),
+        ([BOOLEAN], "epsilon = 1e300", "min_batch = 10"),
+        ([category(300)], "epsilon = 0.5\nsample_rate = 0.3", "min_batch = 5000"),
+        ([category(5)], "epsilon = 2\nhonest_fraction = 0.5", "min_batch = 5000\nrounds = 30"),
+        ([NUMBER, TEXT, VECTOR], "epsilon = 1\nmax_local_epsilon = 5", "min_batch = 5000"),
+        ([FORCED, category(4)], "epsilon = 1", 'min_batch = 5000\nask = "all"'),
+        ([BOOLEAN] * 7, "local_epsilon = 1", 'min_batch = 100\nask = "all"'),
+        ([BOOLEAN] * 14, "truth_probability = 0.75", "min_batch = 550"),
+        ([FORCED], "", "min_batch = 2000"),
+    ],
+)
+def test_terms_keep_the_promise_with_a_margin(tmp_path, questions, privacy, collection):
+    task_file = read_task(tmp_path, *questions, privacy=privacy, collection=collection)
+    terms = plan_task(task_file)
+    assert task_epsilon(terms) * (1 + TOLERANCE) <= terms.promise.epsilon
+    assert terms.questionnaire.local_epsilon <= task_file.privacy.ceiling
+    if task_file.privacy.epsilon is None:
+        assert terms.promise.epsilon <= task_epsilon(terms) * 1.003
+
+
+def test_no_ceiling_applies_to_secure_aggregation(tmp_path):
+    terms = plan_task(read_task(tmp_path, SECURE))
+    assert terms.questionnaire.local_epsilon > 8
+    assert 0.99 < task_epsilon(terms) <= 1 / (1 + TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("question", "privacy", "expected"),
+    [
+        (category(4), "truth_probability = 0.7", math.log(7)),
+        (category(4), "local_epsilon = 9", 9),
+        (FORCED, "", math.log(7)),
+        (BOOLEAN + '\nmechanism = "coin"', "epsilon = 1", math.log(3)),
+        (BOOLEAN + "\nmatrix = [[0.8, 0.2], [0.4, 0.6]]", "", math.log(3)),
+    ],
+)
+def test_given_probabilities_are_used(tmp_path, question, privacy, expected):
+    terms = plan_task(read_task(tmp_path, question, privacy=privacy))
+    assert terms.questionnaire.local_epsilon == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("question", "privacy", "words"),
+    [
+        (category(50), "epsilon = 1e-12\ndelta = 1e-15", "no mechanism can keep"),
+        (FORCED, "epsilon = 0.01", "cost an epsilon of"),
+        (BOOLEAN, "truth_probability = 0.9999", "above privacy.max_local_epsilon"),
+    ],
+)
+def test_a_promise_that_cannot_be_kept_is_refused(tmp_path, question, privacy, words):
+    with pytest.raises(InputError, match=rf"task\.toml: .*{words}"):
+        plan_task(read_task(tmp_path, question, privacy=privacy))
+
+
+def test_auto_is_as_good_as_trying_shapes_with_the_accountant(tmp_path):
+    size, clients = 4096, 3000
+    task_file = read_task(tmp_path, category(size), collection=f"min_batch = {clients}")
+    (question,), errors = task_file.questions, []
+    for subset in (1, 2, 4, 8, 16, 64):
+        shape = AffineSubset.with_shape(1, size, subset)
+        local_epsilon = largest_local_epsilon(
+            lambda each, shape=shape: shape.at_epsilon(each).describe(),
+            epsilon=1,
+            delta=1e-6,
+            clients=clients,
+            ceiling=8,
+        )
+        errors.append(question.expected_mse(shape.at_epsilon(local_epsilon), clients, clients))
+    (chosen,) = plan_task(task_file).questionnaire.mechanisms
+    assert question.expected_mse(chosen, clients, clients) <= 1.05 * min(errors)
+
+
+@pytest.mark.parametrize(("count", "clients", "better"), [(3, 550, "all"), (30, 100_000, "one")])
+def test_auto_asks_in_the_way_with_less_error(tmp_path, count, clients, better):
+    task_file = read_task(tmp_path, *[BOOLEAN] * count, collection=f"min_batch = {clients}")
+    planners = {ask: Planner(task_file, ask) for ask in ("one", "all")}
+    errors = {ask: planner.errors(planner.plan())[0] for ask, planner in planners.items()}
+    assert plan_task(task_file).questionnaire.ask == min(errors, key=errors.get) == better
+
+
+def test_auto_respects_publish_epsilon(tmp_path):
+    def mechanisms(privacy):
+        task_file = read_task(tmp_path, category(500), NUMBER, privacy=privacy)
+        return [each.name for each in plan_task(task_file).questionnaire.mechanisms]
+
+    assert mechanisms("local_epsilon = 2") == ["affine_subset", "window"]
+    assert mechanisms("local_epsilon = 2\npublish_epsilon = 1") == ["krr", "window"]
+
+
+def test_a_yes_no_forecast_matches_the_textbook(tmp_path):
+    task_file = read_task(tmp_path, BOOLEAN, privacy="truth_probability = 0.75")
+    found = forecast(task_file, plan_task(task_file))
+    (question,), gamma, n, epsilon = found["questions"], 0.25, 1000, found["privacy"]["epsilon"]
+    truth = 1 / (1 + math.exp(-epsilon))
+    assert question["expected_rmse"] == pytest.approx(math.sqrt(0.75 * 0.25 / n) / (2 * gamma))
+    assert question["local_only_rmse"] == pytest.approx(
+        math.sqrt(truth * (1 - truth) / n) / (2 * truth - 1)
+    )
+    assert question["central_rmse"] == pytest.approx(math.sqrt(2) / epsilon / n)
+    assert question["error_bounds"] == pytest.approx(
+        {
+            "confidence": 0.95,
+            "hoeffding": math.sqrt(math.log(2 / 0.05) / (2 * n)) / (2 * gamma),
+            "chebyshev": 1 / (4 * gamma * math.sqrt(n * 0.05)),
+        }
+    )
+    assert (found["report_bytes"], found["shuffling_helps"]) == (49, True)
+
+
+def test_the_clients_needed_are_just_enough(tmp_path):
+    task_file = read_task(tmp_path, category(4))
+
+    def error(clients):
+        sized = task_file.with_min_batch(clients)
+        return question_forecasts(sized, plan_task(sized))[0]["expected_rmse"]
+
+    needed = clients_needed(task_file, 0.001)
+    assert error(needed) <= 0.001 < error(int(needed * 0.98))
+
+
+@pytest.mark.parametrize("target", [math.nan, 0, -1, 1e-12])
+def test_an_impossible_target_is_refused(tmp_path, target):
+    with pytest.raises(InputError, match="target"):
+        clients_needed(read_task(tmp_path, category(4)), target)
