@@ -1,9 +1,11 @@
 """A release in the terminal: tables with bars and intervals."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 from rich.cells import cell_len
-from rich.table import Column, Table
+from rich.console import JustifyMethod
+from rich.table import Table
 
 from rrproto.release import Figures, QuestionRelease, Release
 from rrproto_analyzer.results import words
@@ -21,6 +23,7 @@ _ROWS = 25
 _GROUPS = 8
 _WIDEST = 110
 _LABEL_WIDTH = 26
+_BAR_WIDTH = 30
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
 
 
@@ -43,47 +46,48 @@ def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
     if truth is not None:
         keys = {figure.key for section in shown for figure in section.figures}
         exact = {figure.key: figure.estimate for figure in all_figures(truth) if figure.key in keys}
-    for position, section in enumerate(shown):
+    headings = ["", "estimate", "95% interval", *([] if exact is None else ["truth"])]
+    cells = [_cells(section, exact) for section in shown]
+    *widths, bar_width = _widths([headings, *chain(*cells)])
+    for position, (section, rows) in enumerate(zip(shown, cells, strict=True)):
         if position:
             out.print()
         if len(shown) > 1:
             _print(f"{section.title}:")
-        out.print(_table(section, common_axis(section, shown), exact))
+        table = Table(box=None, pad_edge=False, show_header=not position, header_style="dim")
+        for heading, width in zip(headings, widths, strict=True):
+            justify: JustifyMethod = "right" if heading else "left"
+            table.add_column(heading, width=width, justify=justify, overflow="fold")
+        table.add_column(style="cyan", no_wrap=True, overflow="crop")
+        axis = common_axis(section, shown)
+        for figure, row in zip(section.figures, rows, strict=True):
+            table.add_row(*row, _bar(figure, axis, bar_width))
+        out.print(table)
         if section.note:
             _print(section.note, "dim")
     for sentence in filter(None, (note, *words.question_notes(question))):
         _print(sentence, "dim")
 
 
-def _table(section: Section, axis: tuple[float, float], exact: Mapping[Key, float] | None) -> Table:
+def _cells(section: Section, exact: Mapping[Key, float] | None) -> list[list[str]]:
     show = words.number_format(section)
-    columns = {"estimate": [show(figure.estimate) for figure in section.figures]}
-    if section.figures[0].low is not None:
-        columns["95% interval"] = [" to ".join(map(show, each.ends)) for each in section.figures]
-    if exact is not None:
-        # A string that nobody holds has no entry in the truth.
-        absent = {"share": show(0)}
-        columns["truth"] = [
-            show(exact[figure.key]) if figure.key in exact else absent.get(figure.statistic, "")
-            for figure in section.figures
-        ]
-    labels = [_encodable(words.printable(figure.label, 80)) for figure in section.figures]
-    room = min(out.width, _WIDEST) - 2
-    room -= sum(2 + max(map(len, (heading, *cells))) for heading, cells in columns.items())
-    label_width = min(max(map(cell_len, labels)), max(_LABEL_WIDTH, room - 30))
-    bar_width = max(room - label_width - 1, 0)
-    bars = [_bar(figure, axis, bar_width) for figure in section.figures]
-    table = Table(
-        Column(width=label_width, overflow="fold"),
-        *(Column(heading, justify="right", overflow="fold") for heading in columns),
-        Column(style="cyan", no_wrap=True, overflow="crop"),
-        box=None,
-        pad_edge=False,
-        header_style="dim",
-    )
-    for row in zip(labels, *columns.values(), bars, strict=True):
-        table.add_row(*row)
-    return table
+    rows = []
+    for figure in section.figures:
+        label = _encodable(words.printable(figure.label, 80))
+        interval = "" if figure.low is None else " to ".join(map(show, figure.ends))
+        rows.append([label, show(figure.estimate), interval])
+        if exact is not None:
+            # A string that nobody holds has no entry in the truth.
+            rows[-1].append(show(exact.get(figure.key, 0)))
+    return rows
+
+
+def _widths(rows: list[list[str]]) -> list[int]:
+    """Give the numbers what they need, and share the rest between labels and bars."""
+    label, *numbers = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+    room = min(out.width, _WIDEST) - sum(width + 2 for width in numbers) - 3
+    label = min(label, max(_LABEL_WIDTH, room - _BAR_WIDTH))
+    return [label, *numbers, max(room - label, 0)]
 
 
 def _bar(figure: Figure, axis: tuple[float, float], width: int) -> str:

@@ -126,10 +126,8 @@ def _keys(table: Table, position: int, column: _Column, *, was_named: bool) -> l
         raise _LeftOutError("everybody has the same answer")
     if not common or (len(values) == column.answers > 10 and not was_named):
         raise _LeftOutError("hardly any two rows have the same answer")
-    if len(common) > _LISTED_VALUES or len(column.values) == _COUNTED_VALUES:
-        if column.blanks:
-            raise _LeftOutError("it has blanks and too many values to list; give it a values_file")
-        return ['type = "text"', f"max_bytes = {min(column.longest, MAX_TEXT_BYTES)}"]
+    if len(values) > _LISTED_VALUES:
+        return ['type = "text"', f"max_bytes = {min(column.longest, MAX_TEXT_BYTES)}", *optional]
     listed = ["values = [", *(f"    {_string(value)}," for value in common), "]"]
     if len(common) < len(values):
         other = next((value for value in common if value.lower() == "other"), "Other")

@@ -11,8 +11,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from rrproto.errors import RRProtoError
 from rrproto.limits import MIB
-from rrproto.questions.base import Answers, Question
-from rrproto_cli.tables import AnswerFile, Block, read_answers
+from rrproto.questions.base import Answers
+from rrproto_cli.tables import Block
 from rrproto_cli.terminal import err, warn
 from rrproto_client import Client, ClientConfig
 
@@ -33,21 +33,6 @@ _REFUSALS = {
 
 class SendingError(RRProtoError):
     """Some rows were not accepted. The text says how many were."""
-
-
-def check_file(
-    path: Path,
-    questions: Sequence[Question],
-    *,
-    id_column: str | None = None,
-    count_column: str | None = None,
-) -> AnswerFile:
-    """Check a file whole, and tell the user what was skipped or changed."""
-    with err.status("Checking the file"):
-        file = read_answers(path, questions, id_column=id_column, count_column=count_column)
-    for note in file.notes:
-        warn(note)
-    return file
 
 
 @contextmanager

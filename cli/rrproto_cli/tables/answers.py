@@ -14,6 +14,7 @@ from rrproto_cli.tables.cells import quote
 from rrproto_cli.tables.fields import Remarks, column_names, find_fields
 from rrproto_cli.tables.numbers import readings
 from rrproto_cli.tables.table import Chunk, Table
+from rrproto_cli.terminal import err, warn
 
 # Ids are compared by their 8-byte hashes, and only this many, so that memory stays flat.
 _COMPARED_IDS = 1_000_000
@@ -125,3 +126,18 @@ def read_answers(
 ) -> AnswerFile:
     """Check a whole file. Raises InputError, which names the row, the column and the value."""
     return AnswerFile(path, questions, id_column, count_column)
+
+
+def check_file(
+    path: Path,
+    questions: Sequence[Question],
+    *,
+    id_column: str | None = None,
+    count_column: str | None = None,
+) -> AnswerFile:
+    """`read_answers` for a command: it tells the user what was skipped or changed."""
+    with err.status("Checking the file"):
+        file = read_answers(path, questions, id_column=id_column, count_column=count_column)
+    for note in file.notes:
+        warn(note)
+    return file

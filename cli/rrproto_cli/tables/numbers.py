@@ -2,12 +2,15 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from rrproto_cli.tables.cells import quote
 from rrproto_cli.tables.table import Table
 
-_SIGNS_AND_GAPS = str.maketrans("\u2212\u00a0\u202f\u2009'\u2019", "-     ")
+# The minus sign, Swiss thousands marks, and currencies.
+_MARKS = str.maketrans("\u2212'\u2019", "-  ", "$€£¥₹")
+_ACCOUNTANTS_MINUS = re.compile(r"^\((.+)\)$|^(.+)-$")
 
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -20,6 +23,7 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _THOUSANDS = {".": ",", ",": "."}
 _PATTERNS = {decimal: _pattern(decimal, thousands) for decimal, thousands in _THOUSANDS.items()}
+_PLAIN = re.compile(r"-?\d{1,15}(\.(?!\d{3}$)\d+)?")
 _LONGEST = 400
 
 
@@ -35,7 +39,10 @@ def readings(cell: str) -> dict[str, float]:
     """Return the finite number that a cell is under each decimal mark that fits it."""
     if len(cell) > _LONGEST:
         return {}
-    text = cell.translate(_SIGNS_AND_GAPS)
+    if plain := _PLAIN.fullmatch(cell):  # the usual case, several times as fast
+        return dict.fromkeys("." if plain[1] else ".,", float(cell))
+    text = unicodedata.normalize("NFKC", cell).translate(_MARKS).strip()
+    text = _ACCOUNTANTS_MINUS.sub(r"-\1\2", text)
     found = {}
     for decimal, thousands in _THOUSANDS.items():
         if _PATTERNS[decimal].fullmatch(text) and (decimal == "." or text.count(",") < 2):

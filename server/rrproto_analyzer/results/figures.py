@@ -65,6 +65,8 @@ class Section:
     @property
     def axis(self) -> tuple[float, float]:
         """A range that holds zero and every interval."""
+        if self.figures[0].statistic == "missing":
+            return 0.0, 1.0  # alone on its axis, any share would look like all
         numbers = [x for figure in self.figures for x in (figure.estimate, *figure.ends)]
         low = 0.0 if self.figures[0].is_share else min(0.0, *numbers)
         high = max(0.0, *numbers)
@@ -106,7 +108,7 @@ def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section
     named = [group for group in dict.fromkeys((*shares, *quantiles)) if group]
     kept = {"", *heapq.nlargest(groups, named, key=lambda group: sizes.get(group, 0))}
 
-    found = [_section(title, others[title], rows) for title in ("Mean", "Mean of each group")]
+    found = [_section("Mean", others["Mean"], rows)]
     for group in ("", *named):
         if group in kept:
             among = f" where {group}" if group else ""
@@ -127,7 +129,8 @@ def _share_section(title: str, entries: Sequence[ShareEstimate], rows: int) -> S
 def _section(title: str, figures: list[Figure], rows: int) -> Section:
     if len(figures) <= rows:
         return Section(title, figures)
-    largest = heapq.nlargest(rows, figures, key=lambda figure: abs(figure.estimate))
+    # The mean over all groups stays, whatever its size.
+    largest = heapq.nlargest(rows, figures, key=lambda each: (not each.group, abs(each.estimate)))
     return Section(title, largest, _largest_of(rows, len(figures)))
 
 
@@ -136,12 +139,10 @@ def _largest_of(shown: int, total: int) -> str:
 
 
 def _other_figures(question: Figures) -> dict[str, list[Figure]]:
-    missing = question.get("missing")
+    missing, group_means = question.get("missing"), question.get("group_means", ())
+    means = _means(question["mean"]) if "mean" in question else []
     return {
-        "Mean": _means(question["mean"]) if "mean" in question else [],
-        "Mean of each group": [
-            _interval("mean", entry, entry["group"]) for entry in question.get("group_means", ())
-        ],
+        "Mean": means + [_interval("mean", entry, entry["group"]) for entry in group_means],
         "Quantiles": [
             Figure("quantile", _group_name(each.get("group")), str(each["level"]), each["estimate"])
             for each in question.get("quantiles", ())

@@ -41,7 +41,9 @@ def headline_figures(kind: str, sections: Sequence[Section], count: int) -> list
     figures = [
         figure
         for section in sections
-        for figure in sorted(section.figures, key=lambda figure: -abs(figure.estimate))
+        for figure in sorted(
+            section.figures, key=lambda each: (bool(each.group), -abs(each.estimate))
+        )
         if figure.statistic in ("mean", "share") and (kind, figure.value) != ("boolean", "false")
     ]
     return figures[:count]

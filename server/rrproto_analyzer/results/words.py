@@ -38,7 +38,8 @@ def privacy_statement(privacy: Privacy) -> str:
 
 def round_summary(release: Release) -> str:
     invalid = f" ({release['invalid']:,} invalid)" if release["invalid"] else ""
-    return f"{release['reports']:,} reports{invalid}, closed {release['closed_at']}"
+    closed = release["closed_at"].replace("T", " ").replace("Z", " UTC")
+    return f"{release['reports']:,} reports{invalid}, closed {closed}"
 
 
 def question_summary(question: QuestionRelease) -> str:
@@ -63,7 +64,7 @@ def number_format(section: Section) -> Callable[[float], str]:
     detail = widths[len(widths) // 2] * scale or size / 100
     if not 1e-5 < size < 1e9 or not 0 < detail < math.inf:
         return lambda number: f"{number * scale:.3g}{unit}"
-    decimals = min(max(1 - math.floor(math.log10(detail)), 0), 6)
+    decimals = min(max(1 - math.floor(math.log10(detail)), len(unit)), 6)
     return lambda number: f"{number * scale:z,.{decimals}f}{unit}"
 
 

@@ -1,0 +1,54 @@
+"""`task draft` writes a task file that reads the data it was drafted from."""
+
+from rrproto.planning import read_task_file
+from rrproto_cli.tables import read_answers
+
+NASTY = 'say "hi"\\\x1b[2J'
+LONG_HEADING = "How would you rate " + "the food and " * 6 + "us?"
+
+
+def survey(write):
+    lines = ["Staff survey", f"User ID;smokes;hours;city;zip;word;note;same;{LONG_HEADING}"]
+    for n in range(1_234):
+        city = "Atlantis" if n == 0 else ("Oslo", "OSLO", "Oslo", "Köln", NASTY)[n % 5]
+        cells = n, ("Yes", "no", "")[n % 3], f"{n % 70 + 17},5", city, f"0{n % 3}", f"w{n % 300}"
+        lines.append(";".join(map(str, (*cells, f"n{n}", "x", "ab"[n % 2]))))
+    return write("\n".join(lines), "staff survey.csv")
+
+
+def test_each_column_gets_a_fitting_question(rrproto, write):
+    data = survey(write)
+    outcome = rrproto("task", "draft", data)
+    task = read_task_file(write(outcome.out, "task.toml"))
+    smokes, hours, city, postcode, word, rating = task.questions
+    assert (task.name, task.min_batch) == ("staff-survey", 1_200)
+    assert (smokes.type, smokes.optional) == ("boolean", True)
+    assert (hours.minimum, hours.maximum, hours.optional) == (10, 90, False)
+    assert city.values == ("Köln", "Oslo", NASTY, "Other")
+    assert postcode.values == ("00", "01", "02")
+    assert (word.type, word.max_bytes) == ("text", 4)
+    assert rating.column == LONG_HEADING
+    assert read_answers(data, task.questions).clients == 1_234
+
+    assert "Atlantis" not in outcome.out
+    assert "\x1b" not in outcome.out
+    for heading in ("User ID", "note", "same"):
+        assert f"Left out '{heading}'" in outcome.err
+    assert "itself a disclosure" in outcome.err
+    assert outcome.out.startswith("# The values, ranges and sizes in this draft come from the data")
+
+
+def test_columns_can_be_chosen_and_nothing_is_overwritten(rrproto, write, tmp_path):
+    path = tmp_path / "task.toml"
+    arguments = "task", "draft", survey(write), "--column", "CITY", "--name", "x", "-o", path
+    assert rrproto(*arguments).status == 0
+    assert [question.name for question in read_task_file(path).questions] == ["city"]
+    path.write_text("edited")
+    assert rrproto(*arguments).status == 2
+    assert path.read_text() == "edited"
+
+
+def test_a_file_without_questions_is_refused(rrproto, write):
+    outcome = rrproto("task", "draft", write("id,empty\n1,\n2,\n"))
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "it has no answers" in outcome.err

@@ -1,0 +1,163 @@
+"""`submit`, `results` and `reader`, on a running deployment."""
+
+import csv
+import io
+
+import pytest
+
+from rrproto.accounting.budgets import Budget
+from rrproto.planning import plan_task, read_task_file
+from rrproto_cli import sending
+from rrproto_cli.local import LocalDeployment, free_address
+from rrproto_shuffler.sources import add_source
+
+TASK = """
+name = "{name}"
+
+[[question]]
+name = "smokes"
+type = "boolean"
+
+[privacy]
+local_epsilon = 8.0
+delta = 1e-6
+
+[collection]
+min_batch = 100
+rounds = 2
+"""
+
+
+@pytest.fixture(scope="module")
+def deployment():
+    settings = {"workers": 1, "results_listen": free_address()}
+    with LocalDeployment(budget=Budget(1_000, 1e-3), analyzer=settings) as running:
+        yield running
+
+
+@pytest.fixture
+def task(deployment, write, request):
+    name = request.node.name[5:60]
+    deployment.add_task(plan_task(read_task_file(write(TASK.format(name=name), "task.toml"))))
+    return name
+
+
+@pytest.fixture
+def submit(rrproto, deployment, write):
+    rows = "id,smokes\n" + "".join(f"u{n},{'yes' if n < 50 else 'no'}\n" for n in range(200))
+
+    def submit(name, *options, more=""):
+        config = "--config", deployment.client_config
+        return rrproto("submit", name, write(rows + more), "--id-column", "id", *config, *options)
+
+    return submit
+
+
+def test_a_rerun_counts_nobody_twice_and_all_forms_agree(
+    rrproto, deployment, task, submit, tmp_path
+):
+    assert "accepted 200 reports for round 0" in submit(task).out
+    again = submit(task, "--round", 0, "--json", more="u0,no\n")
+    assert again.json["accepted"] == 201
+    assert "repeat an earlier id: 1" in again.err
+    deployment.close_round(task)
+
+    for config in (deployment.analyzer_config, deployment.reader_config):
+        results = "results", task, "--config", config
+        (release,) = rrproto(*results, "--wait", 120, "--json").json["releases"]
+        share = release["questions"][0]["estimates"][1]["share"]
+        assert (release["reports"], share) == (200, pytest.approx(0.25, abs=0.03))
+        rows = csv.DictReader(io.StringIO(rrproto(*results, "--csv").out))
+        assert next(float(row["estimate"]) for row in rows if row["value"] == "true") == share
+        assert "round 0: 200 reports" in rrproto(*results, "--since", "1h").out
+        assert rrproto(*results, "--since", "2200-01-01", "--json").json == {"releases": []}
+        assert rrproto(*results, "--html", tmp_path / "page.html").out == ""
+        assert "left in the budget" in (tmp_path / "page.html").read_text()
+
+    late = submit(task, "--round", 0)
+    assert late.status == 2
+    assert "is collecting round 1, not round 0; nothing was sent" in late.err
+
+
+def test_a_bad_file_sends_nothing_and_results_say_why_there_are_none(
+    rrproto, deployment, task, submit
+):
+    assert "row 202, column 'smokes'" in submit(task, more="x,maybe\n").err
+    assert "has 0 " in rrproto("round", "close", task, "--config", deployment.shuffler_config).err
+    for config in (deployment.analyzer_config, deployment.reader_config):
+        outcome = rrproto("results", task, "--config", config)
+        assert (outcome.status, outcome.out) == (0, "")
+        assert "no release yet (0 of its 2 rounds are released)" in outcome.err
+        assert "rrproto round close" in outcome.err
+        outcome = rrproto("results", task, "--wait", 0.1, "--json", "--config", config)
+        assert (outcome.status, outcome.json) == (3, {"releases": []})
+        assert rrproto("results", "nothing", "--config", config).status == 2
+    assert "reader add" in rrproto("results", task, "--config", deployment.client_config).err
+
+
+def test_submit_names_what_stopped_it(deployment, task, submit, monkeypatch):
+    def error(*arguments):
+        outcome = submit(*arguments)
+        assert (outcome.status, outcome.out) == (2, "")
+        return outcome.err
+
+    assert "'nothing'" in error("nothing")
+    monkeypatch.setenv("RRPROTO_TOKEN", "rrs_wrong")
+    assert "token" in error(task)
+
+    monkeypatch.setenv("RRPROTO_TOKEN", add_source(deployment.shuffler_db, "small", quota=120))
+    monkeypatch.setattr(sending, "_PIECE_CLIENTS", 60)
+    assert "spent its quota" in (message := error(task))
+    assert "120 of 200 reports were accepted." in message
+
+    monkeypatch.setenv("RRPROTO_SHUFFLER_ADDRESS", free_address())
+    assert "cannot reach" in error(task, "--wait", 1)
+
+
+def interrupt_after_two_pieces(monkeypatch, interruption):
+    pieces = sending._pieces
+
+    def interrupted(blocks):
+        for position, piece in enumerate(pieces(blocks)):
+            if position == 2:
+                interruption()
+            yield piece
+
+    monkeypatch.setattr(sending, "_PIECE_CLIENTS", 60)
+    monkeypatch.setattr(sending, "_pieces", interrupted)
+
+
+def test_rows_never_spill_into_the_next_round(deployment, task, submit, monkeypatch):
+    interrupt_after_two_pieces(monkeypatch, lambda: deployment.close_round(task))
+    outcome = submit(task)
+    assert outcome.status == 2
+    assert "the round closed" in outcome.err
+    assert "120 of 200 reports were accepted." in outcome.err
+    assert deployment.wait_for_release(task)["reports"] == 120
+
+
+def test_a_reader_is_added_listed_and_revoked(rrproto, deployment, task, tmp_path):
+    operator, path = ("--config", deployment.analyzer_config), tmp_path / "reader.toml"
+    assert rrproto("reader", "add", "bi", "-o", tmp_path / "no" / "such", *operator).status == 2
+    assert rrproto("reader", "add", "bi", "-o", path, *operator).status == 0
+    assert path.stat().st_mode & 0o077 == 0
+    assert rrproto("results", task, "--config", path).status == 0
+    assert "exists" in rrproto("reader", "add", "bi", *operator).err
+
+    assert rrproto("reader", "revoke", "bi", *operator).status == 0
+    assert "wrong or revoked" in rrproto("results", task, "--config", path).err
+    listed = rrproto("reader", "list", "--json", *operator).json["readers"]
+    assert {each["name"]: each["state"] for each in listed}["bi"] == "revoked"
+
+    printed = tmp_path / "printed.toml"
+    printed.write_text(rrproto("reader", "add", "bi", *operator).out)
+    assert rrproto("results", task, "--config", printed).status == 0
+    assert rrproto("results", task, "--config", path).status == 2
+
+
+def test_an_outage_is_reported_with_what_is_known(deployment, task, submit, monkeypatch):
+    interrupt_after_two_pieces(monkeypatch, lambda: deployment.kill("shuffler"))
+    outcome = submit(task, "--wait", 5)
+    assert outcome.status == 2
+    assert "120 of 200 reports were accepted, and up to 60 more may have been" in outcome.err
+    deployment.start("shuffler")
