@@ -21,6 +21,7 @@ Row: TypeAlias = Mapping[str, object]
 MAX_USER_ID_BYTES = 1_024
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
+_MAX_DEPTH = 32
 _UNREADABLE = object()  # in no question's domain
 
 
@@ -107,31 +108,37 @@ def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[
 
 
 def _names(questions: Sequence[Question]) -> dict[str, None]:
-    return dict.fromkeys(part.name for question in questions for part in (question, *question.by))
+    breakdowns = (by.name for question in questions for by in question.by)
+    return dict.fromkeys([*(question.name for question in questions), *breakdowns])
 
 
 def _columns(questions: Sequence[Question], rows: Sequence[Row]) -> Answers:
     return {name: [row.get(name) for row in rows] for name in _names(questions)}
 
 
-def _copy(value: object) -> object:
+def _copy(value: object, depth: int = 0) -> object:
     if type(value) in _IMMUTABLE or isinstance(value, np.generic):
         return value
+    if depth > _MAX_DEPTH:
+        raise RecursionError
     if isinstance(value, list | tuple):
-        return list(value) if _IMMUTABLE.issuperset(map(type, value)) else list(map(_copy, value))
+        return list(value) if _is_flat(value) else [_copy(part, depth + 1) for part in value]
     if isinstance(value, Mapping):
-        return {name: _copy(part) for name, part in value.items()}
+        return {name: _copy(part, depth + 1) for name, part in value.items()}
     if hasattr(value, "__array__"):
         return np.asarray(value).copy()
     return copy.copy(value)
 
 
 def _size(value: object) -> int:
-    size = sys.getsizeof(value)
+    size = sys.getsizeof(value, 0)
     if type(value) is dict:
         return size + sum(map(_size, value.values()))
-    if type(value) is list and value:
-        # A flat list is a vector's numbers, which are too many to measure one by one.
-        flat = type(value[0]) in _IMMUTABLE
-        return size + (len(value) * _size(value[0]) if flat else sum(map(_size, value)))
+    if type(value) is list:
+        return size + sum(map(sys.getsizeof, value) if _is_flat(value) else map(_size, value))
     return size
+
+
+def _is_flat(values: Sequence[object]) -> bool:
+    """A vector's numbers are too many to visit one by one in Python."""
+    return _IMMUTABLE.issuperset(map(type, values))

@@ -112,9 +112,7 @@ class Backlog:
     def wait_for_room(self, route: Route, timeout: float, hopeless: Callable[[], bool]) -> bool:
         with self.lock:
             self._hasten_all()
-            self._changed.wait_for(
-                lambda: self._has_room(route) or self.stopped or hopeless(), timeout
-            )
+            self._wait(lambda: self._has_room(route) or hopeless(), timeout)
             return self._has_room(route)
 
     def wait_until_answered(self, timeout: float, hopeless: Callable[[], bool]) -> bool:
@@ -126,7 +124,7 @@ class Backlog:
             def answered() -> bool:
                 return all(lane.oldest > mark for lane in self._lanes.values())
 
-            self._changed.wait_for(lambda: answered() or self.stopped or hopeless(), timeout)
+            self._wait(lambda: answered() or hopeless(), timeout)
             return answered()
 
     def next_lane(self, due: Callable[[Lane], float], gate: Backoff, give_up: float) -> Lane | None:
@@ -218,6 +216,9 @@ class Backlog:
             self.tally.dropped += Counter(closed=unsent)
             self._changed.notify_all()
             return unsent
+
+    def _wait(self, until: Callable[[], bool], timeout: float) -> None:
+        self._changed.wait_for(lambda: self.stopped or until(), min(timeout, threading.TIMEOUT_MAX))
 
     def _has_room(self, route: Route) -> bool:
         lane = self._lanes.get(route)

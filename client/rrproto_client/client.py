@@ -29,7 +29,7 @@ from rrproto_client.backoff import retry_until
 from rrproto_client.catalog import Current
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
-from rrproto_client.outbox import release_inherited_locks
+from rrproto_client.forks import process_key
 from rrproto_client.pipeline import Pipeline
 from rrproto_client.sealed import RelayedReport, relayed_bytes
 from rrproto_client.stats import Stats
@@ -37,18 +37,6 @@ from rrproto_client.tokens import mint_token
 
 # A bulk sender's reports gather this long at least, so that they fill whole uploads.
 _BULK_LINGER_SECONDS = 10.0
-
-_forks = 0
-
-
-def _after_fork() -> None:
-    global _forks
-    _forks += 1
-    release_inherited_locks()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Client:
@@ -132,13 +120,14 @@ class Client:
             rows = list(rows)
             self._check(route, rows)
         linger = max(self._config.linger_seconds, _BULK_LINGER_SECONDS if wait else 0)
+        patience = timeout if wait else 0
         for user_id, row in zip(user_ids, rows, strict=True):
             try:
                 report = RawAnswers(user_id_text(user_id), row)
             except InputError as error:
                 self._turn_away("bad_argument", error, raising=False)
             else:
-                self._queue(route, report, linger, raising=raising, patience=timeout * wait)
+                self._queue(route, report, linger, raising=raising, patience=patience)
 
     def invitation(self, name: str, timeout: float = 3) -> bytes:
         """Return what a device needs for `Device.seal`. It is the same for every user.
@@ -231,8 +220,7 @@ class Client:
         self.close(0 if kind is KeyboardInterrupt else None)
 
     def _pipeline(self) -> Pipeline:
-        # The id covers servers that fork from C, and the count covers an id that is used again.
-        process = os.getpid(), _forks
+        process = process_key()
         return self._pipelines.get(process) or self._pipelines.setdefault(
             process, Pipeline(self._config)
         )

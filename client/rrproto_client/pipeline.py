@@ -29,9 +29,9 @@ class Pipeline:
         self._transport = Transport(
             config.shuffler_address, config.shuffler_authorities, config.token
         )
-        self._outbox = config.outbox and Outbox(
-            config.folder / config.outbox, int(config.max_outbox_mib * MIB)
-        )
+        self._outbox = None
+        if config.outbox:
+            self._outbox = Outbox(config.folder / config.outbox, int(config.max_outbox_mib * MIB))
         self.problems = Problems()
         self.backlog = Backlog(int(config.max_queued_mib * MIB))
         self.catalog = Catalog(self._transport, policy, config.deadline_seconds)
@@ -67,10 +67,12 @@ class Pipeline:
         return lost == lost_before
 
     def flush_while_moving(self, patience: float) -> bool:
-        """Flush, giving up once `patience` seconds pass in which the queue does not shrink."""
-        queued = self.stats()["queued"]
-        while not self._drain(patience) and (left := self.stats()["queued"]) < queued:
-            queued = left
+        """Flush, giving up once `patience` seconds pass with nothing sealed or sent."""
+        steps = self._steps_left()
+        while not self._drain(patience):
+            steps, before = self._steps_left(), steps
+            if steps >= before and (self.problems.denied() or not self._sealer.busy):
+                break
         return self.flush(0)
 
     def stop(self) -> None:
@@ -94,3 +96,9 @@ class Pipeline:
             if self.stats()["queued"]:
                 self.start()
         return self.backlog.wait_until_answered(timeout, self.problems.denied)
+
+    def _steps_left(self) -> int:
+        """A report has two steps to go until it is sealed, and then one."""
+        with self.backlog.lock:
+            unsealed = sum(len(lane.entries) for lane in self.backlog.lanes())
+            return self.backlog.tally.queued + unsealed

@@ -51,6 +51,7 @@ class Sealer(Worker):
         problems: Problems,
     ) -> None:
         super().__init__(SEALER, backlog, problems)
+        self.busy = False
         self._tag_secret = config.tag_secret
         self._look_up_seconds = min(config.deadline_seconds, _LOOK_UP_SECONDS)
         self._catalog = catalog
@@ -92,14 +93,14 @@ class Sealer(Worker):
                 raise RRProtoError(f"reports for task {name!r} wait for their round to open")
         except UntrustedTaskError as error:
             self._note_answer()
-            self._problems.start(name, error)
+            self._problems.start(("task", name), error)
             self._backlog.advance(lane, made_before, (), {"untrusted_task": made_before})
         except RRProtoError as error:
             if self._outbox and is_outage(error):
                 self._seal_for_last_known_rounds()
             raise
         else:
-            self._problems.end(name)
+            self._problems.end(("task", name))
             self._seal(lane, made_before, current, fresh=True)
 
     def _look_up(self, route: Route) -> Current:
@@ -129,6 +130,7 @@ class Sealer(Worker):
         uploads: list[SealedUpload] = []
         dropped: Counter[str] = Counter()
         bad_answers = 0
+        self.busy = True
         try:
             if relayed:
                 uploads, dropped = self._pack(relayed, current, fresh=fresh)
@@ -138,7 +140,7 @@ class Sealer(Worker):
             else:
                 dropped["no_such_round"] = len(reports)
         except Exception as error:  # trying the same reports again would block the lane for good
-            self._problems.start(lane.route.task, error)
+            self._problems.start(("task", lane.route.task), error)
             reason = "untrusted_task" if isinstance(error, UntrustedTaskError) else "internal_error"
             dropped[reason] = len(reports)
         for reason in dropped:
@@ -149,6 +151,7 @@ class Sealer(Worker):
             )
         kept = [self._keep(upload) for upload in uploads]
         self._backlog.advance(lane, len(reports), kept, dropped, bad_answers)
+        self.busy = False
         return len(reports)
 
     def _seal_answers(

@@ -18,6 +18,7 @@ from rrproto_client.errors import (
     UnavailableError,
     UnknownTaskError,
 )
+from rrproto_client.forks import between_forks
 from rrproto_client.hosts import is_loopback
 from rrproto_client.sealed import SealedUpload
 
@@ -87,7 +88,8 @@ class Transport:
     @contextmanager
     def _call(self, name: str | None = None) -> Iterator[shuffler_pb2_grpc.ShufflerServiceStub]:
         try:
-            yield self._stub()
+            with between_forks():
+                yield self._stub()
         except grpc.RpcError as error:
             raise self._explain(error, name) from None
         except ValueError:

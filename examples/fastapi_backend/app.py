@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 
-from rrproto_client import AsyncClient, RRProtoError, Stats
+from rrproto_client import AsyncClient, RRProtoError
 
 TASK = "usage"
 MAX_PAYLOAD_BYTES = 4_096  # this task's devices send under 200
@@ -68,5 +68,5 @@ async def token(user: User) -> dict[str, str]:
 
 
 @app.get("/stats")
-async def stats() -> Stats:
-    return client.stats()
+async def stats() -> dict[str, object]:
+    return dict(client.stats())

@@ -1,7 +1,7 @@
 import pytest
 
 from rrproto.accounting.budgets import Budget
-from rrproto_cli.local import LocalDeployment
+from rrproto_cli.local import LocalDeployment, free_address
 from rrproto_client import Client
 from tests.client.scripted import ScriptedShuffler
 
@@ -34,7 +34,7 @@ def deployment():
     policy = {"max_local_epsilon": 100}
     with LocalDeployment(
         budget=Budget(100_000, 0.5),
-        analyzer={"workers": 1},
+        analyzer={"workers": 1, "results_listen": free_address()},
         shuffler={"min_batch": 2, **policy},
         client={"linger_seconds": 0.05, **policy},
     ) as running:

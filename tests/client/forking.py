@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 
 from rrproto_client import Client, ClientConfig
 
@@ -19,6 +20,15 @@ report(range(40), "planted-red")
 assert client.flush(30)
 report(range(40, 80), "planted-green")
 
+
+def keep_a_call_in_flight():
+    while not done.is_set():
+        client.task("poll")
+
+
+done = threading.Event()
+threading.Thread(target=keep_a_call_in_flight, daemon=True).start()
+
 children = []
 for child in range(2):
     if pid := os.fork():
@@ -28,5 +38,6 @@ for child in range(2):
         report(range(100 * (child + 1), 100 * (child + 1) + 40), "planted-blue")
         sys.exit()  # which flushes
 
+done.set()
 assert all(os.waitpid(pid, 0)[1] == 0 for pid in children)
 assert client.stats()["queued"] == 80

@@ -1,5 +1,6 @@
 """A shuffler that is away, slow, refusing or lying, and the rules that hold all the same."""
 
+import functools
 import logging
 import threading
 import traceback
@@ -47,7 +48,8 @@ def test_every_bad_answer_is_sent_as_a_uniform_valid_one(shuffler, connect):
     task, client = shuffler.serve(), connect()
     circular = []
     circular.append(circular)
-    values = ["mauve", None, float("nan"), b"\xff", Hostile(), circular, "x" * 10_000, [1], 99]
+    deep = functools.reduce(lambda inner, _: [inner], range(450), [])
+    values = ["mauve", None, float("nan"), b"\xff", Hostile(), circular, "x" * 10_000, deep, 99]
     bad = [*({"colour": value} for value in values), {}, None, Hostile()]
     for user in range(600):
         client.report("poll", user, bad[user % len(bad)])

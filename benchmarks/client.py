@@ -1,0 +1,119 @@
+"""What the SDK costs its host, in units of one HPKE seal measured in the same run.
+
+    python benchmarks/client.py
+
+It starts a local deployment, and exits with status 1 if a target is missed.
+"""
+
+import gc
+import logging
+import statistics
+import sys
+import time
+import tracemalloc
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from rrproto.sealing import SUITE, report_info
+from rrproto_cli.local import LocalDeployment
+from rrproto_client import Client, ClientConfig
+
+TASK_FILE = Path(__file__).parents[1] / "examples" / "flask_backend" / "task.toml"
+THEMES = ("light", "dark", "system")
+BURST = 5_000
+BURSTS = 7
+USERS = count()
+
+
+def seal_seconds() -> float:
+    """The CPU time of one seal, with its key already parsed."""
+    key, info = X25519PrivateKey.generate().public_key(), report_info(bytes(36), 0)
+    started = time.process_time()
+    for _ in range(2_000):
+        SUITE.encrypt(b"\0", key, info)
+    return (time.process_time() - started) / 2_000
+
+
+def report(client: Client, reports: int) -> Iterator[float]:
+    """Yield how long each call held its caller."""
+    for _ in range(reports):
+        user = next(USERS)
+        answers = {"theme": THEMES[user % 3]}
+        started = time.perf_counter()
+        client.report("usage", user, answers)
+        yield time.perf_counter() - started
+
+
+def held_seals(client: Client, *, pause: float = 0) -> float:
+    """The median hold. A pause between calls lets the caches cool, as between requests."""
+    seal = seal_seconds()
+    holds = []
+    for hold in report(client, 2_000 if pause else 20_000):
+        holds.append(hold)
+        if pause:
+            time.sleep(pause)
+    return statistics.median(holds) / seal
+
+
+def cpu_seals(client: Client) -> float:
+    """The whole process's CPU for a report, from the call to the shuffler's answer."""
+    ratios = []
+    for _ in range(BURSTS):
+        seal = seal_seconds()
+        started = time.process_time()
+        for user in range(first := next(USERS) * BURST, first + BURST):
+            client.report("usage", user, {"theme": THEMES[user % 3]})
+        if not client.flush(300):
+            sys.exit(f"reports were lost: {client.stats()}")
+        each = (time.process_time() - started) / BURST
+        ratios.append(2 * each / (seal + seal_seconds()))
+    return statistics.median(ratios)
+
+
+def outage_mib(client: Client, reports: int) -> list[float]:
+    """The Python heap after each quarter of the reports."""
+    tracemalloc.start()
+    sizes = []
+    for _ in range(4):
+        sum(report(client, reports // 4))
+        gc.collect()
+        sizes.append(tracemalloc.get_traced_memory()[0] / 2**20)
+    tracemalloc.stop()
+    return sizes
+
+
+def main() -> int:
+    logging.disable()
+    rows: list[tuple[str, float, float]] = []
+    with LocalDeployment() as deployment:
+        deployment.add_task(TASK_FILE)
+        plain = ClientConfig.load(deployment.client_config)
+        durable = plain.model_copy(update={"outbox": Path("outbox")})
+        print(f"one seal: {seal_seconds() * 1e6:.0f} µs")
+        for kind, config in (("in memory", plain), ("with the outbox", durable)):
+            with Client(config) as client:
+                client.task("usage")
+                rows.append((f"CPU a report, {kind}", cpu_seals(client), 1.4))
+        with Client(plain) as client:
+            rows.append(("hold, shuffler up, 1 ms apart", held_seals(client, pause=0.001), 0.5))
+            rows.append(("hold, shuffler up, back to back", held_seals(client), 0.5))
+            client.flush(300)
+            deployment.stop("shuffler")
+            rows.append(("hold, shuffler down, 1 ms apart", held_seals(client, pause=0.001), 0.5))
+            rows.append(("hold, shuffler down, back to back", held_seals(client), 0.5))
+            sizes = outage_mib(client, 240_000)
+            rows.append(("hold, shuffler down, queue full", held_seals(client), 0.5))
+            print("heap added by an outage, MiB:", ", ".join(f"{size:.1f}" for size in sizes))
+            print(f"reports queued at the limit: {client.stats()['queued']:,}")
+            rows.append(("heap at 240,000 reports over heap at 60,000", sizes[-1] / sizes[0], 1.05))
+            client.close(0)
+    for name, figure, target in rows:
+        print(f"{name:45} {figure:5.2f}  target {target}{'' if figure <= target else '  MISSED'}")
+    return int(any(figure > target for _, figure, target in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,140 @@
+"""The example backends, as real servers in front of the real services."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+from rrproto.config import read_toml
+from rrproto.planning import read_task_file
+from rrproto.questions.questionnaire import Questionnaire
+from rrproto_analyzer.tasks import task_status
+from rrproto_cli.local import free_address
+from rrproto_client import Device
+from tests.client.javascript import needs_node
+from tests.client.scripted import TRUTHFUL, eventually, terms_with
+from tests.client.services import counts, received, release
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+THEMES = ("light", "dark", "system")
+
+
+def call(address, method, path, user="nobody", body=None):
+    connection = HTTPConnection(address, timeout=60)
+    try:
+        connection.request(method, path, body, {"X-User": str(user)})
+        response = connection.getresponse()
+        return response.status, response.read()
+    finally:
+        connection.close()
+
+
+@contextmanager
+def serving(deployment, example, address, command, **settings):
+    def answers():
+        assert server.poll() is None
+        try:
+            return call(address, "GET", "/stats")
+        except ConnectionError:
+            return None
+
+    settings["RRPROTO_CONFIG"] = str(deployment.client_config)
+    server = subprocess.Popen(
+        [sys.executable, "-m", *command.split()],
+        cwd=EXAMPLES / example,
+        env={**os.environ, **settings},
+    )
+    try:
+        eventually(answers)
+        yield
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def test_gunicorn_survives_an_outage_and_a_killed_worker(deployment, tmp_path):
+    (question,) = read_task_file(EXAMPLES / "flask_backend" / "task.toml").questions
+    truthful = Questionnaire((question,), (*question.candidates(TRUTHFUL, "krr"),))
+    deployment.add_task(terms_with("usage", truthful, rounds=1))
+    address, outbox, sent = free_address(), tmp_path / "outbox", Counter()
+
+    def send(theme):
+        """Make 40 requests, all of which must succeed, and return the workers that took them."""
+        users = range(sent.total(), sent.total() + 40)
+        sent[theme] += len(users)
+        with ThreadPoolExecutor(8) as pool:
+            answers = list(pool.map(lambda u: call(address, "PUT", f"/theme/{theme}", u), users))
+        assert {status for status, _ in answers} == {200}
+        return {json.loads(body)["worker"] for _, body in answers}
+
+    def committed():
+        return sum(int(path.name.split("-")[1]) for path in outbox.rglob("*.upload"))
+
+    command = f"gunicorn --preload --workers 4 --no-control-socket --bind {address} app:app"
+    with serving(deployment, "flask_backend", address, command, RRPROTO_OUTBOX=str(outbox)):
+        workers = set()
+        eventually(lambda: workers.update(send("light")) or len(workers) == 4)
+        eventually(lambda: received(deployment, "usage") == sent.total() and not committed())
+
+        deployment.stop("shuffler")
+        victim = send("dark").pop()
+        send("dark")
+        eventually(lambda: committed() == sent["dark"])
+        os.kill(victim, signal.SIGKILL)
+        eventually(lambda: not is_alive(victim))
+        send("system")
+        deployment.start("shuffler")
+
+        eventually(lambda: received(deployment, "usage") >= sent.total() and not committed())
+    assert received(deployment, "usage") == sent.total()
+    assert counts(release(deployment, "usage")) == [sent[theme] for theme in THEMES]
+    eventually(lambda: task_status(deployment.analyzer_db, "usage").state == "completed")
+
+
+def is_alive(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@needs_node
+def test_javascript_and_python_devices_land_in_one_release_through_fastapi(deployment):
+    deployment.add_task(EXAMPLES / "fastapi_backend" / "task.toml")
+    settings, address = read_toml(deployment.client_config), free_address()
+    pinned = {key: settings[key] for key in ("analyzer_identities", "shuffler_identities")}
+    command = "uvicorn app:app --log-level warning --host {} --port {}".format(*address.split(":"))
+
+    with serving(deployment, "fastapi_backend", address, command):
+        phones = [EXAMPLES / "js_device" / "phones.mjs", f"http://{address}"]
+        identities = [keys[0] for keys in pinned.values()]
+        subprocess.run(["node", *phones, *identities, "160", "dark"], check=True, timeout=200)
+
+        _, invitation = call(address, "GET", "/invitation")
+        for user in range(110):
+            device = Device(**pinned, max_total_epsilon=10)
+            payload = device.seal("usage", invitation, {"theme": "light"})
+            assert call(address, "POST", "/relay", user, payload)[0] == 202
+        assert call(address, "POST", "/relay", "rogue", b"garbage")[0] == 400
+        assert call(address, "POST", "/relay", "rogue", bytes(5_000))[0] == 413
+        Device(**pinned, max_total_epsilon=10).upload(
+            "usage",
+            json.loads(call(address, "POST", "/token", "direct")[1])["token"],
+            {"theme": "system"},
+            shuffler_address=settings["shuffler_address"],
+            shuffler_authorities=settings["shuffler_authorities"],
+        )
+        assert call(address, "PUT", "/theme/system", "plain")[0] == 204
+
+    published = release(deployment, "usage")
+    assert (published["reports"], published["invalid"]) == (272, 0)
+    for estimate, truth in zip(published["questions"][0]["estimates"], (110, 160, 2), strict=True):
+        assert abs(estimate["share"] - truth / 272) < 0.12  # over seven standard errors
+        assert estimate["stderr"] < 0.017
