@@ -31,7 +31,7 @@ Probe: TypeAlias = Mapping[str, object]
 
 _LABEL = b"audit"
 _BLOCK_EFFORT = 1 << 20
-_VECTOR_EFFORT = 128
+_VECTOR_EFFORT = 512
 _WIDEST_TABLE = 1 << 21
 
 

@@ -33,14 +33,18 @@ def audited(folder, question, local_epsilon, samples=20_000):
         (NUMBER + "\noptional = true", 3),
         (NUMBER + "\nbins = 4", 3),
         (TEXT, 5),
-        (VECTOR, 2),
         (VECTOR + '\nmechanism = "sampled_coordinate"', 2),
-        (SECURE, 32),
     ],
 )
 def test_an_honest_mechanism_is_measured_closely(tmp_path, question, local_epsilon):
     finding = audited(tmp_path, question, local_epsilon)
     assert not finding["refuted"]
+    assert 0.7 * finding["local_epsilon"] < finding["lower_bound"] <= finding["local_epsilon"]
+
+
+@pytest.mark.parametrize(("question", "local_epsilon"), [(VECTOR, 2), (SECURE, 512)])
+def test_a_rotated_vector_is_measured_closely(tmp_path, question, local_epsilon):
+    finding = audited(tmp_path, question, local_epsilon, samples=3000)
     assert 0.7 * finding["local_epsilon"] < finding["lower_bound"] <= finding["local_epsilon"]
 
 
@@ -77,7 +81,7 @@ def test_secure_aggregation_without_noise_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(
         SecureSum, "randomize", lambda self, *rest: honest(self.at_epsilon(1e6), *rest)
     )
-    assert audited(tmp_path, SECURE, 32, samples=2000)["refuted"]
+    assert audited(tmp_path, SECURE, 32, samples=500)["refuted"]
 
 
 @pytest.mark.parametrize(("hits", "false_hits"), [(700, 200), (1000, 0), (0, 0), (1000, 1000)])

@@ -2,6 +2,7 @@ import json
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -38,14 +39,17 @@ def test_the_worked_survey_runs_as_its_readme_says(rrproto, tmp_path):
     shutil.copy(folder / "task.toml", tmp_path)
     runpy.run_path(str(folder / "make_answers.py"))["write_answers"](tmp_path / "answers.csv")
     lines = (folder / "README.md").read_text(encoding="utf-8").splitlines()
-    planned, simulated, audited, release = (
-        # At this confidence the audit refutes a true claim less than once in a million runs.
-        json.loads(
-            rrproto(f"{line[8:]} --json" + " --confidence 0.9999999" * ("audit" in line)).out
-        )
-        for line in lines
-        if line.startswith("rrproto ")
+    plan, simulate, audit, real = (
+        line.removeprefix("rrproto ") + " --json" for line in lines if line.startswith("rrproto ")
     )
+    # At this confidence the audit refutes a true claim less than once in a million runs.
+    audit += " --confidence 0.9999999"
+    planned, simulated, audited = (
+        json.loads(rrproto(line).out) for line in (plan, simulate, audit)
+    )
+    # In a process of its own, since it handles signals.
+    command = [sys.executable, "-m", "rrproto_cli", *shlex.split(real)]
+    release = json.loads(subprocess.check_output(command))
     assert planned["privacy"]["epsilon"] == release["privacy"]["epsilon"] == 1
     assert planned["clients_needed"] > 1000
     assert all(each["coverage"] > 0.8 for each in simulated["questions"])
