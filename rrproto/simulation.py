@@ -56,12 +56,13 @@ class Population:
 
     @classmethod
     def of(cls, blocks: Iterable[tuple[Answers, NDArray[np.int64]]]) -> "Population":
-        columns, counts = defaultdict(list), []
+        columns: dict[str, list[NDArray[Any]]] = defaultdict(list)
+        counts = []
         for answers, block_counts in blocks:
             counts.append(block_counts)
             for name, column in answers.items():
-                as_array = isinstance(column, np.ndarray)
-                columns[name].append(column if as_array else np.fromiter(column, dtype=object))
+                array = column if isinstance(column, np.ndarray) else np.fromiter(column, object)
+                columns[name].append(array)
         joined = {name: np.concatenate(parts) for name, parts in columns.items()}
         return cls(joined, np.concatenate(counts))
 
@@ -202,7 +203,9 @@ class _Score:
             self._group_means.add_means(self._truth["group_means"], release["group_means"])
 
     def summary(self, last: QuestionRelease) -> QuestionAccuracy:
-        summary: QuestionAccuracy = {**(self._mean if "mean" in last else self._shares).accuracy()}
+        summary = cast(
+            QuestionAccuracy, (self._mean if "mean" in last else self._shares).accuracy()
+        )
         if "mean" in last and self._shares.figures:
             summary["bins"] = self._shares.accuracy()
         if self._group_means.figures:

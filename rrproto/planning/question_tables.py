@@ -74,7 +74,11 @@ def _fixed_mechanism(
 ) -> Mechanism | None:
     if isinstance(table, BooleanTable) and isinstance(question, ListedQuestion):
         named = table.design or (table.mechanism if table.mechanism in _SURVEY_DESIGNS else None)
-        chances = {"p_truth": table.p_truth, "p_yes": table.p_yes, "p_no": table.p_no}
+        chances: dict[str, Any] = {
+            "p_truth": table.p_truth,
+            "p_yes": table.p_yes,
+            "p_no": table.p_no,
+        }
         if named or table.matrix is not None:
             design = named or "matrix"
             if table.mechanism not in ("auto", "matrix", design):
