@@ -114,6 +114,16 @@ def test_a_signal_leaves_nothing_behind(start, write, ending):
     assert "Traceback" not in err
 
 
+def test_an_error_while_the_services_run_leaves_nothing_behind(start, write):
+    data = write("smokes,n\nyes,100\n")
+    process = start("run", write(TASK, "task.toml"), data, "--count-column", "n")
+    assert any(line.startswith("Planning") for line in process.stderr)
+    data.unlink()
+    err = process.stderr.read()
+    assert process.wait() == 2
+    assert err.index("Sending") < err.index("changed while it was in use")
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Field(ABC):
     def _rejected(self, question: Question, answers: Sequence[object]) -> list[Any]:
         """List the answers that `question` has no place for."""
         bad = question.encode({question.name: answers}, len(answers)).bad
-        return [answers[index] for index in np.flatnonzero(bad)]
+        return list(compress(answers, bad))
 
     def _invalid(self, chunk: Chunk, row: int, cell: str, hint: str = "") -> InputError:
         if not cell or cell.lower() in NO_ANSWER_MARKERS:

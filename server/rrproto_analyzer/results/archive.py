@@ -136,7 +136,7 @@ def parse_since(text: str) -> int:
     if text.isascii() and text.isdecimal() and _DATE_DIGITS < len(text) <= _TIME_DIGITS:
         return int(text)
     try:
-        return moment_ms(text)
+        return min(max(moment_ms(text), 0), 10**_TIME_DIGITS)
     except InputError:
         raise InputError(
             "since must be a date such as 2030-01-31, a time such as 2030-01-31T09:00:00Z, or a "

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Literal, NamedTuple, TypeAlias, cast
+from typing import Literal, NamedTuple, TypeAlias
 
 from rrproto.release import Figures, Interval, ShareEstimate, VectorMean
 
@@ -156,7 +156,7 @@ def _other_figures(question: Figures) -> dict[str, list[Figure]]:
 
 def _means(mean: Interval | VectorMean) -> list[Figure]:
     if not isinstance(mean["estimate"], list):
-        return [_interval("mean", cast(Interval, mean))]
+        return [_interval("mean", mean)]
     stderr = mean["stderr"]
     return [
         Figure("mean", "", str(coordinate), x, stderr, x - _Z_95 * stderr, x + _Z_95 * stderr)
