@@ -43,7 +43,8 @@ class TallyNoise:
 
     def sample(self, count: int, randomness: Randomness) -> NDArray[np.int64]:
         # The difference of two geometric draws has the discrete Laplace distribution.
-        return self._geometric(count, randomness) - self._geometric(count, randomness)
+        draws = self._geometric(2 * count, randomness)
+        return draws[:count] - draws[count:]
 
     def _geometric(self, count: int, randomness: Randomness) -> NDArray[np.int64]:
         # First x with probability proportional to exp(-x / 2^32): its low word by rejection...

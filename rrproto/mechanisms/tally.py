@@ -162,7 +162,9 @@ class RandomizedTally(Tally):
             return unknown
         noise = self.noise_variance / self.reports
         known = self._occupied(wholes, noise)
-        whole = np.where(known, self.shares[wholes].sum(axis=1, keepdims=True), 1)
+        # All cells sum to 1, which adding up very noisy shares would lose to rounding.
+        summed = known & (wholes.shape[1] < len(self.shares))
+        whole = np.where(summed, self.shares[wholes].sum(axis=1, keepdims=True), 1)
         estimate = part / whole
         spread = np.maximum(variance(np.clip(estimate, 0, 1), noise), 0) / self.reports
         low, high = score_interval(

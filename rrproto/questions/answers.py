@@ -53,6 +53,8 @@ class Vocabulary:
 
     def positions(self, column: Sequence[object] | NDArray[Any]) -> NDArray[np.int64]:
         """Return each answer's position in the list, BLANK or UNLISTED."""
+        # Made now and not at the first miss, where the delay would tell of the answer.
+        _ = self._folded
         answers = _as_list(column)
         if _sole_type(answers) is not str:
             return _read_each(answers, self._position, np.int64)

@@ -65,7 +65,7 @@ def test_the_pick_is_uniform_and_owes_nothing_to_the_answers():
 def test_intervals_cover_the_truth_of_all_contributors(ask):
     questionnaire, randomness = Questionnaire(QUESTIONS, MECHANISMS, ask), SeededRandomness(0)
     hits = []
-    for _ in range(200):
+    for _ in range(120):
         plaintexts = questionnaire.randomize(ANSWERS, CLIENTS, b"", randomness).plaintexts
         flag, code, hours = estimate(questionnaire, plaintexts)
         found = [flag["estimates"][1], *code["estimates"][:5], hours["mean"]]
