@@ -107,6 +107,8 @@ class Terms:
         if self.questionnaire.masked_bytes and self.promise.sample_weight < CERTAIN:
             # One draw would decide all coordinates at once, which the bound does not cover.
             raise InputError("secure aggregation cannot be combined with sample_rate")
+        if self.promise.publish_epsilon is not None:
+            self.questionnaire.check_noise(self.promise.publish_epsilon)
 
     @property
     def honest_clients(self) -> int:

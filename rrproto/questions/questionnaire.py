@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError
 from rrproto.limits import MAX_QUESTIONS, MAX_REPORT_WIDTH
 from rrproto.mechanisms.base import Mechanism, Reports, ReportStream
+from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.questions.base import Answers, Evidence, Question
 from rrproto.randomness import SYSTEM, Randomness
 from rrproto.release import QuestionRelease
@@ -105,6 +106,15 @@ class Questionnaire:
             sub_batch[asked, self._report_columns(position)] = reports[:, : mechanism.width]
             masked[asked] = reports[:, mechanism.width :]
         return Randomized(plaintexts, masked, bad)
+
+    def check_noise(self, publish_epsilon: float) -> None:
+        """Raise InputError unless every question's tally can take its share of this noise."""
+        TallyNoise(publish_epsilon / self.sub_batches)
+        for question, mechanism in zip(self.questions, self.mechanisms, strict=True):
+            if not question.takes_noise(mechanism):
+                raise InputError(
+                    f"publish_epsilon does not work with the mechanism of {question.name!r}"
+                )
 
     def count_valid(self, sub_batches: Sequence[ReportStream]) -> list[int]:
         """Count each question's valid reports, given the plaintexts of each sub-batch."""

@@ -51,6 +51,7 @@ def truth_weight(message):
         lambda task: task.round_keys.append(b"short"),
         lambda task: setattr(task.promise, "epsilon", float("nan")),
         lambda task: setattr(task.promise, "honest_fraction", 1.5),
+        lambda task: setattr(task.promise, "publish_epsilon", 1e-12),
         lambda task: setattr(task.schedule, "close_at", 5),
         lambda task: task.questions[0].ClearField("category"),
         lambda task: task.questions[0].category.values.pop(),
