@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 DEV_INSTALLED := $(VENV)/.dev-installed
 
-.PHONY: demo install test test-postgres lint proto
+.PHONY: demo install test test-postgres bench lint proto
 
 demo: $(INSTALLED)
 	$(VENV)/bin/rrproto demo
@@ -16,6 +16,10 @@ test: $(DEV_INSTALLED)
 
 test-postgres: $(DEV_INSTALLED)
 	scripts/with-postgres $(VENV)/bin/pytest -n auto tests/services $(PYTEST_ARGS)
+
+bench: $(DEV_INSTALLED)
+	$(VENV)/bin/python -m benchmarks.services
+	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services pipeline
 
 lint: $(DEV_INSTALLED)
 	$(VENV)/bin/ruff check

@@ -31,12 +31,11 @@ def new_folder(folder: Path) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):
-            for parent in absent[1:]:
-                parent.rmdir()
-            if not absent:
-                folder.mkdir(mode=0o700)
+            for file in list(folder.iterdir()):
+                file.unlink()
+            for made in absent:
+                made.rmdir()
         raise
 
 

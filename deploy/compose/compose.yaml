@@ -1,0 +1,48 @@
+# One shuffler and one analyzer, each on SQLite in its own volume. Start it with `make up`.
+x-party: &party
+  image: rrproto:local
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  analyzer:
+    <<: *party
+    command: [analyzer, serve]
+    restart: unless-stopped
+    volumes: ["analyzer:/data"]
+    networks: [delivery, readers]
+    ports: ["127.0.0.1:${RESULTS_PORT-7403}:7403"]
+
+  shuffler:
+    <<: *party
+    command: [shuffler, serve]
+    restart: unless-stopped
+    depends_on: [analyzer]
+    volumes: ["shuffler:/data"]
+    networks: [delivery, clients, edge]
+    ports: ["127.0.0.1:${SHUFFLER_PORT-7401}:7401"]
+
+  # An app backend's place: `deploy/compose/stack run --rm client submit ...`.
+  client:
+    <<: *party
+    profiles: [client]
+    healthcheck: {disable: true}
+    volumes: ["client:/data"]
+    networks: [clients]
+
+volumes:
+  analyzer:
+  shuffler:
+  client:
+
+networks:
+  clients: {internal: true}
+  delivery: {internal: true}
+  # These two carry the published ports. ISOLATED=true cuts them off from the outside too.
+  edge:
+    internal: ${ISOLATED:-false}
+  readers:
+    internal: ${ISOLATED:-false}

@@ -1,0 +1,12 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+# It expects two secrets, rrproto-analyzer and rrproto-analyzer-database; see docs/deploying.md.
+resources:
+  - deployment.yaml
+  - service.yaml
+  - migration.yaml
+  - network-policy.yaml
+  - scaling.yaml
+labels:
+  - pairs: {app.kubernetes.io/name: rrproto-analyzer}
+    includeSelectors: true

@@ -1,0 +1,59 @@
+# Examples for scrape jobs whose names start with rrproto. Each operator loads the whole file; the
+# rules on the other service's metrics stay silent.
+groups:
+  - name: rrproto
+    rules:
+      - alert: RRProtoDown
+        expr: up{job=~"rrproto.*"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+      - alert: RRProtoDatabaseDown
+        expr: rrproto_database_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its database."
+      - alert: RRProtoJobFailing
+        expr: max by (job, job_name) (rrproto_job_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot {{ $labels.job_name }}; its log says why."
+      - alert: RRProtoRoundOverdue
+        expr: max by (job, task) (rrproto_round_overdue_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "A round of {{ $labels.task }} is over an hour late; `rrproto status` says why."
+      - alert: RRProtoShufflerSilent
+        expr: time() - max by (job) (rrproto_last_sync_timestamp_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The shuffler has not called the analyzer for over ten minutes.
+      - alert: RRProtoRefusals
+        expr: sum by (job, event) (rate(rrproto_events_total{event=~"refused_.*"}[10m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} counts more than one {{ $labels.event }} a second."
+      - alert: RRProtoRoundWithheld
+        # A counter first appears with the value 1, which increase() would miss.
+        expr: |
+          increase(rrproto_events_total{event="rounds_withheld"}[1h]) > 0
+          or rrproto_events_total{event="rounds_withheld"}
+            unless rrproto_events_total{event="rounds_withheld"} offset 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A round was charged and withheld; `rrproto results` gives the reason.
+      - alert: RRProtoCertificateExpiring
+        expr: rrproto_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "Run `rrproto certificate renew` for {{ $labels.instance }} within 30 days."
+      - alert: RRProtoBudgetNearlySpent
+        expr: max by (job, budget) (rrproto_budget_used_ratio) > 0.9
+        labels: {severity: info}
+        annotations:
+          summary: "Over 90% of the budget {{ $labels.budget }} is spent or reserved."

@@ -1,0 +1,126 @@
+"""`make up`: a release from a client container, and what each container cannot reach or read."""
+
+import json
+import re
+import socket
+import ssl
+import tomllib
+from collections import Counter
+
+import pytest
+
+from deploy.tests.stack import docker, running_stack
+from tests.deploy.manual import ROOT, run_shell, shell_blocks
+
+TRUTH = {"red": 6_000, "green": 3_000, "blue": 1_000}
+TASK = """
+name = "colours"
+privacy = { epsilon = 1.0, delta = 1e-6 }
+collection = { min_batch = 10000 }
+question = [{ name = "colour", type = "category", values = ["red", "green", "blue"] }]
+"""
+REPORT = """
+import json, sys
+from rrproto_client import Client
+
+with Client.from_config("/data/config.toml") as client:
+    client.task("colours", 60)
+    for colour, count in json.loads(sys.argv[1]).items():
+        for user in range(count):
+            client.report("colours", user_id=f"{colour}-{user}", answers={"colour": colour})
+    print(json.dumps(client.flush(120)))
+"""
+CONNECT = """
+import json, socket, sys
+
+def connects(host, port):
+    try:
+        socket.create_connection((host, port), 2).close()
+    except OSError:
+        return False
+    return True
+
+print(json.dumps([connects(*target) for target in json.loads(sys.argv[1])]))
+"""
+READ_VOLUME = """
+import json, pathlib
+files = (path for path in pathlib.Path("/data").rglob("*") if path.is_file())
+print(json.dumps({path.name: path.read_bytes().decode("latin-1") for path in files}))
+"""
+
+
+@pytest.fixture(scope="module")
+def stack():
+    with running_stack("single", isolated=False) as running:
+        yield running
+
+
+def test_a_release_matches_the_truth(stack):
+    stack.add_task(TASK)
+    assert stack.client_python(REPORT, json.dumps(TRUTH)) is True
+    stack.run("shuffler", "rrproto", "round", "close", "colours")
+    (release,) = stack.rrproto("analyzer", "results", "colours", "--wait", "120")["releases"]
+    assert (release["state"], release["reports"], release["invalid"]) == ("published", 10_000, 0)
+    estimates = release["questions"][0]["estimates"]
+    assert {entry["value"] for entry in estimates} == set(TRUTH)
+    for entry in estimates:
+        # Some ten standard errors.
+        assert entry["share"] == pytest.approx(TRUTH[entry["value"]] / 10_000, abs=0.015)
+
+
+def test_the_client_reaches_the_shuffler_and_never_the_analyzer(stack):
+    networks = stack.inspect("analyzer")["NetworkSettings"]["Networks"].values()
+    hosts = ["analyzer", *(network["IPAddress"] for network in networks)]
+    analyzer = [(host, port) for host in hosts for port in (7402, 7403)]
+    targets = json.dumps([("shuffler", 7401), ("shuffler", 9464), *analyzer])
+    assert stack.client_python(CONNECT, targets) == [True, False] + [False] * 6
+    # The same probe does connect from where it should.
+    control = stack.run("shuffler", "python", "-", json.dumps(analyzer[:1]), text=CONNECT)
+    assert json.loads(control) == [True]
+
+
+def test_no_volume_holds_another_party_s_secrets(stack):
+    volumes = {"client": stack.client_python(READ_VOLUME)}
+    for service in ("analyzer", "shuffler"):
+        volumes[service] = json.loads(stack.run(service, "python", "-", text=READ_VOLUME))
+        mounts = [mount.get("Name") for mount in stack.inspect(service)["Mounts"]]
+        assert mounts == [f"{stack.project}_{service}"]
+    client = tomllib.loads(volumes["client"]["config.toml"])
+    secrets = {"client": [client["token"], client["tag_secret"], client["device_key"]]}
+    for service in ("analyzer", "shuffler"):
+        files = volumes[service]
+        pem_keys = re.findall(r"BEGIN PRIVATE KEY-+\n.+\n(.+)", "".join(files.values()))
+        secrets[service] = [*tomllib.loads(files["keys.toml"]).values(), *pem_keys]
+        assert len(secrets[service]) == 4
+    holders = Counter(
+        (owner, party)
+        for owner in secrets
+        for secret in secrets[owner]
+        for party, files in volumes.items()
+        if any(secret in content for content in files.values())
+    )
+    assert holders == {(owner, owner): len(secrets[owner]) for owner in secrets}
+
+
+def test_services_are_healthy_unprivileged_and_published_on_loopback(stack):
+    for service, port in (("analyzer", 7403), ("shuffler", 7401)):
+        state = stack.inspect(service)
+        assert state["State"]["Health"]["Status"] == "healthy"
+        assert stack.run(service, "id", "-u").strip() == "10001"
+        (binding,) = state["NetworkSettings"]["Ports"][f"{port}/tcp"]
+        assert binding["HostIp"] == "127.0.0.1"
+        bundle = tomllib.loads(stack.run(service, "cat", "bundle.toml"))
+        context = ssl.create_default_context(cadata=bundle["authorities"][0])
+        context.set_alpn_protocols(["h2", "http/1.1"])
+        with socket.create_connection(("127.0.0.1", binding["HostPort"]), 10) as connection:
+            context.wrap_socket(connection, server_hostname="localhost").close()
+
+
+def test_the_manual_s_commands_work_after_down_and_up(stack):
+    bundle = stack.run("analyzer", "cat", "bundle.toml")
+    stack.compose("down")
+    assert not docker("ps", "--all", "--quiet", "--filter", f"name={stack.project}")
+    stack.compose("up")
+    assert stack.run("analyzer", "cat", "bundle.toml") == bundle
+    (commands,) = shell_blocks("deploying.md", "A first release in containers")
+    assert "2,000" in run_shell(commands, ROOT, stack.environment)

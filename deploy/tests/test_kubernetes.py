@@ -1,0 +1,139 @@
+"""Both Kustomize bases against a real API server. There is no node, so no pod is scheduled."""
+
+import json
+import os
+import secrets
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from rrproto_analyzer.config import AnalyzerConfig
+from rrproto_cli.local import free_address
+from rrproto_cli.setup.certificates import new_key
+from rrproto_shuffler.config import ShufflerConfig
+from tests.deploy.manual import ROOT, run_shell, shell_blocks
+
+CONFIGS = {"analyzer": AnalyzerConfig, "shuffler": ShufflerConfig}
+
+
+def kubectl(*arguments, text=None, check=True):
+    done = subprocess.run(["kubectl", *arguments], input=text, capture_output=True, text=True)
+    assert not (check and done.returncode), done.stderr
+    return done
+
+
+def stored(role, kind):
+    return json.loads(kubectl("get", kind, "-n", role, "-o", "json").stdout)["items"]
+
+
+def pod_template(role, kind):
+    (workload,) = stored(role, kind)
+    return workload["spec"]["template"]
+
+
+def start(stack, log, *command):
+    process = subprocess.Popen(command, stdout=log, stderr=log)
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    return process
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    etcd, peer, api = f"http://{free_address()}", f"http://{free_address()}", free_address()
+    token, key = secrets.token_hex(), folder / "accounts.key"
+    key.write_bytes(
+        new_key().private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+    )
+    (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+    with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(folder / "kubeconfig"))
+        patch.setenv("KUBECACHEDIR", str(folder / "cache"))
+        log = stack.enter_context((folder / "log").open("w"))
+        start(
+            *(stack, log, "etcd", f"--data-dir={folder / 'etcd'}", "--unsafe-no-fsync"),
+            *(f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}"),
+            f"--listen-peer-urls={peer}",
+        )
+        server = start(
+            *(stack, log, "kube-apiserver", f"--etcd-servers={etcd}", f"--cert-dir={folder}"),
+            *("--bind-address=127.0.0.1", f"--secure-port={api.partition(':')[2]}"),
+            *("--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
+            *(f"--token-auth-file={folder / 'tokens.csv'}", "--authorization-mode=RBAC"),
+            *(f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"),
+            *(f"--service-account-issuer=https://{api}", "--service-cluster-ip-range=10.96.0.0/24"),
+            # No controller is there to make each namespace's account.
+            "--disable-admission-plugins=ServiceAccount",
+        )
+        kubectl("config", "set-cluster", "test", f"--server=https://{api}")
+        kubectl("config", "set", "clusters.test.certificate-authority", folder / "apiserver.crt")
+        kubectl("config", "set-credentials", "admin", f"--token={token}")
+        kubectl("config", "set-context", "test", "--cluster=test", "--user=admin")
+        kubectl("config", "use-context", "test")
+        deadline = time.monotonic() + 120
+        while kubectl("get", "--raw", "/readyz", check=False).returncode:
+            waiting = server.poll() is None and time.monotonic() < deadline
+            assert waiting, (folder / "log").read_text()[-3000:]
+            time.sleep(0.5)
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def applied(cluster):
+    """What the manual's commands leave in the cluster."""
+    (cluster / "deploy").symlink_to(ROOT / "deploy")
+    run_shell("rrproto init .", cluster)
+    for role in CONFIGS:
+        (cluster / role / "database-url").write_text("postgresql://rrproto:secret@db/rrproto")
+        (commands,) = shell_blocks("deploying.md", "Kubernetes")
+        run_shell(commands.replace("ROLE=shuffler", f"ROLE={role}"), cluster)
+    return cluster
+
+
+@pytest.mark.parametrize("role", CONFIGS)
+class TestBase:
+    def test_is_accepted_strictly_without_a_warning_and_again(self, applied, role):
+        base = ROOT / "deploy/kubernetes" / role
+        kubectl("apply", "-n", role, "-k", base, "--validate=strict", "--warnings-as-errors")
+        for kind in ("deployment", "job", "networkpolicy", "hpa", "pdb"):
+            assert len(stored(role, kind)) == 1
+
+    @pytest.mark.parametrize("kind", ["deployment", "job"])
+    def test_pods_meet_the_restricted_standard(self, applied, role, kind):
+        spec = pod_template(role, kind)["spec"]
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": spec}
+        create = ("create", "-n", role, "--dry-run=server", "-f", "-")
+        kubectl(*create, text=json.dumps(pod))
+        spec["securityContext"]["runAsUser"] = 0
+        assert "violates PodSecurity" in kubectl(*create, text=json.dumps(pod), check=False).stderr
+
+    def test_selectors_pick_the_service_and_the_policy_covers_the_job_too(self, applied, role):
+        service, job = (pod_template(role, kind)["metadata"] for kind in ("deployment", "job"))
+        selectors = [entry["spec"]["selector"] for entry in stored(role, "service")]
+        for selector in [*selectors, stored(role, "pdb")[0]["spec"]["selector"]["matchLabels"]]:
+            assert selector.items() <= service["labels"].items()
+            assert not selector.items() <= job["labels"].items()
+        covered = stored(role, "networkpolicy")[0]["spec"]["podSelector"]["matchLabels"].items()
+        assert covered <= service["labels"].items() and covered <= job["labels"].items()
+
+    def test_the_pod_gets_its_files_and_listens_on_its_ports(self, applied, role, monkeypatch):
+        spec = pod_template(role, "deployment")["spec"]
+        (container,) = spec["containers"]
+        held = {entry["metadata"]["name"]: entry["data"] for entry in stored(role, "secret")}
+        for variable in container["env"]:
+            assert variable["name"].removeprefix("RRPROTO_").lower() in CONFIGS[role].model_fields
+            if "value" in variable:
+                monkeypatch.setitem(os.environ, variable["name"], variable["value"])
+            else:
+                source = variable["valueFrom"]["secretKeyRef"]
+                assert source["key"] in held[source["name"]]
+        config = CONFIGS[role].load(applied / role / "config.toml")
+        files = {Path("config.toml"), config.key_file, config.tls_certificate, config.tls_key}
+        assert set(map(Path, held[spec["volumes"][0]["secret"]["secretName"]])) == files
+        listeners = {value for name, value in config if name.endswith("listen")}
+        assert listeners == {f"0.0.0.0:{port['containerPort']}" for port in container["ports"]}
