@@ -16,6 +16,7 @@ from rrproto_analyzer.results.words import printable
 from rrproto_cli.terminal import err, print_table, say
 
 _STRINGS_SHOWN = 10
+_MOSTLY_SPENT = 0.9
 # A share with more error than this has a 95% interval that spans most of 0 to 1.
 _USELESS_RMSE = 0.2
 _UNITS = "of one share (0.01 is one point), or of a mean in its own units"
@@ -51,6 +52,12 @@ def print_forecast(found: Forecast, terms: Terms, target_error: float | None) ->
     _print_notes(found["questions"])
     say("")
     _print_privacy(found)
+    if found["proven_epsilon"] < _MOSTLY_SPENT * terms.promise.epsilon:
+        say(
+            f"Only epsilon {round_up(found['proven_epsilon'])} of the promise is used, since the "
+            "local epsilon is capped. Raise max_local_epsilon for less error, or lower epsilon "
+            "for a smaller charge."
+        )
     if terms.questionnaire.masked_bytes:
         say("Secure aggregation needs the client and the shuffler's operator to opt in.")
     charge = found["charge"]

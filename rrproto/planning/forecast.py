@@ -70,6 +70,8 @@ class Forecast(TypedDict):
     rounds: int
     ask: str
     privacy: Privacy
+    # What the accountant proves for the whole task, which a ceiling can hold below the promise.
+    proven_epsilon: float
     shuffling_helps: bool
     # All that one client sends in a round, sealed.
     report_bytes: int
@@ -98,6 +100,7 @@ def forecast(task_file: TaskFile, terms: Terms, clients: int | None = None) -> F
         "rounds": terms.schedule.rounds,
         "ask": questionnaire.ask,
         "privacy": privacy,
+        "proven_epsilon": task_epsilon(terms),
         "shuffling_helps": _shuffling_helps(terms),
         "report_bytes": sealed + questionnaire.masked_bytes,
         "charge": _charges(terms),

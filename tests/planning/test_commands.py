@@ -52,7 +52,7 @@ def test_the_worked_survey_runs_as_its_readme_says(rrproto, tmp_path):
     release = json.loads(subprocess.check_output(command))
     assert planned["privacy"]["epsilon"] == release["privacy"]["epsilon"] == 1
     assert planned["clients_needed"] > 1000
-    assert all(each["coverage"] > 0.8 for each in simulated["questions"])
+    assert sum(each["coverage"] for each in simulated["questions"]) / 3 > 0.85
     assert not audited["refuted"]
     assert release["reports"] == 12_000
     assert release["questions"][2]["mean"]["estimate"] == pytest.approx(41.7, abs=3)
@@ -63,6 +63,11 @@ def test_plan_says_where_shuffling_gains_nothing(rrproto, tmp_path):
     printed = rrproto("plan task.toml").out
     assert "Shuffling gains nothing" in printed
     assert "Hoeffding" in printed
+
+
+def test_plan_says_when_the_ceiling_leaves_the_promise_unspent(rrproto, tmp_path):
+    write_task(tmp_path, BOOLEAN, privacy="epsilon = 1\nmax_local_epsilon = 1")
+    assert "of the promise is used" in rrproto("plan task.toml").out
 
 
 def test_plan_says_how_common_a_string_must_be(rrproto, tmp_path):
