@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import grpc
 
@@ -52,16 +53,21 @@ class Intake:
         finally:
             self._free_bytes += size
 
-    def store(
-        self, task_id: bytes, round_number: int, upload: Upload
-    ) -> asyncio.Future[UploadResponse]:
+    async def store(self, task_id: bytes, round_number: int, upload: Upload) -> UploadResponse:
         """Queue an upload. The answer comes once its commit is on disk."""
         key = task_id, round_number
-        answer = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[UploadResponse] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(key, []).append((upload, answer))
         if key not in self._committers:
             self._committers[key] = asyncio.create_task(self._commit_while_waiting(key))
-        return answer
+        committer = self._committers[key]
+        try:
+            return await asyncio.shield(answer)
+        except asyncio.CancelledError:
+            # The caller has given up, but its upload is still queued and must keep its room.
+            either: list[asyncio.Future[Any]] = [answer, committer]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            raise
 
     async def _commit_while_waiting(self, key: _Round) -> None:
         while waiting := self._waiting.pop(key, None):
@@ -80,8 +86,6 @@ class Intake:
             for event, amount in stored.events.items():
                 self._monitor.count(event, amount)
         for (_, answer), outcome in zip(waiting, outcomes, strict=True):
-            if answer.cancelled():
-                continue  # the caller has given up, and its retry will find the receipt
             if isinstance(outcome, Exception):
                 answer.set_exception(outcome)
             else:
