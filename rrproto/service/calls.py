@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import grpc
 
@@ -55,20 +55,22 @@ class ErrorInterceptor(grpc.aio.ServerInterceptor):
             try:
                 return await handler.unary_unary(parse(request), context)
             except Exception as error:
-                await self._abort(error, context)
+                status = self._status(error)
+            # Out here, since the error's traceback keeps the parsed request in memory.
+            return await context.abort(*status)
 
         async def stream(request: bytes, context: Context) -> AsyncIterator[Any]:
             try:
                 async for response in handler.unary_stream(parse(request), context):
                     yield response
             except Exception as error:
-                await self._abort(error, context)
+                await context.abort(*self._status(error))
 
         if handler.response_streaming:
             return grpc.unary_stream_rpc_method_handler(stream, None, handler.response_serializer)
         return grpc.unary_unary_rpc_method_handler(unary, None, handler.response_serializer)
 
-    async def _abort(self, error: Exception, context: Context) -> NoReturn:
+    def _status(self, error: Exception) -> tuple[grpc.StatusCode, str]:
         if isinstance(error, CallError):
             code, event, text = error.code, error.event, str(error)
         elif isinstance(error, InputError):
@@ -80,4 +82,4 @@ class ErrorInterceptor(grpc.aio.ServerInterceptor):
             event, text = "call_failed", "the service cannot do this now; its log says why"
             log(event, logging.ERROR, error=describe(error))
         self._monitor.count(event)
-        await context.abort(code, text)
+        return code, text

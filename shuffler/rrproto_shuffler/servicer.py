@@ -65,6 +65,9 @@ class ShufflerServicer(ShufflerServiceServicer):
     async def Upload(  # noqa: N802
         self, request: pb.UploadRequest, context: Context
     ) -> pb.UploadResponse:
+        # Before any wait: parsed, a message of empty contributions is many times its size.
+        if not 1 <= len(request.contributions) <= MAX_UPLOAD_CONTRIBUTIONS:
+            raise InputError(f"an upload holds 1 to {MAX_UPLOAD_CONTRIBUTIONS:,} contributions")
         caller = await self._caller(context)
         upload = _upload(caller, request)
         count = len(upload.tags)
@@ -104,8 +107,6 @@ def _not_found(message: str) -> CallError:
 
 
 def _upload(caller: Caller, request: pb.UploadRequest) -> Upload:
-    if not 1 <= len(request.contributions) <= MAX_UPLOAD_CONTRIBUTIONS:
-        raise InputError(f"an upload holds 1 to {MAX_UPLOAD_CONTRIBUTIONS:,} contributions")
     contributions = list(request.contributions)
     bodies = [contribution.sealed for contribution in contributions]
     if device := caller.device:
