@@ -1,0 +1,141 @@
+"""Bugs that the simulation must find. Each patches the real code and names the rule it breaks."""
+
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from rrproto.service import ledger
+from rrproto.service.database import StorageError
+from rrproto.v1 import analyzer_pb2
+from rrproto_analyzer import receiving
+from rrproto_analyzer import tables as analyzer_tables
+from rrproto_shuffler import cutting, deduplication, delivery, outer_seal, tables, uploads
+from rrproto_shuffler.link import LinkError
+
+PLANTED = {}
+
+
+def breaks(rule, search_from=0):
+    """The search starts where it last succeeded, to be quick, and goes on if schedules change."""
+
+    def register(plant):
+        PLANTED[plant] = rule, search_from
+        return plant
+
+    return register
+
+
+def _locked_round(connection, task_id, number):
+    return connection.execute(uploads._LOCK_ROUND, {"task": task_id, "round": number}).first()
+
+
+@breaks("an acknowledged report was lost")
+def acknowledging_before_the_commit(patch):
+    real = uploads.store_uploads
+
+    def store_uploads(db, task_id, number, group, now_ms):
+        stored = None
+        with suppress(StorageError), db.write() as connection:
+            if current := _locked_round(connection, task_id, number):
+                stored = uploads._Commit(connection, current, group, now_ms).store()
+        return stored or real(db, task_id, number, group, now_ms)
+
+    patch(uploads, "store_uploads", store_uploads)
+
+
+@breaks("an acknowledged report was lost")
+def checking_the_round_outside_the_lock(patch):
+    real = uploads.store_uploads
+
+    def store_uploads(db, task_id, number, group, now_ms):
+        with db.read() as connection:
+            before = _locked_round(connection, task_id, number)
+        if before is None:
+            return real(db, task_id, number, group, now_ms)
+        with db.write() as connection:
+            current = _locked_round(connection, task_id, number) or before
+            commit = uploads._Commit(connection, current, group, now_ms)
+            commit._closed = uploads._why_closed(before, now_ms)
+            return commit.store()
+
+    patch(uploads, "store_uploads", store_uploads)
+
+
+@breaks("a retry got another answer")
+def keeping_no_receipts(patch):
+    real = uploads._Commit._write
+
+    def write(commit):
+        real(commit)
+        commit._connection.execute(sa.delete(tables.receipts))
+
+    patch(uploads._Commit, "_write", write)
+
+
+@breaks("a round was cut twice", 8)
+def cutting_without_the_compare_and_set(patch):
+    patch(cutting, "_lock_frozen", lambda connection, current: True)
+    patch(cutting, "discard_attempts", lambda db, current: None)
+
+
+@breaks("a contributor was counted twice", 4)
+def keeping_second_reports(patch):
+    patch(deduplication.Survivors, "_tags", lambda survivors: iter(()))
+
+
+@breaks("a cut round is not charged")
+def refunding_after_a_cut(patch):
+    patch(ledger, "record_cut", lambda *arguments: None)
+
+
+@breaks("a ledger overspent the budget", 59)
+def reserving_without_a_look_at_other_tasks(patch):
+    real = ledger.fits
+    patch(ledger, "fits", lambda budget, charges: real(budget, charges[-1:]))
+
+
+@breaks("a round had two keys", 8)
+def making_a_key_for_each_caller(patch):
+    real = outer_seal.signed_outer_key
+
+    def signed_outer_key(db, keys, current):
+        if current.outer_public_key is None:
+            this_round = sa.update(tables.rounds).where(tables.rounds.c.id == current.id)
+            with db.write() as connection:
+                connection.execute(this_round.values(outer_public_key=None))
+        return real(db, keys, current)
+
+    patch(outer_seal, "signed_outer_key", signed_outer_key)
+
+
+@breaks("a cut round was never released", 18)
+def dropping_a_batch_whose_delivery_failed(patch):
+    real = delivery.deliver_chunks
+
+    class Done:
+        def finish(self, header):
+            return analyzer_pb2.FinishResponse(state=analyzer_pb2.BATCH_STATE_PUBLISHED)
+
+    def deliver_chunks(db, link, current, missing):
+        try:
+            real(db, link, current, missing)
+        except LinkError:
+            delivery.ask_what_is_missing(db, Done(), current)
+
+    patch(delivery, "deliver_chunks", deliver_chunks)
+
+
+@breaks("the jobs never finish their work", 37)
+def counting_a_repeated_chunk(patch):
+    real, batches = receiving.Receiver.deliver, analyzer_tables.batches
+
+    def deliver(receiver, request):
+        before = receiver._pin(request.header)
+        real(receiver, request)
+        with receiver.db.write() as connection:
+            unmoved = (batches.c.id == before.id) & (batches.c.chunks_missing > 0)
+            unmoved &= batches.c.chunks_missing == before.chunks_missing
+            one_fewer = {"chunks_missing": batches.c.chunks_missing - 1}
+            connection.execute(sa.update(batches).where(unmoved).values(one_fewer))
+
+    patch(receiving.Receiver, "deliver", deliver)

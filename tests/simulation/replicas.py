@@ -1,0 +1,152 @@
+"""The services' processes: their jobs and handlers on the real storage code, with no leases."""
+
+from functools import partial
+
+from rrproto.service.jobs import for_each
+from rrproto.service.signed_tasks import read_pieces
+from rrproto.wire import join_pieces
+from rrproto_analyzer import publishing
+from rrproto_analyzer import syncing as analyzer_syncing
+from rrproto_analyzer.receiving import Receiver
+from rrproto_shuffler import cleanup, closing, cutting, delivery, outer_seal, uploads
+from rrproto_shuffler.admission import Admission
+from rrproto_shuffler.syncing import Syncing
+from rrproto_shuffler.tables import ROUND_AND_TASK, TAKING_UPLOADS, rounds
+
+_TAKING_UPLOADS = ROUND_AND_TASK.where(rounds.c.state.in_(TAKING_UPLOADS)).order_by(rounds.c.id)
+
+
+class Replica:
+    def __init__(self, world, number):
+        self.world = world
+        self.number = number
+        self.restart()
+
+    def __str__(self):
+        return f"{self.role} {self.number}"
+
+    def restart(self):
+        """Forget what was in memory."""
+
+
+class Analyzer(Replica):
+    role = "analyzer"
+
+    @property
+    def db(self):
+        return self.world.stage.analyzer.db
+
+    def publish(self):
+        for_each(publishing.batches_to_publish(self.db), self._publish)
+
+    def purge(self):
+        publishing.purge_batches(self.db)
+
+    def _publish(self, batch):
+        if publishing.publish(self.db, batch, self.world.stage.run):
+            self.world.witness.saw_once("published", batch.task_id, batch.number)
+        else:
+            self.world.scheduler.note("estimates overtaken")
+
+
+class Link:
+    """Each call goes to either analyzer replica."""
+
+    def __init__(self, world):
+        self._world = world
+        self._db = world.stage.analyzer.db
+        self._receiver = Receiver(self._db, world.stage.keys, world.stage.run)
+
+    def sync(self, request):
+        return self._call("Sync", analyzer_syncing.sync, self._db, request)
+
+    def fetch_task(self, task_id):
+        return self._call("FetchTask", join_pieces, read_pieces(self._db, task_id))
+
+    def deliver(self, request):
+        self._world.witness.saw_chunk(request)
+        self._call("Deliver", self._receiver.deliver, request)
+
+    def finish(self, header):
+        self._world.witness.saw_header(header)
+        return self._call("Finish", self._receiver.finish, header)
+
+    def _call(self, name, handler, *arguments):
+        world = self._world
+        replica = world.random.choice(world.analyzers)
+        return world.scheduler.call(name, replica, partial(handler, *arguments))
+
+
+class Shuffler(Replica):
+    role = "shuffler"
+    skew_ms = 0
+
+    def restart(self):
+        stage = self.world.stage
+        self.db = stage.shuffler.db
+        self.link = Link(self.world)
+        self.syncing = Syncing(self.db, self.link, self.clock)
+        self.admission = Admission(self.db, self.link, stage.config, self.clock, stage.run)
+
+    def clock(self):
+        return self.world.now_ms + self.skew_ms
+
+    def sync(self):
+        self.syncing.sync()
+
+    def admit(self):
+        for_each(self.syncing.undecided, self.admission.decide)
+
+    def advance(self):
+        closing.advance_rounds(self.db, self.clock, self.world.stage.scratch)
+
+    def cut(self):
+        for_each(cutting.rounds_to_cut(self.db), self._cut)
+
+    def deliver(self):
+        for_each(delivery.rounds_to_deliver(self.db), self._deliver)
+
+    def purge(self):
+        cleanup.purge_rounds(self.db)
+
+    def forget(self):
+        cleanup.forget_old_rounds(self.db, self.clock())
+
+    def outer_key(self, task_id, number):
+        """What GetRound gives a device, if the round takes uploads."""
+        for current in self.db.rows(_TAKING_UPLOADS):
+            if (current.task_id, current.number) == (task_id, number) and (
+                key := outer_seal.signed_outer_key(self.db, self.world.stage.keys, current)
+            ):
+                self.world.witness.saw_outer_key(task_id, number, key.public_key)
+                return key.public_key
+        return None
+
+    def upload(self, group):
+        """Store clients' uploads for one round in one commit."""
+        place = group[0].task.id, group[0].number
+        stored = []
+        for sent in group:
+            bodies = [b""] * len(sent.tags) if sent.relayed else sent.bodies
+            upload = uploads.Upload(sent.source, sent.id, sent.tags, bodies)
+            if sent.relayed:
+                keys = self.world.stage.keys
+                outer_seal.remove_outer_seals(self.db, keys, upload, *place, sent.bodies)
+            stored.append(upload)
+        return uploads.store_uploads(self.db, *place, stored, self.clock()).answers
+
+    def _cut(self, current):
+        cutting.discard_attempts(self.db, current)
+        if events := cutting.cut_round(self.db, current, self.clock, self.world.stage.scratch):
+            self.world.witness.saw_once("cut", current.task_id, current.number)
+            self.world.scheduler.covered["second reports dropped"] += events[
+                "dropped_second_reports"
+            ]
+            self.world.scheduler.covered["copies dropped"] += events["dropped_copies"]
+        else:
+            self.world.scheduler.note("cuts overtaken")
+
+    def _deliver(self, current):
+        missing = list(delivery.ask_what_is_missing(self.db, self.link, current))
+        self.world.random.shuffle(missing)
+        delivery.deliver_chunks(self.db, self.link, current, missing)

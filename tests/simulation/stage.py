@@ -1,0 +1,121 @@
+"""What schedules share, to keep each cheap: two databases, keys and the accountant's answers."""
+
+import os
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from rrproto.service import tables as common_tables
+from rrproto.service.database import resolve_url
+from rrproto.service.keys import Keys
+from rrproto_analyzer import estimating
+from rrproto_analyzer import store as analyzer_store
+from rrproto_analyzer import tables as analyzer_tables
+from rrproto_shuffler import cutting
+from rrproto_shuffler import store as shuffler_store
+from rrproto_shuffler import tables as shuffler_tables
+from rrproto_shuffler.assessment import verified_cost
+from rrproto_shuffler.config import ShufflerConfig
+from tests.services.databases import fresh_database
+from tests.simulation.scheduler import SteppedDatabase
+
+_MEMORY = "/dev/shm"
+
+
+class Store:
+    """One service's database, with a connection of its own for the checks to look through."""
+
+    def __init__(self, url, schema, metadata):
+        self.db = SteppedDatabase(url)
+        schema.upgrade(self.db)
+        self._names = [*common_tables.metadata.tables, *metadata.tables]
+        self._raw = self.db._engine.raw_connection()
+
+    def peek(self, query):
+        rows = self._raw.driver_connection.execute(query).fetchall()
+        self._raw.rollback()
+        return rows
+
+    def empty(self):
+        self.db.scheduler = None
+        with self.db.write() as connection:
+            for name in self._names:
+                connection.connection.driver_connection.execute(f"DELETE FROM {name}")
+
+    def close(self):
+        self._raw.close()
+        self.db.close()
+
+
+class Stage:
+    def __init__(self, folder, analyzer, shuffler):
+        self.analyzer = analyzer
+        self.shuffler = shuffler
+        self.scratch = folder / "scratch"
+        self.keys = Keys(Ed25519PrivateKey.from_private_bytes(bytes(32)), bytes(32))
+        self.config = ShufflerConfig(
+            folder=folder,
+            analyzer_identities=[self.keys.identity.public_key().public_bytes_raw()],
+            min_batch=2,
+            max_local_epsilon=100,
+        )
+        self._answers = {}
+
+    def run(self, function, *arguments):
+        """In place of a worker process."""
+        if function is verified_cost:
+            return self.remembering(function)(*arguments)
+        return function(*arguments)
+
+    def remembering(self, accountant):
+        def ask(terms, argument):
+            schedule, questions = terms.schedule, terms.questionnaire.sub_batches
+            key = (
+                accountant,
+                terms.promise,
+                schedule.min_batch,
+                schedule.rounds,
+                questions,
+                argument,
+            )
+            if key not in self._answers:
+                self._answers[key] = accountant(terms, argument)
+            return self._answers[key]
+
+        return ask
+
+    @contextmanager
+    def fresh(self, random):
+        """Empty the databases, and make ids, keys, seeds and sampling follow from the seed."""
+        self.analyzer.empty()
+        self.shuffler.empty()
+        with (
+            patch.object(os, "urandom", random.randbytes),
+            patch.object(cutting, "CHUNK_REPORTS", random.choice((2, 2, 3, 100))),
+            patch.object(cutting, "_CHUNKS_A_COMMIT", random.choice((1, 2))),
+            patch.object(estimating, "Database", lambda url: self.analyzer.db),
+            patch.object(estimating, "round_epsilon", self.remembering(estimating.round_epsilon)),
+        ):
+            yield
+
+
+@contextmanager
+def open_stage():
+    with ExitStack() as stack:
+        parent = _MEMORY if Path(_MEMORY).is_dir() else None
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+
+        def store(role, schema, metadata):
+            url = resolve_url(stack.enter_context(fresh_database(role)), folder)
+            opened = Store(url, schema, metadata)
+            stack.callback(opened.close)
+            return opened
+
+        yield Stage(
+            folder,
+            store("analyzer", analyzer_store.SCHEMA, analyzer_tables.metadata),
+            store("shuffler", shuffler_store.SCHEMA, shuffler_tables.metadata),
+        )

@@ -1,0 +1,60 @@
+"""A quick run of the simulation, and the proof that it can fail."""
+
+from collections import Counter
+
+import pytest
+
+from tests.services.databases import POSTGRES_URL
+from tests.simulation.planted import PLANTED
+from tests.simulation.stage import open_stage
+from tests.simulation.witness import Violation
+from tests.simulation.world import play
+
+
+@pytest.fixture(scope="module")
+def stage():
+    with open_stage() as opened:
+        yield opened
+
+
+def test_the_rules_hold_through_every_kind_of_fault(stage):
+    covered = sum((play(stage, seed).covered for seed in range(60)), Counter())
+    assert covered.keys() >= {
+        "rounds published",
+        "retries",
+        "copies dropped",
+        "second reports dropped",
+        "requests lost",
+        "replies lost or late",
+        "commits rolled back",
+        "commits that succeeded but seemed to fail",
+        "crashes of shufflers",
+        "crashes of analyzers",
+        "clock jumps forward",
+        "clock jumps back",
+        "cuts overtaken",
+        "estimates overtaken",
+        "tasks stopped",
+    }
+
+
+@pytest.mark.skipif(bool(POSTGRES_URL), reason="PostgreSQL may return rows in another order")
+def test_a_seed_gives_its_schedule_again(stage):
+    first, again = ([tuple(play(stage, seed).trace) for seed in range(4)] for _ in range(2))
+    assert first == again
+    assert len(set(first)) == 4
+
+
+def broken_rule(stage, seed):
+    try:
+        play(stage, seed)
+    except Violation as violation:
+        return str(violation)
+    return None
+
+
+@pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)
+def test_a_planted_bug_is_found(stage, monkeypatch, plant):
+    plant(monkeypatch.setattr)
+    rule, first = PLANTED[plant]
+    assert any(broken_rule(stage, seed) == rule for seed in range(first, first + 500))

@@ -1,0 +1,158 @@
+"""The checks: on what passes between the parties, after each commit, and at the end."""
+
+import json
+from collections import Counter
+
+from rrproto.randomness import CERTAIN
+from rrproto_shuffler.cleanup import RECEIPT_WINDOW_MS
+from tests.services.reports import counted
+
+
+class Violation(BaseException):
+    """A broken rule. The services' own error handling cannot swallow it."""
+
+
+def require(condition, rule):
+    if not condition:
+        raise Violation(rule)
+
+
+class Witness:
+    def __init__(self, world):
+        self._world = world
+        self._first_seen = {}
+        self._done = set()
+        self._headers = {}
+
+    def saw_once(self, deed, task_id, number):
+        require((deed, task_id, number) not in self._done, f"a round was {deed} twice")
+        self._done.add((deed, task_id, number))
+
+    def saw_outer_key(self, task_id, number, key):
+        self._unchanged(("key", task_id, number), key, "a round had two keys")
+
+    def saw_answer(self, sent, answer, is_repeat):
+        """`is_repeat` if the upload had been acknowledged when it was sent again."""
+        world = self._world
+        within_window = world.latest_ms - world.earliest_ms < RECEIPT_WINDOW_MS
+        if answer.accepted or (is_repeat and within_window):
+            self._unchanged(("answer", sent.id), answer, "a retry got another answer")
+
+    def saw_header(self, header):
+        place = header.task_id, header.round
+        terms = self._world.task(header.task_id).terms
+        require(header.contributors >= terms.schedule.min_batch, "a small batch left the shuffler")
+        require(self._headers.setdefault(place, header) == header, "a round had two batches")
+        exposed = {task_id for task_id, _ in self._headers}
+        spent = sum(self._world.task(task_id).terms.promise.epsilon for task_id in exposed)
+        require(spent <= self._world.caps["shuffler"], "batches overspent the budget")
+        self._check_charged(self._world.stage.shuffler, self._headers)
+
+    def saw_chunk(self, request):
+        self.saw_header(request.header)
+        key = "chunk", request.header.task_id, request.header.round, request.index
+        self._unchanged(key, request.reports, "a round had two batches")
+
+    def after_shuffler_commit(self):
+        store = self._world.stage.shuffler
+        self._check_cap(store, "shuffler")
+        self._check_charged(store, self._headers)
+
+    def after_analyzer_commit(self):
+        store = self._world.stage.analyzer
+        self._check_cap(store, "analyzer")
+        self._check_charged(store, store.peek("SELECT task_id, number FROM batches"))
+        documents = self._documents()
+        for place, document in documents.items():
+            self._unchanged(("release", *place), document, "a release changed")
+        keys = store.peek("SELECT task_id, number FROM round_keys")
+        require(documents.keys().isdisjoint(keys), "a round's key outlived its release")
+
+    def at_the_end(self):
+        """Every task has ended, and every job has run until it had no work."""
+        world = self._world
+        analyzer, shuffler = world.stage.analyzer, world.stage.shuffler
+        cut = {
+            (task_id, number)
+            for task_id, rounds_cut in shuffler.peek("SELECT id, rounds_cut FROM tasks")
+            for number in range(rounds_cut)
+        }
+        documents = self._documents()
+        require(documents.keys() == cut == self._headers.keys(), "a cut round was never released")
+        for (task_id, number), document in documents.items():
+            self._check_release(world.task(task_id), number, json.loads(document))
+        held = "SELECT task_id, rounds_held, rounds_cut, final FROM charges WHERE rounds_held > 0"
+        require(set(analyzer.peek(held)) == set(shuffler.peek(held)), "the ledgers disagree")
+        states = dict(shuffler.peek("SELECT id, state FROM tasks"))
+        require(states == dict(analyzer.peek("SELECT id, state FROM tasks")), "the states disagree")
+        for task_id, rounds_held, rounds_cut, final in shuffler.peek(held):
+            refunded = rounds_held == rounds_cut or states[task_id] == "recovered"
+            require(final and refunded, "an ended task still holds rounds that were never cut")
+        for store, tables in (
+            (shuffler, ("arrivals", "chunks")),
+            (analyzer, ("opened_chunks", "round_keys")),
+        ):
+            for table in tables:
+                require(not store.peek(f"SELECT 1 FROM {table}"), f"{table} were left behind")
+        for state in states.values():
+            world.scheduler.covered[f"tasks {state}"] += 1
+
+    def _check_release(self, task, number, release):
+        terms, covered = task.terms, self._world.scheduler.covered
+        covered[f"rounds {release['state']}"] += 1
+        sampled = terms.promise.sample_weight < CERTAIN
+        if release["state"] == "withheld":
+            drew_none = not all(each.reports for each in self._headers[task.id, number].sub_batches)
+            require(sampled and drew_none, "a sound round was withheld")
+            return
+        uploads = self._world.clients.for_round(task, number)
+        for question in range(terms.questionnaire.sub_batches):
+            counts = counted(release, terms, question)
+            require(set(counts.values()) == {1}, "a report was counted twice")
+            _check_none_is_extra(uploads, counts)
+            if not sampled:
+                require(len(counts) == release["reports"], "the release miscounts its reports")
+                _check_none_is_lost(uploads, counts)
+        covered["reports counted"] += len(counts)
+
+    def _documents(self):
+        rows = self._world.stage.analyzer.peek("SELECT task_id, number, document FROM releases")
+        return {(task_id, number): document for task_id, number, document in rows}
+
+    def _check_cap(self, store, role):
+        held = store.peek("SELECT epsilon FROM charges WHERE rounds_held > 0")
+        spent = sum(epsilon for (epsilon,) in held)
+        require(spent <= self._world.caps[role], "a ledger overspent the budget")
+
+    def _check_charged(self, store, places):
+        if places:
+            held = dict(store.peek("SELECT task_id, rounds_held FROM charges"))
+            for task_id, number in places:
+                require(held.get(task_id, 0) > number, "a cut round is not charged")
+
+    def _unchanged(self, key, value, rule):
+        require(self._first_seen.setdefault(key, value) == value, rule)
+
+
+def _check_none_is_extra(uploads, counts):
+    stored = [each for sent in uploads for each in sent.perhaps_stored()]
+    require(counts.keys() <= {each.value for each in stored}, "a refused report was counted")
+    by_user = Counter(each.user for each in stored if each.value in counts)
+    require(max(by_user.values()) == 1, "a contributor was counted twice")
+
+
+def _check_none_is_lost(uploads, counts):
+    for sent in uploads:
+        for accepted in sent.accepted():
+            # Another of the same user's stands in only if it could have arrived first.
+            candidates = [
+                each
+                for other in uploads
+                if other.sent_at < sent.acknowledged_at
+                for each in other.contributions
+                if each.user == accepted.user
+                and (other is not sent or each.value <= accepted.value)
+            ]
+            require(
+                any(each.value in counts for each in candidates), "an acknowledged report was lost"
+            )
