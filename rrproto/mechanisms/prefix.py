@@ -131,17 +131,6 @@ class PrefixExtension(ScalarParameters):
         opened = Opened.of(reports)
         return np.equal(self._true_symbols(opened, inputs), opened.symbols.astype(np.int64))
 
-    def next_bytes(self, opened: Opened, prints: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        """Return what each report (a column) says follows each fingerprint's prefix (a row).
-
-        The result is in the top `symbol_bits` bits, and is no byte if it exceeds 255.
-        """
-        shift = np.uint64(64 - self.symbol_bits)
-        # With all lower bits set, subtracting the whole product borrows nothing from the symbol.
-        ceilings = ((opened.symbols + np.uint64(1)) << shift) - np.uint64(1)
-        products = prints[:, None] * opened.multipliers
-        return np.subtract(ceilings, products, out=products)
-
     def _true_symbols(self, opened: Opened, strings: NDArray[np.uint8]) -> NDArray[np.int64]:
         count, length = len(strings), self.positions
         padded = np.full((count, length), PADDING, dtype=np.uint8)

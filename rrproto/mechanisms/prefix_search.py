@@ -7,7 +7,7 @@ test owes nothing to the search's luck, nor an estimate to either.
 
 import codecs
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,8 @@ FALSE_DISCOVERY_LEVEL = 0.01
 BEAM = 1_000
 MAX_STRINGS = 2_000
 
-_BLOCK_SIZE = 1 << 15
+# Long enough to hide the cost of a call, and short enough to stay in the cache.
+_RUN_LENGTH = 1 << 14
 _FINDING_CHANCE = 0.9
 
 
@@ -44,18 +45,18 @@ class _Proposal(NamedTuple):
 
 def find_strings(mechanism: PrefixExtension, read: ReportStream) -> tuple[list[Measured], Measured]:
     """Return the confirmed strings, which are valid UTF-8, and the empty string's measure."""
-    from scipy.stats import binom
+    from scipy.special import bdtrc
 
     proposals = sorted(_search(mechanism, read), key=lambda each: -each.score)[:MAX_STRINGS]
-    strings = [b"", *(proposal.string for proposal in proposals)]
-    hits, reports = _count_support(mechanism, read, strings)
-    tested, trials = hits[1:, ::2].sum(axis=1), reports[1:, ::2].sum(axis=1)
-    chances = binom.sf(tested - 1, trials, mechanism.noise)
-    empty, *measured = map(
-        Measured, strings, hits[:, 1::2].sum(axis=1).tolist(), reports[:, 1::2].sum(axis=1).tolist()
-    )
-    confirmed = chances <= np.array([proposal.level for proposal in proposals])
-    return [each for each in itertools.compress(measured, confirmed) if each.reports], empty
+    even, odd = (range(first, mechanism.positions, 2) for first in (0, 1))
+    tests = _count_support(mechanism, read, even, [proposal.string for proposal in proposals])
+    confirmed = [
+        test.string
+        for test, proposal in zip(tests, proposals, strict=True)
+        if bdtrc(test.hits - 1, test.reports, mechanism.noise) <= proposal.level
+    ]
+    empty, *measured = _count_support(mechanism, read, odd, [b"", *confirmed])
+    return [each for each in measured if each.reports], empty
 
 
 def findable_share(mechanism: PrefixExtension, reports: float) -> float | None:
@@ -91,8 +92,9 @@ def _search(mechanism: PrefixExtension, read: ReportStream) -> list[_Proposal]:
         counts, reports = _count_extensions(mechanism, read, position, beam)
         finished: dict[bytes, int] = {}
         prefixes, beam = beam, []
-        for place in np.argsort(-counts, kind="stable"):
-            if not counts[place] or len(beam) + len(finished) == BEAM:
+        supported = np.flatnonzero(counts)
+        for place in supported[np.argsort(-counts[supported], kind="stable")]:
+            if len(beam) + len(finished) == BEAM:
                 break
             prefix, byte = prefixes[place // 256], int(place % 256)
             string = prefix if byte == PADDING else prefix + bytes([byte])
@@ -128,44 +130,64 @@ def _count_extensions(
 ) -> tuple[NDArray[np.int64], int]:
     """Count the reports at a position that support each prefix and next byte, and all of them."""
     prints = fingerprints(prefixes)
-    shift = 64 - mechanism.symbol_bits
-    counts, total = np.zeros(256 * len(prefixes), dtype=np.int64), 0
-    for batch in read():
-        for opened in _at_position(batch, position):
-            reports = len(opened.symbols)
-            total += reports
-            for block in blocks(len(prints), reports, _BLOCK_SIZE):
-                said = mechanism.next_bytes(opened, prints[block]).ravel()
-                places = np.flatnonzero(said <= np.uint64((256 << shift) - 1))
-                following = (said[places] >> np.uint64(shift)).view(np.int64)
-                np.add.at(counts, (block.start + places // reports) * 256 + following, 1)
-    return counts, total
+    shift = np.uint64(64 - mechanism.symbol_bits)
+    last_byte = np.uint64((256 << int(shift)) - 1)
+    counts, reports = np.zeros((len(prefixes), 256), dtype=np.int64), 0
+    for _, run in _runs(read, range(position, position + 1)):
+        reports += len(run.symbols)
+        for row, said in zip(counts, _less_hashes(run, shift, prints, 0), strict=True):
+            following = said.compress(said <= last_byte) >> shift
+            row += np.bincount(following.view(np.int64), minlength=256)
+    return counts.ravel(), reports
 
 
 def _count_support(
-    mechanism: PrefixExtension, read: ReportStream, strings: Sequence[bytes]
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """For each string and each position after the one that proposed it: hits, and reports."""
+    mechanism: PrefixExtension, read: ReportStream, positions: range, strings: Sequence[bytes]
+) -> list[Measured]:
+    """Count each string's support at those of `positions` that follow the one that proposed it."""
     ends = np.array([min(len(string), mechanism.max_bytes - 1) for string in strings])
-    positions = range(mechanism.positions)
-    ended = [np.flatnonzero(ends < position) for position in positions]
-    prints = [fingerprints(pad(strings[row], at) for row in ended[at]) for at in positions]
+    ended = {position: np.flatnonzero(ends < position) for position in positions}
+    prints = {
+        at: fingerprints(pad(string, at) for string in itertools.compress(strings, ends < at))
+        for at in positions
+    }
     shift = np.uint64(64 - mechanism.symbol_bits)
-    hits, reports = np.zeros((2, len(strings), len(positions)), dtype=np.int64)
-    for batch in read():
-        for position in positions:
-            rows = ended[position]
-            for opened in _at_position(batch, position):
-                count = len(opened.symbols)
-                reports[rows, position] += count
-                for block in blocks(len(rows), count, _BLOCK_SIZE):
-                    said = mechanism.next_bytes(opened, prints[position][block])
-                    said >>= shift
-                    supported = rows[block][np.flatnonzero(said == PADDING) // count]
-                    np.add.at(hits[:, position], supported, 1)
-    return hits, reports
+    one = np.uint64(1) << shift
+    hits, reports = np.zeros((2, len(strings)), dtype=np.int64)
+    for position, run in _runs(read, positions):
+        rests = _less_hashes(run, shift, prints[position], PADDING)
+        hits[ended[position]] += np.fromiter((np.count_nonzero(rest < one) for rest in rests), int)
+        reports[ended[position]] += len(run.symbols)
+    return list(map(Measured, strings, hits.tolist(), reports.tolist()))
 
 
-def _at_position(batch: Reports, position: int) -> list[Opened]:
-    reports = batch[batch[:, 0] == position]
-    return [Opened.of(reports[block]) for block in blocks(len(reports), 1, _BLOCK_SIZE)]
+def _less_hashes(
+    run: Opened, shift: np.uint64, prints: NDArray[np.uint64], byte: int
+) -> Iterator[NDArray[np.uint64]]:
+    """For each fingerprint, yield every report's symbol - hash - `byte`, in the bits from `shift`.
+
+    This is the decoder's inner loop, so each result overwrites the last.
+    """
+    # With all lower bits set, subtracting the whole product borrows nothing from the symbol.
+    ceilings = ((run.symbols + 1 - byte) << shift) - 1
+    products = np.empty_like(ceilings)
+    for fingerprint in prints:
+        np.multiply(run.multipliers, fingerprint, out=products)
+        yield np.subtract(ceilings, products, out=products)
+
+
+def _runs(read: ReportStream, positions: range) -> Iterator[tuple[int, Opened]]:
+    """Read the reports once, and yield those at `positions` in runs that share a position."""
+    wanted = np.isin(np.arange(256), positions)
+    held: list[Reports] = []
+    room = capacity = _RUN_LENGTH * len(positions)
+    for batch in itertools.chain(read(), [None]):
+        if batch is not None:
+            held.append(batch.compress(wanted[batch[:, 0]], axis=0))
+            room -= len(held[-1])
+        if held and (room <= 0 or batch is None):
+            pool, held, room = np.concatenate(held), [], capacity
+            for position in positions:
+                reports = pool.compress(pool[:, 0] == position, axis=0)
+                for block in blocks(len(reports), 1, 2 * _RUN_LENGTH):
+                    yield position, Opened.of(reports[block])

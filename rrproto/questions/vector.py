@@ -123,7 +123,7 @@ class VectorQuestion(UngroupedQuestion):
         with np.errstate(over="ignore"):
             for row, answer in enumerate(column_of(answers, self.name, count)):
                 vectors[row] = self._numbers(answer)
-        bad = ~np.isfinite(vectors).all(axis=1)
+        bad = np.logical_not(np.isfinite(vectors).all(axis=1))
         vectors[bad] = 0
         return into_unit_ball(vectors, self.clip), bad
 

@@ -168,7 +168,7 @@ def test_chunks_do_not_change_the_result_and_passes_are_bounded(narrow_beam):
 
     whole = question.estimate(mechanism, Evidence([reports].copy, 1_500, 1_500))
     assert question.estimate(mechanism, Evidence(read, 1_500, 1_500)) == whole
-    assert len(whole["estimates"]) == 2 and len(passes) <= 5
+    assert len(whole["estimates"]) == 2 and len(passes) <= 6
 
 
 @pytest.mark.parametrize("count", [0, 1, 500])
