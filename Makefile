@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 DEV_INSTALLED := $(VENV)/.dev-installed
 
-.PHONY: demo install test test-postgres bench lint proto
+.PHONY: demo install test test-postgres simulate bench lint proto
 
 demo: $(INSTALLED)
 	$(VENV)/bin/rrproto demo
@@ -17,6 +17,14 @@ test: $(DEV_INSTALLED)
 test-postgres: $(DEV_INSTALLED)
 	scripts/with-postgres $(VENV)/bin/pytest -n auto tests/services $(PYTEST_ARGS)
 
+SCHEDULES ?= 1000
+simulate: $(DEV_INSTALLED)
+	$(VENV)/bin/python -m tests.simulation.run --schedules $(SCHEDULES) $(SIMULATE_ARGS)
+
+install-test:
+	PYTHON=$(PYTHON) scripts/check-install wheel
+	PYTHON=$(PYTHON) scripts/check-install git
+
 bench: $(DEV_INSTALLED)
 	$(VENV)/bin/python -m benchmarks.services
 	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services pipeline
@@ -27,6 +35,8 @@ lint: $(DEV_INSTALLED)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 	$(VENV)/bin/buf lint proto
+	for contract in tests/released/v*/contract.binpb; do \
+		$(VENV)/bin/buf breaking proto --against "$$contract" || exit; done
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && scripts/generate-proto "$$fresh" && \
 		diff -r -x __init__.py -x __pycache__ "$$fresh/rrproto/v1" rrproto/v1
 

@@ -1,0 +1,49 @@
+"""Running this version's services on a copy of what a release stored."""
+
+import shutil
+
+from rrproto_cli.app import app
+from rrproto_cli.local import LocalDeployment
+from rrproto_client import Client, Device
+from rrproto_client.config import ClientConfig
+
+PARTIES = ("analyzer", "shuffler", "client")
+# The rounds that a fixture leaves unreleased, and how many contributors each has.
+IN_FLIGHT = {("survey", 1): 30, ("survey", 2): 41, ("secure", 0): 30}
+
+
+class Restored(LocalDeployment):
+    def __init__(self, fixture):
+        super().__init__()
+        self._fixture = fixture
+
+    def _set_up(self):
+        for party in PARTIES:
+            shutil.copytree(self._fixture / party, self.folder / party)
+        self._move("analyzer", self.shuffler_config)
+        self._move("shuffler", self.client_config)
+        # The stored certificates will expire one day.
+        for config in (self.analyzer_config, self.shuffler_config):
+            app(["certificate", "renew", "--config", str(config)], standalone_mode=False)
+
+
+def device_of(deployment):
+    config = ClientConfig.load(deployment.client_config)
+    return Device(
+        analyzer_identities=config.analyzer_identities,
+        shuffler_identities=config.shuffler_identities,
+        max_local_epsilon=config.max_local_epsilon,
+        max_total_epsilon=1_000,
+        state=deployment.client_config.with_name("device.db"),
+    )
+
+
+def finish_rounds(deployment):
+    """Send the outbox and the device's kept report, and return the unreleased rounds' releases."""
+    with Client.from_config(deployment.client_config) as client:
+        kept = device_of(deployment).seal("survey", client.invitation("survey", 60), {})
+        client.relay("survey", "device", kept)
+        assert client.flush(60)
+    for name in ("survey", "secure"):
+        deployment.close_round(name)
+    return [deployment.wait_for_release(name, number) for name, number in IN_FLIGHT]

@@ -1,0 +1,49 @@
+"""What any release stored opens whole in this version, and its rounds in flight finish."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from rrproto.planning import read_task_file
+from rrproto.service.ledger import balances
+from rrproto_analyzer.tasks import task_status
+from tests.released.fixture import IN_FLIGHT, Restored, finish_rounds
+
+FIXTURES = sorted(path.parent for path in Path(__file__).parent.glob("v*/expected.json"))
+
+
+def unbiased_figures(release):
+    """Only these are fixed by the reports; intervals and adjusted shares may be improved."""
+    figures = []
+    for question in release["questions"]:
+        figures += [
+            each["share"] for each in question.get("overall", question.get("estimates", []))
+        ]
+        mean = question.get("mean", {}).get("estimate", [])
+        figures += mean if isinstance(mean, list) else [mean]
+    return figures
+
+
+def test_there_is_a_fixture():
+    assert FIXTURES
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
+def test_a_release_opens_whole_and_its_rounds_finish(fixture):
+    expected = json.loads((fixture / "expected.json").read_text())
+    for path in fixture.glob("*.toml"):
+        assert read_task_file(path).name == path.stem
+    with Restored(fixture) as deployment:
+        assert deployment.wait_for_release("survey", 0) == expected["published"]
+        releases = finish_rounds(deployment)
+        assert task_status(deployment.analyzer_db, "idle").state == "active"
+        for db in (deployment.analyzer_db, deployment.shuffler_db):
+            spent = {each.name: each.spent_epsilon for each in balances(db)}
+            assert spent == pytest.approx(expected["spent"])
+    assert [(each["reports"], each["invalid"]) for each in releases] == [
+        (contributors, 0) for contributors in IN_FLIGHT.values()
+    ]
+    for release, then in zip(releases, expected["in_flight"], strict=True):
+        assert unbiased_figures(release) == pytest.approx(unbiased_figures(then), abs=1e-9)
+        assert unbiased_figures(release)
