@@ -1,0 +1,58 @@
+"""Measuring other processes, and the floor that their cost is compared with. Linux only."""
+
+import re
+import threading
+import time
+from pathlib import Path
+
+import psutil
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from rrproto.sealing import SUITE, report_info
+
+
+def family(pid: int) -> list[psutil.Process]:
+    parent = psutil.Process(pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of a process and all its descendants, ended ones included."""
+    return sum(sum(process.cpu_times()[:4]) for process in family(pid))
+
+
+def peak_mib(pid: int) -> float:
+    """The most memory that any one of a process and its descendants has ever held."""
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in family(pid))
+    return max(int(kib) for text in statuses for kib in re.findall(r"VmHWM:\s*(\d+)", text)) / 1024
+
+
+class OpenFloor:
+    """The CPU time of one HPKE open, sampled all through a block so that it shares its weather."""
+
+    _OPENS = 500
+    _PAUSE_SECONDS = 0.5
+
+    def __enter__(self) -> "OpenFloor":
+        self._samples: list[float] = []
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._sample)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._done.set()
+        self._thread.join()
+
+    @property
+    def seconds(self) -> float:
+        return sum(self._samples) / len(self._samples)
+
+    def _sample(self) -> None:
+        key, info, decrypt = X25519PrivateKey.generate(), report_info(bytes(36), 0), SUITE.decrypt
+        reports = [SUITE.encrypt(b"a", key.public_key(), info) for _ in range(self._OPENS)]
+        while not self._samples or not self._done.wait(self._PAUSE_SECONDS):
+            start = time.thread_time()
+            for report in reports:
+                decrypt(report, key, info)
+            self._samples.append((time.thread_time() - start) / self._OPENS)
