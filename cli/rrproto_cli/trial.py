@@ -80,7 +80,7 @@ def _collect(task_file: TaskFile, blocks: Iterable[Block], clients: int) -> Rele
     with LocalDeployment.for_task(terms) as deployment:
         deployment.add_task(terms)
         local_epsilon = round_up(terms.questionnaire.local_epsilon)
-        warn(f"Sending {clients:,} sealed reports, each at local epsilon {local_epsilon}.")
+        warn(f"Sending sealed reports for {clients:,} people, at local epsilon {local_epsilon}.")
         with quiet_client(deployment.client_config) as client:
             send(client, terms.name, 0, blocks, clients, _STALL_SECONDS)
         warn("Shuffling, opening and estimating.")

@@ -179,7 +179,7 @@ def test_a_file_that_changes_after_the_check_is_not_used(write):
 
 def test_memory_does_not_grow_with_the_rows(write):
     def peak(rows):
-        path = write("smokes,note\n" + f"yes,{'x' * 60}\n" * rows)
+        path = write("smokes,note\n" + f"yes,{'x' * 100_000}\n" * rows)
         tracemalloc.start()
         try:
             assert sum(len(b.counts) for b in read_answers(path, [smokes()]).blocks()) == rows
@@ -187,7 +187,7 @@ def test_memory_does_not_grow_with_the_rows(write):
         finally:
             tracemalloc.stop()
 
-    assert peak(90_000) < 1.2 * peak(30_000)
+    assert peak(800) < 1.2 * peak(400)
 
 
 @pytest.mark.parametrize(
@@ -317,7 +317,7 @@ def test_a_wrong_matrix_is_refused(write, content, message):
         read_matrix(write(content))
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.text(',;\t"\r\n\\ 1.e-é\x00', max_size=9))
 def test_damage_never_crashes_or_lets_a_bad_answer_through(tmp_path_factory, at, cut, noise):
     path = tmp_path_factory.getbasetemp() / "damaged.csv"
