@@ -23,8 +23,8 @@ from rrproto_client import Client, ClientConfig
 
 TASK_FILE = Path(__file__).parents[1] / "examples" / "flask_backend" / "task.toml"
 THEMES = ("light", "dark", "system")
-BURST = 5_000
-BURSTS = 7
+BURST = 4_000
+BURSTS = 5
 USERS = count()
 
 
@@ -32,9 +32,9 @@ def seal_seconds() -> float:
     """The CPU time of one seal, with its key already parsed."""
     key, info = X25519PrivateKey.generate().public_key(), report_info(bytes(36), 0)
     started = time.process_time()
-    for _ in range(2_000):
+    for _ in range(1_000):
         SUITE.encrypt(b"\0", key, info)
-    return (time.process_time() - started) / 2_000
+    return (time.process_time() - started) / 1_000
 
 
 def report(client: Client, reports: int) -> Iterator[float]:
@@ -51,7 +51,7 @@ def held_seals(client: Client, *, pause: float = 0) -> float:
     """The median hold. A pause between calls lets the caches cool, as between requests."""
     seal = seal_seconds()
     holds = []
-    for hold in report(client, 2_000 if pause else 20_000):
+    for hold in report(client, 1_000 if pause else 10_000):
         holds.append(hold)
         if pause:
             time.sleep(pause)

@@ -21,6 +21,7 @@ Row: TypeAlias = Mapping[str, object]
 MAX_USER_ID_BYTES = 1_024
 
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
+_SPELLED_IDS = (int, np.integer, UUID)
 _MAX_DEPTH = 32
 _UNREADABLE = object()  # in no question's domain
 
@@ -40,7 +41,7 @@ class RawAnswers:
 def user_id_text(user_id: object) -> str:
     """Spell an id the one way in which it is tagged. Raises InputError."""
     try:
-        if isinstance(user_id, int | np.integer | UUID) and not isinstance(user_id, bool):
+        if isinstance(user_id, _SPELLED_IDS) and not isinstance(user_id, bool):
             user_id = str(user_id)
         if isinstance(user_id, str) and 0 < len(user_id.encode()) <= MAX_USER_ID_BYTES:
             return user_id

@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_ROUNDS
+from rrproto.limits import MAX_LIVE_TASKS, MAX_ROUNDS
 from rrproto.questions.base import Answers
 from rrproto.signing import verify_outer_key
 from rrproto.task import Task, check_name
@@ -228,9 +229,9 @@ class Client:
     def _route(self, name: str, round_number: int | None) -> Route:
         if not isinstance(name, str):
             raise InputError("a task's name is text")
-        check_name(name, "task")
+        route = _route_to(name)
         if round_number is None:
-            return Route(name)
+            return route
         if not isinstance(round_number, int | np.integer) or not 0 <= round_number < MAX_ROUNDS:
             raise InputError(f"a round is an integer from 0 to {MAX_ROUNDS - 1:,}")
         return Route(name, int(round_number))
@@ -280,6 +281,13 @@ class Client:
     def _current_for_device(self, name: str, timeout: float) -> Current:
         self._check_can_look_up(name)
         return self._pipeline().catalog.look_up_or_recall(name, timeout)
+
+
+@lru_cache(maxsize=MAX_LIVE_TASKS)
+def _route_to(name: str) -> Route:
+    """Cached, because checking the name would be much of what a report costs its caller."""
+    check_name(name, "task")
+    return Route(name)
 
 
 def _count_users(user_ids: Sequence[UserId] | NDArray[Any]) -> int:
