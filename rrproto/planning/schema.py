@@ -163,7 +163,7 @@ _REMEDIES = {
     "string_type": "write text, in quotes",
     "finite_number": "write a finite number",
     "list_type": "write a list, in square brackets",
-    "dict_type": "write a table, such as { platform = [...] }",
+    "dict_type": "write a table, such as {{ platform = [...] }}",
     "literal_error": "write {expected}",
     "greater_than": "write a number above {gt:,}",
     "greater_than_equal": "write a number of at least {ge:,}",
