@@ -1,0 +1,58 @@
+"""Valid tasks to start from: every registered mechanism, and each way of shaping a question."""
+
+from rrproto.mechanisms.affine import AffineSubset
+from rrproto.mechanisms.matrix import MatrixResponse
+from rrproto.questions.base import Breakdown
+from rrproto.questions.category import BooleanQuestion, CategoryQuestion
+from rrproto.questions.number import NumberQuestion
+from rrproto.questions.questionnaire import Questionnaire
+from rrproto.questions.text import TextQuestion
+from rrproto.questions.vector import VectorQuestion
+from rrproto.task import Promise, Schedule, Terms
+
+_NAMED = {"name": "q", "column": "q"}
+_GROUPED = {"optional": True, "by": (Breakdown("os", ("ios", "android")),), **_NAMED}
+_BOOLEAN = BooleanQuestion(name="b", column="b")
+_LETTERS = CategoryQuestion(values=tuple("abcdefghijk"), other="k", **_NAMED)
+_GROUPED_LETTERS = CategoryQuestion(values=tuple("abc"), other=None, **_GROUPED)
+_NUMBER = NumberQuestion(minimum=-1.0, maximum=9.0, **_NAMED)
+_GROUPED_NUMBER = NumberQuestion(minimum=0.0, maximum=9.0, **_GROUPED)
+_BINS = NumberQuestion(minimum=0.0, maximum=9.0, edges=(0.0, 1.0, 9.0), **_GROUPED)
+_VECTOR = VectorQuestion(dimension=5, clip=2.0, **_NAMED)
+_SECURE = VectorQuestion(dimension=5, clip=2.0, secure=True, **_NAMED)
+
+
+def _terms(*questions, mechanism="auto", ask="all", **promise):
+    mechanisms = tuple(
+        each.candidates(2.0, mechanism)[0] if isinstance(mechanism, str) else mechanism
+        for each in questions
+    )
+    return Terms(
+        "fuzzed",
+        Questionnaire(questions, mechanisms, ask),
+        Promise(epsilon=1_000.0, delta=1e-6, **promise),
+        Schedule(min_batch=2),
+    )
+
+
+CORPUS = {
+    **{
+        name: _terms(_LETTERS, mechanism=name)
+        for name in ("krr", "subset", "hashing", "oue", "sue")
+    },
+    "affine": _terms(_LETTERS, mechanism=AffineSubset.with_shape(2.0, 11, 3)),
+    "matrix": _terms(
+        _BOOLEAN, mechanism=MatrixResponse.from_probabilities([[0.8, 0.2], [0.3, 0.7]])
+    ),
+    "groups": _terms(_GROUPED_LETTERS),
+    "groups-with-noise": _terms(_GROUPED_LETTERS, mechanism="krr", publish_epsilon=0.5),
+    "mean": _terms(_NUMBER),
+    "grouped-mean-with-noise": _terms(_GROUPED_NUMBER, publish_epsilon=0.5),
+    "bins": _terms(_BINS),
+    "text": _terms(TextQuestion(max_bytes=3, optional=True, **_NAMED)),
+    "vector": _terms(_VECTOR),
+    "sampled-coordinate": _terms(_VECTOR, mechanism="sampled_coordinate"),
+    "secure": _terms(_SECURE),
+    "ask-one": _terms(_BOOLEAN, _NUMBER, ask="one"),
+    "ask-all": _terms(_BOOLEAN, _BINS),
+}
