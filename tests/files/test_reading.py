@@ -187,6 +187,7 @@ def test_memory_does_not_grow_with_the_rows(write):
         finally:
             tracemalloc.stop()
 
+    read_answers(write(CLEAN), QUESTIONS)  # the libraries load their tables on first use
     assert peak(800) < 1.2 * peak(400)
 
 
