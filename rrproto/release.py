@@ -1,4 +1,4 @@
-"""The JSON document that a round ends in. docs/results.md explains each field."""
+"""The JSON documents that readers get. docs/results.md explains each field."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -96,3 +96,24 @@ class Release(TypedDict):
     invalid: int
     privacy: Privacy
     questions: list[QuestionRelease]
+
+
+class BudgetStatus(TypedDict):
+    """A budget's cap, and how much of it tasks have spent or reserved."""
+
+    name: str
+    rule: str
+    epsilon: float
+    delta: float
+    spent_epsilon: float
+    spent_delta: float
+
+
+class Status(TypedDict):
+    """Where a task stands."""
+
+    state: str
+    explanation: str
+    rounds: int
+    rounds_released: int
+    budget: BudgetStatus

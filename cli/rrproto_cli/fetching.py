@@ -1,40 +1,25 @@
 """Getting a task's releases and its status, from the analyzer's database or as a reader."""
 
-import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from http.client import HTTPException
 from pathlib import Path
 from typing import TypeAlias
-from urllib.request import Request
 
 from rrproto.config import read_toml
 from rrproto.errors import InputError
-from rrproto.release import Release
-from rrproto_analyzer.results.archive import Selection, Status, read_status, select_releases
+from rrproto.release import Release, Status
+from rrproto_analyzer.releases import Selection, select_releases
+from rrproto_analyzer.results.archive import read_status
 from rrproto_cli.stores import analyzer_database
 from rrproto_cli.terminal import err
-from rrproto_client import Reader, UnavailableError
+from rrproto_client import Reader
 
 Releases: TypeAlias = Selection | list[Release]
 
 _POLL_SECONDS = 0.2
 _EPOCH = datetime.fromtimestamp(0, UTC)
-
-
-class _StatusReader(Reader):
-    def status(self, name: str) -> Status:
-        """Call it after `releases`, which explains a wrong token, name or certificate."""
-        url = f"{self._config.results_url.rstrip('/')}/tasks/{name}/status.json"
-        request = Request(url, headers={"Authorization": f"Bearer {self._config.token}"})
-        try:
-            with self._opener.open(request, timeout=self._config.deadline_seconds) as response:
-                status: Status = json.load(response)
-        except (OSError, HTTPException, ValueError):
-            raise UnavailableError(f"cannot read {url}; try again") from None
-        return status
 
 
 @contextmanager
@@ -45,7 +30,7 @@ def fetch(
     role = read_toml(config).get("role")
     waiting = err.status("Waiting for a release" if wait else "Reading releases")
     if role == "reader":
-        reader = _StatusReader.from_config(config)
+        reader = Reader.from_config(config)
         since = None if since_ms is None else _EPOCH + timedelta(milliseconds=since_ms)
         with waiting:
             releases = reader.releases(name, round_number, since, wait)

@@ -3,11 +3,12 @@
 import json
 import ssl
 import time
+from contextlib import suppress
 from datetime import datetime
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, cast
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode, urlsplit
 from urllib.request import (
@@ -21,7 +22,7 @@ from urllib.request import (
 
 from rrproto.errors import InputError, RRProtoError
 from rrproto.limits import MIB
-from rrproto.release import Release
+from rrproto.release import Release, Status
 from rrproto.task import check_name
 from rrproto_client.backoff import Backoff
 from rrproto_client.config import ReaderConfig
@@ -77,12 +78,12 @@ class Reader:
             "since": since.isoformat() if isinstance(since, datetime) else since,
         }
         query = urlencode({key: value for key, value in asked.items() if value is not None})
-        url = f"{self._config.results_url.rstrip('/')}/tasks/{name}/releases.json?{query}"
         give_up = time.monotonic() + (wait or 0)
         backoff = Backoff()
         while True:
             try:
-                if (releases := self._fetch(url, name)) or not time.monotonic() < give_up:
+                releases = list(self._fetch(name, f"releases.json?{query}", "releases")["releases"])
+                if releases or not time.monotonic() < give_up:
                     return releases
             except UnavailableError:
                 if not time.monotonic() < give_up:
@@ -90,7 +91,14 @@ class Reader:
             backoff.fail(_LONGEST_POLL_SECONDS)
             time.sleep(max(min(backoff.until, give_up) - time.monotonic(), 0))
 
-    def _fetch(self, url: str, name: str) -> list[Release]:
+    def status(self, name: str) -> Status:
+        """Return where a task stands, what its next release waits for, and its budget."""
+        check_name(name, "task")
+        return cast(Status, self._fetch(name, "status.json", "state"))
+
+    def _fetch(self, name: str, resource: str, key: str) -> dict[str, Any]:
+        """Get a JSON object about a task, which must have `key`."""
+        url = f"{self._config.results_url.rstrip('/')}/tasks/{name}/{resource}"
         token, seconds = self._config.token, self._config.deadline_seconds
         request = Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
         deadline = time.monotonic() + seconds
@@ -110,10 +118,10 @@ class Reader:
                 f"cannot reach {self._analyzer} in time; check results_url, and that the "
                 "analyzer is running with results_listen set"
             ) from None
-        try:
-            return list(json.loads(body)["releases"])
-        except (KeyError, TypeError, ValueError):
-            raise InputError(f"{self._analyzer} sent no releases; check results_url") from None
+        with suppress(ValueError):
+            if isinstance(document := json.loads(body), dict) and key in document:
+                return document
+        raise InputError(f"{self._analyzer} sent no {key}; check results_url")
 
     def _read(self, response: HTTPResponse, deadline: float) -> bytearray:
         """The socket's timeout is for each read, so a trickle needs a deadline as well."""

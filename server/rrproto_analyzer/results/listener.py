@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 
 from rrproto.errors import InputError
 from rrproto.service.database import Database, StorageError
+from rrproto_analyzer.releases import Selection, select_releases
 from rrproto_analyzer.results import archive, page
 from rrproto_analyzer.results.readers import is_reader
 from rrproto_analyzer.results.spreadsheet import csv_pieces
@@ -109,7 +110,7 @@ class _Listener:
     async def csv(self, request: web.Request) -> web.StreamResponse:
         return await self._stream(request, "text/csv", csv_pieces(await self._select(request)))
 
-    async def _select(self, request: web.Request) -> archive.Selection:
+    async def _select(self, request: web.Request) -> Selection:
         number, since = request.query.get("round", ""), request.query.get("since", "")
         if number and not (number.isdecimal() and len(number) < 10):
             raise web.HTTPBadRequest(text="round must be a whole number, from 0")
@@ -118,7 +119,7 @@ class _Listener:
         except InputError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         select = partial(
-            archive.select_releases, round_number=int(number) if number else None, since_ms=since_ms
+            select_releases, round_number=int(number) if number else None, since_ms=since_ms
         )
         return await self._run(select, self._db, request.match_info["name"])
 

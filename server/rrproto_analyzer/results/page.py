@@ -17,7 +17,7 @@ from rrproto_analyzer.results import trends, words
 from rrproto_analyzer.results.figures import Section, common_axis, sections
 
 if TYPE_CHECKING:
-    from rrproto_analyzer.results.archive import BudgetStatus, Status
+    from rrproto.release import BudgetStatus, Status
 
 _STYLE = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
