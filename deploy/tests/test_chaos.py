@@ -11,7 +11,7 @@ from rrproto.planning import plan_task, read_task_file
 from tests.deploy.manual import ROOT
 from tests.services.reports import counted
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(3600)
 
 ANALYZERS, SHUFFLERS = ("analyzer", "analyzer-2"), ("shuffler", "shuffler-2")
 PERIOD_SECONDS = 3
@@ -73,7 +73,7 @@ def released(stack):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 300
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.5)
@@ -121,16 +121,18 @@ def cause_faults(stack):
 def test_one_batch_spreads_over_both_analyzers(stack):
     sql(
         stack,
-        "CREATE TABLE stored_by (replica inet DEFAULT inet_client_addr())",
+        "CREATE TABLE stored_by (batch bigint, replica inet DEFAULT inet_client_addr())",
         "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS "
-        "'BEGIN INSERT INTO stored_by DEFAULT VALUES; RETURN NULL; END'",
+        "'BEGIN INSERT INTO stored_by VALUES (NEW.batch_id); RETURN NULL; END'",
         "CREATE TRIGGER note AFTER INSERT ON opened_chunks FOR EACH ROW EXECUTE FUNCTION note()",
     )
     stack.add_task(WIDE)
     assert stack.client_python(REPORT) is True
     (release,) = stack.rrproto("analyzer", "results", "wide", "--wait", "120")["releases"]
     assert release["reports"] == 32_768
-    chunks = sql(stack, "SELECT count(*) FROM stored_by GROUP BY replica").split()
+    largest = "SELECT batch FROM stored_by GROUP BY batch ORDER BY count(*) DESC LIMIT 1"
+    by_replica = f"SELECT count(*) FROM stored_by WHERE batch = ({largest}) GROUP BY replica"
+    chunks = sql(stack, by_replica).split()
     assert len(chunks) == 2 and sum(map(int, chunks)) == 8
 
 

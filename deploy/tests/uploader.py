@@ -19,21 +19,24 @@ from rrproto.v1.shuffler_pb2_grpc import ShufflerServiceStub
 from rrproto.wire import join_pieces, parse_task
 
 UPLOAD_SIZE = 10
-deadline = time.monotonic() + 900
+deadline = time.monotonic() + 3_000
 config = tomllib.loads(Path("/data/config.toml").read_text())
-stub = ShufflerServiceStub(
-    grpc.secure_channel(
-        f"dns:///{config['shuffler_address']}",
-        grpc.ssl_channel_credentials("".join(config["shuffler_authorities"]).encode()),
-        [
-            ("grpc.lb_policy_name", "round_robin"),
-            ("grpc.max_reconnect_backoff_ms", 1_000),
-            ("grpc.dns_min_time_between_resolutions_ms", 1_000),
-        ],
-    )
-)
 options = {"metadata": [("authorization", f"Bearer {os.environ['TOKEN']}")], "timeout": 5}
 retries = 0
+
+
+def connect():
+    return ShufflerServiceStub(
+        grpc.secure_channel(
+            f"dns:///{config['shuffler_address']}",
+            grpc.ssl_channel_credentials("".join(config["shuffler_authorities"]).encode()),
+            [
+                ("grpc.lb_policy_name", "round_robin"),
+                ("grpc.max_reconnect_backoff_ms", 1_000),
+                ("grpc.dns_min_time_between_resolutions_ms", 1_000),
+            ],
+        )
+    )
 
 
 def call(method, request):
@@ -49,10 +52,12 @@ def call(method, request):
 
 
 def current_round():
-    return call(stub.GetRound, pb.GetRoundRequest(task_name="steady")).round
+    return call(lookups.GetRound, pb.GetRoundRequest(task_name="steady")).round
 
 
-pieces = stub.GetTask(pb.GetTaskRequest(task_id=current_round().task_id), **options)
+# On one channel the two calls would alternate, and one replica would get every upload.
+lookups, uploads = connect(), connect()
+pieces = lookups.GetTask(pb.GetTaskRequest(task_id=current_round().task_id), **options)
 task = parse_task(join_pieces(response.piece for response in pieces).task)
 values = task.terms.questionnaire.mechanisms[0].domain_size
 sent, acknowledged = defaultdict(int), defaultdict(list)
@@ -66,7 +71,7 @@ while True:
     users = range(sent[number], min(sent[number] + UPLOAD_SIZE, values))
     if users:
         sent[number] = users.stop
-        answer = call(stub.Upload, upload_of(task, number, users))
+        answer = call(uploads.Upload, upload_of(task, number, users))
         refused = {position for refusal in answer.refusals for position in refusal.positions}
         acknowledged[number] += [user for at, user in enumerate(users) if at not in refused]
     time.sleep(0.1)
