@@ -29,7 +29,7 @@ def _locked_round(connection, task_id, number):
     return connection.execute(uploads._LOCK_ROUND, {"task": task_id, "round": number}).first()
 
 
-@breaks("an acknowledged report was lost")
+@breaks("an acknowledged report was lost", 30)
 def acknowledging_before_the_commit(patch):
     real = uploads.store_uploads
 
@@ -43,7 +43,7 @@ def acknowledging_before_the_commit(patch):
     patch(uploads, "store_uploads", store_uploads)
 
 
-@breaks("an acknowledged report was lost")
+@breaks("an acknowledged report was lost", 5)
 def checking_the_round_outside_the_lock(patch):
     real = uploads.store_uploads
 
