@@ -50,8 +50,9 @@ class Admission:
             # A refusal would give the analyzer back what a lost admission may have spent.
             state = TaskState.RECOVERED if live.admitted else TaskState.REFUSED
             with self.db.write() as connection:
-                self._record(connection, live.task_id, name, state, reason=str(error))
-            log("task_refused", task=name, reason=str(error))
+                first = self._record(connection, live.task_id, name, state, reason=str(error))
+            if first:
+                log("task_refused", task=name, reason=str(error))
 
     def _decide(self, live: LiveTask, task: Task, signed: SignedTask) -> None:
         name = task.terms.name
