@@ -45,5 +45,6 @@ def test_a_release_opens_whole_and_its_rounds_finish(fixture):
         (contributors, 0) for contributors in IN_FLIGHT.values()
     ]
     for release, then in zip(releases, expected["in_flight"], strict=True):
-        assert unbiased_figures(release) == pytest.approx(unbiased_figures(then), abs=1e-9)
+        # Vectors are added in single precision, and each cut has its own order.
+        assert unbiased_figures(release) == pytest.approx(unbiased_figures(then), abs=1e-5)
         assert unbiased_figures(release)
