@@ -3,6 +3,8 @@ VENV := .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 DEV_INSTALLED := $(VENV)/.dev-installed
+# A file's tests share running services, so each file goes to one worker.
+PARALLEL := --numprocesses auto --dist loadfile
 
 .PHONY: demo install test test-postgres simulate bench lint proto
 
@@ -12,10 +14,11 @@ demo: $(INSTALLED)
 install: $(INSTALLED)
 
 test: $(DEV_INSTALLED)
-	$(VENV)/bin/pytest -n auto $(PYTEST_ARGS)
+	$(VENV)/bin/pytest $(PARALLEL) $(PYTEST_ARGS)
 
 test-postgres: $(DEV_INSTALLED)
-	scripts/with-postgres $(VENV)/bin/pytest -n auto tests/services $(PYTEST_ARGS)
+	scripts/with-postgres $(VENV)/bin/pytest $(PARALLEL) \
+		tests/services tests/results/test_listener.py $(PYTEST_ARGS)
 
 SCHEDULES ?= 1000
 simulate: $(DEV_INSTALLED)

@@ -57,7 +57,7 @@ class LocalDeployment:
         self._budget_name = budget_name
         self._settings: dict[Role, Settings] = {
             "analyzer": {"workers": min(os.cpu_count() or 1, 4), **(analyzer or {})},
-            "shuffler": {"sync_seconds": 0.1, **(shuffler or {})},
+            "shuffler": {"sync_seconds": 0.25, **(shuffler or {})},
         }
         self._client = client or {}
 
