@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import grpc
 
@@ -17,8 +16,11 @@ from rrproto_shuffler.callers import Source, wrong_token
 from rrproto_shuffler.uploads import Upload, store_uploads
 
 _Round = tuple[bytes, int]
-_Waiting = list[tuple[Upload, asyncio.Future[UploadResponse]]]
+_Waiting = list[tuple[Upload, asyncio.Future[UploadResponse], int]]
 _BURST_SECONDS = 1.0
+# A commit costs as much CPU as several calls, so small concurrent uploads wait to share one.
+_GATHER_SECONDS = 0.025
+_WORTH_A_COMMIT = 1_000  # contributions
 
 
 class Intake:
@@ -33,9 +35,8 @@ class Intake:
         self._waiting: dict[_Round, _Waiting] = {}
         self._committers: dict[_Round, asyncio.Task[None]] = {}
 
-    @contextmanager
-    def room_for(self, source: Source, contributions: int, size: int) -> Iterator[None]:
-        """Hold memory for an upload, or refuse it with a status that asks for a retry."""
+    def check_room(self, source: Source, contributions: int, size: int) -> None:
+        """Refuse an upload that does not fit now, with a status that asks for a retry."""
         busy = grpc.StatusCode.RESOURCE_EXHAUSTED
         if size > self._free_bytes:
             raise CallError(busy, "refused_overload", "the shuffler is busy; back off and retry")
@@ -47,45 +48,50 @@ class Intake:
                 message = f"the source may send {source.rate:g} contributions a second; back off"
                 raise CallError(busy, "refused_rate_limit", message)
             self._paid_until[source.id] = paid_until + contributions / source.rate
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        """Count an upload against the queue while it is being prepared."""
         self._free_bytes -= size
         try:
             yield
         finally:
             self._free_bytes += size
 
-    async def store(self, task_id: bytes, round_number: int, upload: Upload) -> UploadResponse:
-        """Queue an upload. The answer comes once its commit is on disk."""
-        key = task_id, round_number
-        answer: asyncio.Future[UploadResponse] = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(key, []).append((upload, answer))
-        if key not in self._committers:
-            self._committers[key] = asyncio.create_task(self._commit_while_waiting(key))
-        committer = self._committers[key]
-        try:
-            return await asyncio.shield(answer)
-        except asyncio.CancelledError:
-            # The caller has given up, but its upload is still queued and must keep its room.
-            either: list[asyncio.Future[Any]] = [answer, committer]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            raise
+    def store(self, place: _Round, upload: Upload, size: int) -> asyncio.Future[UploadResponse]:
+        """Queue an upload. It keeps its room until its commit is over, even if its caller goes."""
+        answer = asyncio.get_running_loop().create_future()
+        self._free_bytes -= size
+        self._waiting.setdefault(place, []).append((upload, answer, size))
+        if place not in self._committers:
+            self._committers[place] = asyncio.create_task(self._commit_while_waiting(place))
+        return answer
 
-    async def _commit_while_waiting(self, key: _Round) -> None:
-        while waiting := self._waiting.pop(key, None):
-            await self._commit(key, waiting)
-        del self._committers[key]
+    async def _commit_while_waiting(self, place: _Round) -> None:
+        while waiting := self._waiting.pop(place, None):
+            await self._commit(place, waiting)
+            crowded = len(waiting) > 1 or place in self._waiting
+            if crowded and sum(len(upload.tags) for upload, _, _ in waiting) < _WORTH_A_COMMIT:
+                await asyncio.sleep(_GATHER_SECONDS)
+        del self._committers[place]
 
-    async def _commit(self, key: _Round, waiting: _Waiting) -> None:
-        uploads = [upload for upload, _ in waiting]
+    async def _commit(self, place: _Round, waiting: _Waiting) -> None:
+        uploads = [upload for upload, _, _ in waiting]
         outcomes: list[UploadResponse | Exception]
         try:
-            stored = await asyncio.to_thread(store_uploads, self._db, *key, uploads, self._clock())
+            stored = await asyncio.to_thread(
+                store_uploads, self._db, *place, uploads, self._clock()
+            )
         except Exception as error:
             outcomes = [error] * len(waiting)
         else:
             outcomes = [wrong_token() if answer is None else answer for answer in stored.answers]
             for event, amount in stored.events.items():
                 self._monitor.count(event, amount)
-        for (_, answer), outcome in zip(waiting, outcomes, strict=True):
+        for (_, answer, size), outcome in zip(waiting, outcomes, strict=True):
+            self._free_bytes += size
+            if answer.cancelled():
+                continue  # the caller has given up, and its retry will find the receipt
             if isinstance(outcome, Exception):
                 answer.set_exception(outcome)
             else:

@@ -74,13 +74,14 @@ class ShufflerServicer(ShufflerServiceServicer):
         # A relayed contribution has no body until its outer seal is removed.
         relayed = [] if all(upload.bodies) else [each.relayed for each in request.contributions]
         size = _OVERHEAD_BYTES * count + request.ByteSize()
-        with self._intake.room_for(caller.source, count, size):
-            place = request.task_id, request.round
-            if any(relayed):
+        self._intake.check_room(caller.source, count, size)
+        place = request.task_id, request.round
+        if any(relayed):
+            with self._intake.holding(size):
                 await asyncio.to_thread(
                     remove_outer_seals, self._db, self._keys, upload, *place, relayed
                 )
-            return await self._intake.store(*place, upload)
+        return await self._intake.store(place, upload, size)
 
     async def _caller(self, context: Context) -> Caller:
         headers = dict(context.invocation_metadata() or ())
