@@ -105,7 +105,7 @@ class _Readiness:
         query = sa.select(budgets.c.name).limit(1)
         try:
             await asyncio.to_thread(self._service.db.row, query)
-        except StorageError:
+        except Exception:  # such as a missing table; one that escaped would end the probing
             self.ready = False
         else:
             self.ready = True
