@@ -16,8 +16,9 @@ install: $(INSTALLED)
 test: $(DEV_INSTALLED)
 	$(VENV)/bin/pytest $(PARALLEL) $(PYTEST_ARGS)
 
+# The tests never crash the server, and each database that they drop would wait for the disk.
 test-postgres: $(DEV_INSTALLED)
-	scripts/with-postgres $(VENV)/bin/pytest $(PARALLEL) \
+	POSTGRES_OPTIONS='-c fsync=off' scripts/with-postgres $(VENV)/bin/pytest $(PARALLEL) \
 		tests/services tests/results/test_listener.py $(PYTEST_ARGS)
 
 SCHEDULES ?= 1000
