@@ -10,7 +10,8 @@ import shutil
 import signal
 import sys
 
-GRACE_SECONDS = 5
+# Longer than a clean shutdown can take. A service that is killed leaves its semaphores behind.
+GRACE_SECONDS = 15
 
 
 def main(folder: str, services_alive: int) -> None:
