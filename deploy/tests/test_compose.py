@@ -12,6 +12,9 @@ import pytest
 from deploy.tests.stack import docker, running_stack
 from tests.deploy.manual import ROOT, run_shell, shell_blocks
 
+# The first test also starts the stack, which is slow on a busy machine.
+pytestmark = pytest.mark.timeout(900)
+
 TRUTH = {"red": 6_000, "green": 3_000, "blue": 1_000}
 TASK = """
 name = "colours"
