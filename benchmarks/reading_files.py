@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
-from rrproto_cli.tables import read_answers
+from rrproto_cli.tables.answers import AnswerFile
 
 CITIES = tuple(f"city {n}" for n in range(100))
 QUESTIONS = (
@@ -32,7 +32,7 @@ def write_rows(path: Path, rows: int) -> None:
 def check(path: Path) -> tuple[int, float, float]:
     """Return the rows, the CPU seconds and the process's peak MiB."""
     start = time.process_time()
-    rows = read_answers(path, QUESTIONS, id_column="id").clients
+    rows = AnswerFile(path, QUESTIONS, id_column="id").clients
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return rows, time.process_time() - start, peak
 

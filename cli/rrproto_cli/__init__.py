@@ -1,1 +1,1 @@
-"""The `rrproto` command."""
+"""The `rrproto` command. Of its code, only `local.LocalDeployment` is public."""

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rrproto.errors import RRProtoError
 from rrproto.limits import MIB
 from rrproto.questions.base import Answers
-from rrproto_cli.tables import Block
+from rrproto_cli.tables.answers import Block
 from rrproto_cli.terminal import err, warn
 from rrproto_client import Client, ClientConfig
 

@@ -1,7 +1,7 @@
 """`task draft` writes a task file that reads the data it was drafted from."""
 
 from rrproto.planning import read_task_file
-from rrproto_cli.tables import read_answers
+from rrproto_cli.tables.answers import AnswerFile
 
 NASTY = 'say "hi"\\\x1b[2J'
 LONG_HEADING = "How would you rate " + "the food and " * 6 + "us?"
@@ -28,7 +28,7 @@ def test_each_column_gets_a_fitting_question(rrproto, write):
     assert postcode.values == ("00", "01", "02")
     assert (word.type, word.max_bytes) == ("text", 4)
     assert rating.column == LONG_HEADING
-    assert read_answers(data, task.questions).clients == 1_234
+    assert AnswerFile(data, task.questions).clients == 1_234
 
     assert "Atlantis" not in outcome.out
     assert "\x1b" not in outcome.out

@@ -17,7 +17,8 @@ from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto_cli.tables import read_answers, read_column, read_matrix
+from rrproto_cli.tables.answers import AnswerFile
+from rrproto_cli.tables.plain import read_column, read_matrix
 
 CITIES = ("Zürich", "São Paulo", "Paris, Texas")
 
@@ -75,7 +76,7 @@ SAVED_AS = {
 
 
 def only_block(path, questions, **columns):
-    (block,) = read_answers(path, questions, **columns).blocks()
+    (block,) = AnswerFile(path, questions, **columns).blocks()
     return block
 
 
@@ -88,7 +89,7 @@ def inputs(path, question):
 
 def refusal(path, questions=QUESTIONS, **columns):
     with pytest.raises(InputError) as error:
-        read_answers(path, questions, **columns)
+        AnswerFile(path, questions, **columns)
     return str(error.value).replace(str(path), "FILE")
 
 
@@ -114,7 +115,7 @@ def test_one_column_may_hold_delimiters_without_quotes(write):
 
 
 def test_one_column_tells_a_blank_answer_from_an_empty_line(write):
-    file = read_answers(write('smokes\nyes\n\n""\nNA\n \n'), [smokes(optional=True)])
+    file = AnswerFile(write('smokes\nyes\n\n""\nNA\n \n'), [smokes(optional=True)])
     assert (file.clients, file.skipped) == (3, 2)
     assert file.notes == ["Empty lines and repeated headers skipped: 2."]
 
@@ -164,14 +165,14 @@ def test_a_fault_far_down_is_found_before_any_block(write):
 
 
 def test_huge_cells_are_read_up_to_a_limit_and_quoted_briefly(write):
-    assert read_answers(write(f"smokes,note\nyes,{'x' * 500_000}\n"), [smokes()]).clients == 1
+    assert AnswerFile(write(f"smokes,note\nyes,{'x' * 500_000}\n"), [smokes()]).clients == 1
     assert len(refusal(write(CLEAN.replace("Zürich", "x" * 500_000)))) < 300
     endless = gzip.compress(b"smokes\n" + b"x" * (MAX_ROW_CHARACTERS + 1), 1)
     assert "row 2: a row is limited to" in refusal(write(endless), [smokes()])
 
 
 def test_a_file_that_changes_after_the_check_is_not_used(write):
-    file = read_answers(write(CLEAN), QUESTIONS)
+    file = AnswerFile(write(CLEAN), QUESTIONS)
     write(CLEAN + "Oslo,1,no\n")
     with pytest.raises(InputError, match="changed while it was in use"):
         list(file.blocks())
@@ -182,12 +183,12 @@ def test_memory_does_not_grow_with_the_rows(write):
         path = write("smokes,note\n" + f"yes,{'x' * 100_000}\n" * rows)
         tracemalloc.start()
         try:
-            assert sum(len(b.counts) for b in read_answers(path, [smokes()]).blocks()) == rows
+            assert sum(len(b.counts) for b in AnswerFile(path, [smokes()]).blocks()) == rows
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    read_answers(write(CLEAN), QUESTIONS)  # the libraries load their tables on first use
+    AnswerFile(write(CLEAN), QUESTIONS)  # the libraries load their tables on first use
     assert peak(800) < 1.2 * peak(400)
 
 
@@ -212,7 +213,7 @@ def test_numbers_are_read_as_their_column_spells_them(write, cells, numbers):
 
 def test_the_decimal_mark_may_be_decided_by_a_much_later_row(write):
     path = write("id;hours_a_week\n" + "a;1.234\n" * 15_000 + "b;0,5\n")
-    assert next(read_answers(path, [hours()]).blocks()).answers["hours"][0] == 1234
+    assert next(AnswerFile(path, [hours()]).blocks()).answers["hours"][0] == 1234
 
 
 @pytest.mark.parametrize("row", ["id;hours_a_week\na;1.234", 'id,hours_a_week\na,"1,234"'])
@@ -225,7 +226,7 @@ def test_an_ambiguous_number_is_never_guessed(write, row):
 def test_whatever_is_changed_is_counted(write):
     path = write("city,hours_a_week\nOslo,120\nOslo,lots\nZürich,-1\nNA,NaN\nZürich\n")
     questions = [city((*CITIES, "Other"), other="Other", optional=True), hours(optional=True)]
-    assert read_answers(path, questions).notes == [
+    assert AnswerFile(path, questions).notes == [
         "Rows that end early, whose last cells count as blank: 1, such as row 6.",
         "Column 'city', values that are not listed and count as 'Other': 2, such as 'Oslo' in "
         "row 2.",
@@ -242,7 +243,7 @@ def test_a_marker_is_an_answer_where_it_is_listed_or_text(write):
     assert inputs(path, city(("NA", "ZA"), optional=True)) == [0, 2]
     text = TextQuestion(name="city", column="city", max_bytes=3, optional=True)
     assert only_block(path, [text]).answers["city"] == ["NA", "null"]
-    assert "over max_bytes = 3: 1" in read_answers(path, [text]).notes[0]
+    assert "over max_bytes = 3: 1" in AnswerFile(path, [text]).notes[0]
 
 
 def test_a_breakdown_is_read_and_blamed_as_its_own_column(write):
@@ -265,7 +266,7 @@ def test_a_breakdown_is_read_and_blamed_as_its_own_column(write):
 def test_a_vector_is_a_cell_or_a_run_of_columns(write, content):
     question = VectorQuestion(name="v", column="p", dimension=3, clip=1)
     assert only_block(write(content), [question]).answers["v"].tolist() == [[1, 2.5, -3]]
-    assert "scaled down to clip = 1: 1" in read_answers(write(content), [question]).notes[0]
+    assert "scaled down to clip = 1: 1" in AnswerFile(write(content), [question]).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -292,7 +293,7 @@ def test_counts_are_whole_numbers(write):
 
 
 def test_ids_are_tidied_and_repeats_are_noted(write):
-    file = read_answers(write("id,smokes\n007,y\n7,n\n 007 ,n\n"), [smokes()], id_column="id")
+    file = AnswerFile(write("id,smokes\n007,y\n7,n\n 007 ,n\n"), [smokes()], id_column="id")
     assert next(file.blocks()).ids == ["007", "7", "007"]
     assert file.notes[0].startswith("Rows that repeat an earlier id: 1.")
     assert "the id is blank" in refusal(write("id,smokes\n,y\n"), [smokes()], id_column="id")

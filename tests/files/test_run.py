@@ -16,7 +16,7 @@ from rrproto.questions.base import Breakdown
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.vector import VectorQuestion
 from rrproto_cli.census import EDUCATION
-from rrproto_cli.tables import Block
+from rrproto_cli.tables.answers import Block
 from rrproto_cli.truth import Truth
 
 TASK = """

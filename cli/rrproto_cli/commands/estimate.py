@@ -46,7 +46,7 @@ def estimate(
     from rrproto.planning.named_designs import OPEN_DESIGNS, design_matrix
     from rrproto_analyzer.results.words import printable
     from rrproto_cli.surveys import count_answers, survey_question
-    from rrproto_cli.tables import read_matrix
+    from rrproto_cli.tables.plain import read_matrix
 
     question = survey_question(answers, column, values, yes_no=design not in OPEN_DESIGNS)
     chances = design_matrix(

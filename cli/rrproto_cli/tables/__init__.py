@@ -1,6 +1,3 @@
-"""The one reader of users' files. docs/files.md describes what it accepts."""
+"""The one reader of users' files. Internal: docs/files.md describes what it accepts."""
 
-from rrproto_cli.tables.answers import AnswerFile, Block, check_file, read_answers
-from rrproto_cli.tables.plain import read_column, read_matrix
-
-__all__ = ["AnswerFile", "Block", "check_file", "read_answers", "read_column", "read_matrix"]
+from rrproto_cli.tables.answers import check_file as check_file

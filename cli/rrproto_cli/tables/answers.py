@@ -36,9 +36,11 @@ class AnswerFile:
         self,
         path: Path,
         questions: Sequence[Question],
-        id_column: str | None,
-        count_column: str | None,
+        *,
+        id_column: str | None = None,
+        count_column: str | None = None,
     ) -> None:
+        """Check the whole file. Raises InputError, which names row, column and value."""
         named = [name for name in (id_column, count_column) if name is not None]
         self._table = table = Table(path, column_names(questions) + named)
         self._fields = find_fields(table, questions)
@@ -117,17 +119,6 @@ class AnswerFile:
         return np.fromiter(map(counts.__getitem__, cells), np.int64)
 
 
-def read_answers(
-    path: Path,
-    questions: Sequence[Question],
-    *,
-    id_column: str | None = None,
-    count_column: str | None = None,
-) -> AnswerFile:
-    """Check a whole file. Raises InputError, which names the row, the column and the value."""
-    return AnswerFile(path, questions, id_column, count_column)
-
-
 def check_file(
     path: Path,
     questions: Sequence[Question],
@@ -135,9 +126,9 @@ def check_file(
     id_column: str | None = None,
     count_column: str | None = None,
 ) -> AnswerFile:
-    """`read_answers` for a command: it tells the user what was skipped or changed."""
+    """Check a file for a command, and tell the user what was skipped or changed."""
     with err.status("Checking the file"):
-        file = read_answers(path, questions, id_column=id_column, count_column=count_column)
+        file = AnswerFile(path, questions, id_column=id_column, count_column=count_column)
     for note in file.notes:
         warn(note)
     return file
