@@ -108,6 +108,7 @@ def _read_each(
     answers: list[object], read: Callable[[object], float], dtype: type[Any]
 ) -> NDArray[Any]:
     # Read each distinct answer once, if that is safe: True equals 1, and a list has no hash.
+    # `read` must treat 0.0 and -0.0 alike, or one client's answer would decide another's input.
     if _sole_type(answers):
         read = {answer: read(answer) for answer in set(answers)}.__getitem__
     return np.fromiter(map(read, answers), dtype=dtype, count=len(answers))
@@ -131,7 +132,7 @@ def _text(answer: object) -> str:
             return ""
         case float():
             # A column of integers with blanks in it arrives as floats.
-            return float.__repr__(answer).removesuffix(".0")
+            return str(int(answer)) if answer.is_integer() else float.__repr__(answer)
     raise TypeError
 
 

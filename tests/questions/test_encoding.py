@@ -58,12 +58,8 @@ def test_booleans_in_every_spelling():
 
 def test_spaces_case_and_unicode_form_are_forgiven():
     question = category(["São Paulo", "Straße", "東京", "b"])
-    assert cells(question, " SA\u0303O\u00a0 paulo\t", "STRASSE", "東京", Colour.RED) == [
-        0,
-        1,
-        2,
-        3,
-    ]
+    answers = " SA\u0303O\u00a0 paulo\t", "STRASSE", "東京", Colour.RED
+    assert cells(question, *answers) == [0, 1, 2, 3]
 
 
 def test_values_that_differ_only_in_case_stay_apart():
@@ -76,6 +72,16 @@ def test_a_value_outside_the_domain_is_never_taken_for_one_inside():
         *(1, None, None, None),
         *(None, 3, 2, None),
     ]
+
+
+def test_one_clients_answer_never_changes_anothers_input():
+    # The two zeros are equal, so whichever comes first is read for both.
+    assert cells(category("01"), -0.0, 0.0, 1.0) == [0, 0, 1]
+    assert cells(boolean(), 0.0, -0.0, 1.0) == [0, 0, 1]
+
+
+def test_a_whole_float_matches_its_digits():
+    assert cells(category([str(10**16), "0.5"]), 1e16, 0.5, math.inf) == [0, 1, None]
 
 
 def test_other_takes_unlisted_answers_and_optional_takes_blanks():
