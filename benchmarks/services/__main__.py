@@ -9,6 +9,7 @@ import argparse
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ import psutil
 import sqlalchemy as sa
 
 from benchmarks.services import callers, workload
+from benchmarks.services.callers import Callers
 from benchmarks.services.meters import OpenFloor, cpu_seconds, peak_mib
 from benchmarks.services.workload import MEASURED, NEXT, TERMS, WARM_UP
 from rrproto.config import read_toml
@@ -50,12 +52,13 @@ class Bench:
     def cpu_since(self, before: dict[str, float]) -> dict[str, float]:
         return {name: seconds - before[name] for name, seconds in self.cpu().items()}
 
-    def send(
-        self, number: int, reports: Iterator[bytes], size: int, connections: int
-    ) -> list[float]:
-        requests = (each.SerializeToString() for each in workload.uploads(number, reports, size))
+    def connect(self, connections: int, address: str | None = None) -> Callers:
         config = read_toml(self.deployment.client_config)
-        return callers.call_all(self.deployment.address("shuffler"), config, requests, connections)
+        return Callers(address or self.deployment.address("shuffler"), config, connections)
+
+    def send(self, number: int, reports: Iterator[bytes], size: int, connections: int) -> None:
+        with self.connect(connections) as connected:
+            connected.call_all(requests(number, reports, size))
 
     def release(self, number: int, reports: int) -> None:
         """Wait for the release of a closed round, and until both services have cleaned up."""
@@ -72,6 +75,21 @@ class Bench:
     def state(self, number: int) -> tuple[str, bool]:
         query = sa.select(rounds.c.state, rounds.c.to_purge).where(rounds.c.number == number)
         return tuple(self.deployment.shuffler_db.rows(query)[0])
+
+
+def requests(number: int, reports: Iterator[bytes], size: int) -> Iterator[bytes]:
+    return (each.SerializeToString() for each in workload.uploads(number, reports, size))
+
+
+@contextmanager
+def empty_server(bench: Bench) -> Iterator[tuple[str, int]]:
+    """Yield the address and process id of a server whose calls do nothing."""
+    address, folder = free_address(), bench.deployment.shuffler_config.parent
+    with subprocess.Popen([sys.executable, "-P", callers.__file__, address, folder]) as server:
+        try:
+            yield address, server.pid
+        finally:
+            server.kill()
 
 
 @contextmanager
@@ -107,26 +125,26 @@ def pipeline(warm_up: list[bytes], reports: list[bytes]) -> None:
 
 
 def single(warm_up: list[bytes], reports: list[bytes]) -> None:
-    reports, turns = reports[: len(reports) // 25], 4
-    address, empty_cpu, latencies = free_address(), 0.0, []
-    with warmed_up(warm_up) as bench:
-        config = read_toml(bench.deployment.client_config)
-        folder = bench.deployment.shuffler_config.parent
-        with subprocess.Popen([sys.executable, "-P", callers.__file__, address, folder]) as empty:
-            try:
-                callers.call_all(address, config, repeat(b"", 100), 1)
-                started, before = cpu_seconds(empty.pid), bench.cpu()
-                for turn in range(turns):  # in turns, so that both share the machine's weather
-                    some = reports[turn::turns]
-                    callers.call_all(address, config, repeat(b"", len(some)), MANY_CONNECTIONS)
-                    latencies += bench.send(MEASURED, iter(some), 1, MANY_CONNECTIONS)
-                empty_cpu = cpu_seconds(empty.pid) - started
-            finally:
-                empty.kill()
-        storing = bench.cpu_since(before)["shuffler"]
+    reports, turns = reports[: len(reports) // 25], 10
+    empty_cpu, cpu, latencies = 0.0, Counter[str](), []
+    with (
+        warmed_up(warm_up) as bench,
+        empty_server(bench) as (address, empty_pid),
+        bench.connect(MANY_CONNECTIONS, address) as to_empty,
+        bench.connect(MANY_CONNECTIONS) as to_shuffler,
+    ):
+        for turn in range(turns):  # in turns, so that both share the machine's weather
+            some = list(requests(MEASURED, iter(reports[turn::turns]), 1))
+            started = cpu_seconds(empty_pid)
+            to_empty.call_all(repeat(b"", len(some)))
+            empty_cpu += cpu_seconds(empty_pid) - started
+            before = bench.cpu()
+            latencies += to_shuffler.call_all(iter(some))
+            cpu.update(bench.cpu_since(before))
+        storing, before = cpu["shuffler"], bench.cpu()
         bench.close()
         bench.release(MEASURED, len(reports))
-        whole = sum(bench.cpu_since(before).values())
+        whole = cpu.total() + sum(bench.cpu_since(before).values())
     median, tail = np.percentile(latencies, [50, 99]) * 1e3
     print(
         f"1 report a call on {MANY_CONNECTIONS} connections: storing {storing / empty_cpu:.2f} × "

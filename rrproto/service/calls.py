@@ -1,10 +1,13 @@
 """Turning errors into gRPC statuses. Left alone, grpcio sends the caller an exception's text."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeAlias
 
 import grpc
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from rrproto.errors import InputError, RRProtoError
 from rrproto.service.logs import describe, log
@@ -23,63 +26,58 @@ class CallError(RRProtoError):
         self.event = event
 
 
-class ErrorInterceptor(grpc.aio.ServerInterceptor):
-    """Guards every method of rrproto's own services."""
+def guarded_handler(
+    service: ServiceDescriptor, servicer: object, monitor: Monitor
+) -> grpc.GenericRpcHandler:
+    """Serve every method behind the guard. An interceptor would cost more CPU for each call."""
+    handlers = {
+        method.name: _guard(method, getattr(servicer, method.name), monitor)
+        for method in service.methods
+    }
+    return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
-        self._guarded: dict[str, _Handler] = {}
 
-    async def intercept_service(
-        self,
-        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
-        handler_call_details: grpc.HandlerCallDetails,
-    ) -> Any:
-        method = handler_call_details.method
-        if method not in self._guarded:
-            handler = await continuation(handler_call_details)
-            if handler is None or not method.startswith("/rrproto."):
-                return handler
-            self._guarded[method] = self._guard(handler)
-        return self._guarded[method]
+def _guard(method: MethodDescriptor, serve: Callable[..., Any], monitor: Monitor) -> _Handler:
+    request_type = GetMessageClass(method.input_type)
+    serialize = GetMessageClass(method.output_type).SerializeToString
 
-    def _guard(self, handler: Any) -> _Handler:
-        # Requests are parsed inside the guard, so that garbage is refused and counted too.
-        def parse(request: bytes) -> Any:
-            try:
-                return handler.request_deserializer(request)
-            except Exception:
-                raise InputError("the request is not the message that this method takes") from None
+    # Requests are parsed inside the guard, so that garbage is refused and counted too.
+    def parse(request: bytes) -> Message:
+        try:
+            return request_type.FromString(request)
+        except Exception:
+            raise InputError("the request is not the message that this method takes") from None
 
-        async def unary(request: bytes, context: Context) -> Any:
-            try:
-                return await handler.unary_unary(parse(request), context)
-            except Exception as error:
-                status = self._status(error)
-            # Out here, since the error's traceback keeps the parsed request in memory.
-            return await context.abort(*status)
+    async def unary(request: bytes, context: Context) -> Any:
+        try:
+            return await serve(parse(request), context)
+        except Exception as error:
+            status = _status(error, monitor)
+        # Out here, since the error's traceback keeps the parsed request in memory.
+        return await context.abort(*status)
 
-        async def stream(request: bytes, context: Context) -> AsyncIterator[Any]:
-            try:
-                async for response in handler.unary_stream(parse(request), context):
-                    yield response
-            except Exception as error:
-                await context.abort(*self._status(error))
+    async def stream(request: bytes, context: Context) -> AsyncIterator[Any]:
+        try:
+            async for response in serve(parse(request), context):
+                yield response
+        except Exception as error:
+            await context.abort(*_status(error, monitor))
 
-        if handler.response_streaming:
-            return grpc.unary_stream_rpc_method_handler(stream, None, handler.response_serializer)
-        return grpc.unary_unary_rpc_method_handler(unary, None, handler.response_serializer)
+    if method.server_streaming:
+        return grpc.unary_stream_rpc_method_handler(stream, None, serialize)
+    return grpc.unary_unary_rpc_method_handler(unary, None, serialize)
 
-    def _status(self, error: Exception) -> tuple[grpc.StatusCode, str]:
-        if isinstance(error, CallError):
-            code, event, text = error.code, error.event, str(error)
-        elif isinstance(error, InputError):
-            code, event, text = grpc.StatusCode.INVALID_ARGUMENT, "refused_malformed", str(error)
-        else:
-            # The cause may name the database's host, which is not the caller's to know.
-            passing = isinstance(error, RRProtoError)
-            code = grpc.StatusCode.UNAVAILABLE if passing else grpc.StatusCode.INTERNAL
-            event, text = "call_failed", "the service cannot do this now; its log says why"
-            log(event, logging.ERROR, error=describe(error))
-        self._monitor.count(event)
-        return code, text
+
+def _status(error: Exception, monitor: Monitor) -> tuple[grpc.StatusCode, str]:
+    if isinstance(error, CallError):
+        code, event, text = error.code, error.event, str(error)
+    elif isinstance(error, InputError):
+        code, event, text = grpc.StatusCode.INVALID_ARGUMENT, "refused_malformed", str(error)
+    else:
+        # The cause may name the database's host, which is not the caller's to know.
+        passing = isinstance(error, RRProtoError)
+        code = grpc.StatusCode.UNAVAILABLE if passing else grpc.StatusCode.INTERNAL
+        event, text = "call_failed", "the service cannot do this now; its log says why"
+        log(event, logging.ERROR, error=describe(error))
+    monitor.count(event)
+    return code, text

@@ -1,6 +1,7 @@
 """Running a service: its listeners and jobs, from start to clean shutdown."""
 
 import asyncio
+import gc
 import signal
 import socket
 import ssl
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 import sqlalchemy as sa
+from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client.core import GaugeMetricFamily
@@ -19,7 +21,7 @@ from prometheus_client.core import GaugeMetricFamily
 from rrproto.config import split_address
 from rrproto.errors import InputError
 from rrproto.limits import MAX_MESSAGE_BYTES
-from rrproto.service.calls import ErrorInterceptor
+from rrproto.service.calls import guarded_handler
 from rrproto.service.config import ServiceConfig
 from rrproto.service.database import Database, StorageError
 from rrproto.service.jobs import Job, running
@@ -27,7 +29,7 @@ from rrproto.service.logs import log
 from rrproto.service.monitor import Monitor
 from rrproto.service.tables import budgets
 from rrproto.service.tls import Certificate
-from rrproto.service.workers import kill_workers
+from rrproto.service.workers import Workers
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -37,6 +39,7 @@ _PROBE_SECONDS = 1
 _THREADS = 32
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+    ("grpc.enable_channelz", 0),  # nothing reads it, and it keeps records of callers
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # Callers reconnect now and then, and so find new replicas and renewed certificates.
     ("grpc.max_connection_age_ms", 300_000),
@@ -54,17 +57,20 @@ class Service:
     db: Database
     monitor: Monitor
     certificate: Certificate
-    grpc_name: str
-    add_to_server: Callable[[grpc.aio.Server], None]
+    descriptor: ServiceDescriptor
+    servicer: object
     max_calls: int  # at once; more are refused with a retryable status
     client_authorities: bytes | None = None
     jobs: Sequence[Job]
+    workers: Sequence[Workers]
     gauges: Callable[[], Iterable[GaugeMetricFamily]]
     https: "tuple[str, web.Application] | None" = None
 
 
 def serve(service: Service) -> None:
     """Serve until SIGTERM or SIGINT. Raises InputError if an address cannot be had."""
+    # Or each full collection would walk every imported module again, while calls wait.
+    gc.freeze()
     asyncio.run(_serve(service))
 
 
@@ -78,7 +84,8 @@ async def _serve(service: Service) -> None:
     server = _grpc_server(service, readiness.health)
     async with AsyncExitStack() as stack:
         stack.callback(_flush, service.monitor)
-        stack.callback(kill_workers)
+        for workers in service.workers:
+            stack.callback(workers.close)
         await _start_http(service, readiness, stack)
         flush = Job("record its counters", service.monitor.flush)
         stack.enter_context(running([*service.jobs, flush], service.monitor))
@@ -110,7 +117,7 @@ class _Readiness:
         else:
             self.ready = True
         statuses = health_pb2.HealthCheckResponse
-        for name in ("", self._service.grpc_name):
+        for name in ("", self._service.descriptor.full_name):
             await self.health.set(name, statuses.SERVING if self.ready else statuses.NOT_SERVING)
 
     async def keep_probing(self) -> None:
@@ -121,13 +128,12 @@ class _Readiness:
 
 def _grpc_server(service: Service, checks: health_pb2_grpc.HealthServicer) -> grpc.aio.Server:
     server = grpc.aio.server(
-        interceptors=[ErrorInterceptor(service.monitor)],
+        handlers=[guarded_handler(service.descriptor, service.servicer, service.monitor)],
         options=_OPTIONS,
         maximum_concurrent_rpcs=service.max_calls,
     )
-    service.add_to_server(server)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    names = [service.grpc_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    names = [service.descriptor.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server)
     address = service.config.listen
     _bind(address).close()  # gRPC would not say why it cannot bind

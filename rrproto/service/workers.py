@@ -1,19 +1,28 @@
-"""Worker processes, for work that would hold the interpreter's lock."""
+"""Worker processes, for work that would hold the interpreter's lock.
+
+ProcessPoolExecutor does not bear having its workers killed: under Python 3.11 it can then hang or
+print a traceback at exit, and it leaves semaphores behind. So each worker has a pipe of its own.
+"""
 
 import multiprocessing
 import os
+import queue
 import signal
 import threading
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from typing import ParamSpec, Protocol, TypeVar
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
 from rrproto.errors import RRProtoError
-from rrproto.service.logs import configure_logs
+from rrproto.service.logs import configure_logs, describe
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_Pipe: TypeAlias = "Connection[Any, Any]"
+
+# Forking would copy gRPC's threads and the database's connections.
+_SPAWN = multiprocessing.get_context("spawn")
 
 
 class Run(Protocol):
@@ -29,16 +38,17 @@ class Run(Protocol):
 
 
 class WorkerError(RRProtoError):
-    """A worker died. Trying again gets a new one."""
+    """A worker died or failed. Trying again may succeed."""
 
 
 class Workers:
-    """Spawned when first needed, replaced when broken, and dead as soon as their parent is."""
+    """Spawned when first needed, replaced when dead, and dead as soon as their parent is."""
 
     def __init__(self, count: int) -> None:
-        self._count = count
-        self._lock = threading.Lock()
-        self._pool = self._new_pool()
+        self._workers = [_Worker() for _ in range(count)]
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
 
     def run(
         self,
@@ -47,33 +57,85 @@ class Workers:
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
-        pool = self._pool
+        worker = self._idle.get()
         try:
-            return pool.submit(function, *args, **kwargs).result()
-        except BrokenProcessPool:
+            result, error = worker.ask((function, args, kwargs))
+        finally:
+            self._idle.put(worker)
+        if error is not None:
+            raise error
+        return cast(_Result, result)
+
+    def close(self) -> None:
+        """Kill the workers and fail every call. They write nothing, so none is half done."""
+        for worker in self._workers:
+            worker.close()
+
+
+class _Worker:
+    """One thread at a time asks; any thread may close."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._closed = False
+        self._process: multiprocessing.process.BaseProcess | None = None
+
+    def ask(self, call: object) -> tuple[object, RRProtoError | None]:
+        with self._lock:
+            if self._closed:
+                raise WorkerError("the service is stopping")
+            if self._process is None or not self._process.is_alive():
+                self._start()
+        try:
+            self._pipe.send(call)
+            answer: tuple[object, RRProtoError | None] = self._pipe.recv()
+        except (EOFError, OSError):
             with self._lock:
-                if self._pool is pool:
-                    self._pool = self._new_pool()
-            raise WorkerError("a worker process died; is the machine out of memory?") from None
+                self._kill()
+                cause = "the service is stopping" if self._closed else "is memory short?"
+            raise WorkerError(f"a worker process died; {cause}") from None
+        return answer
 
-    def _new_pool(self) -> ProcessPoolExecutor:
-        # Forking would copy gRPC's threads and the database's connections.
-        spawn = multiprocessing.get_context("spawn")
-        return ProcessPoolExecutor(self._count, mp_context=spawn, initializer=_set_up_worker)
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._kill()
+
+    def _start(self) -> None:
+        self._pipe, theirs = _SPAWN.Pipe()
+        with theirs:
+            process = _SPAWN.Process(target=_work, args=(theirs,), daemon=True)
+            process.start()
+        self._process = process
+
+    def _kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._process = None
 
 
-def kill_workers() -> None:
-    """End this process's workers. They write nothing, so no work is left half done."""
-    for child in multiprocessing.active_children():
-        child.kill()
-
-
-def _set_up_worker() -> None:
+def _work(pipe: _Pipe) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     configure_logs("warning")
-    # The pool provides the parallelism; numpy's own threads would only spin.
+    # The workers provide the parallelism; numpy's own threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with suppress(EOFError, OSError):
+        while True:
+            pipe.send(_outcome(*pipe.recv()))
+
+
+def _outcome(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[object, RRProtoError | None]:
+    try:
+        return function(*args, **kwargs), None
+    except RRProtoError as error:
+        return None, error
+    except Exception as error:
+        # Described here, where its traceback is.
+        return None, WorkerError(f"a worker failed: {describe(error)}")
 
 
 def _exit_with_parent() -> None:

@@ -11,8 +11,8 @@ from rrproto.service.logs import configure_logs
 from rrproto.service.monitor import Monitor
 from rrproto.service.server import Service, serve
 from rrproto.service.tls import Certificate, join_authorities
-from rrproto.service.workers import Workers
-from rrproto.v1.analyzer_pb2_grpc import add_AnalyzerServiceServicer_to_server
+from rrproto.service.workers import Run, Workers
+from rrproto.v1.analyzer_pb2 import DESCRIPTOR
 from rrproto_analyzer import publishing, status
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.receiving import Receiver
@@ -29,8 +29,9 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
     authorities = join_authorities(config.shuffler_authorities, "shuffler")
     db = open_store(config)
     monitor = Monitor(db, now_ms)
-    receiver = Receiver(db, keys, Workers(config.workers).run)
-    servicer = AnalyzerServicer(db, receiver, config.shuffler_names, now_ms)
+    # The estimator is apart, so that a long estimate never holds up opening.
+    openers, estimator = Workers(config.workers), Workers(1)
+    receiver = Receiver(db, keys, openers.run)
     https = None
     if config.results_listen:
         from rrproto_analyzer.results.listener import results_app  # aiohttp is slow to import
@@ -41,11 +42,12 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
         db=db,
         monitor=monitor,
         certificate=certificate,
-        grpc_name="rrproto.v1.AnalyzerService",
-        add_to_server=partial(add_AnalyzerServiceServicer_to_server, servicer),
+        descriptor=DESCRIPTOR.services_by_name["AnalyzerService"],
+        servicer=AnalyzerServicer(db, receiver, config.shuffler_names, now_ms),
         max_calls=MAX_CALLS,
         client_authorities=authorities,
-        jobs=_jobs(db, Leases(db, now_ms, config.lease_seconds), monitor),
+        jobs=_jobs(db, Leases(db, now_ms, config.lease_seconds), monitor, estimator.run),
+        workers=[openers, estimator],
         gauges=partial(status.gauges, db),
         https=https,
     )
@@ -55,13 +57,10 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
         db.close()
 
 
-def _jobs(db: Database, leases: Leases, monitor: Monitor) -> list[Job]:
-    # A worker of its own, so that a long estimate never holds up opening.
-    estimator = Workers(1)
-
+def _jobs(db: Database, leases: Leases, monitor: Monitor, estimate: Run) -> list[Job]:
     def publish(batch: Row) -> None:
         with leases.hold(f"publish {batch.id}") as held:
-            if held and (outcome := publishing.publish(db, batch, estimator.run)):
+            if held and (outcome := publishing.publish(db, batch, estimate)):
                 monitor.count(f"rounds_{outcome}")
 
     return [

@@ -19,7 +19,7 @@ _Round = tuple[bytes, int]
 _Waiting = list[tuple[Upload, asyncio.Future[UploadResponse], int]]
 _BURST_SECONDS = 1.0
 # A commit costs as much CPU as several calls, so small concurrent uploads wait to share one.
-_GATHER_SECONDS = 0.025
+_GATHER_SECONDS = 0.05
 _WORTH_A_COMMIT = 1_000  # contributions
 
 

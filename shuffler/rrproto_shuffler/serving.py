@@ -14,8 +14,8 @@ from rrproto.service.logs import configure_logs
 from rrproto.service.monitor import Monitor
 from rrproto.service.server import Service, serve
 from rrproto.service.tls import Certificate
-from rrproto.service.workers import Workers
-from rrproto.v1.shuffler_pb2_grpc import add_ShufflerServiceServicer_to_server
+from rrproto.service.workers import Run, Workers
+from rrproto.v1.shuffler_pb2 import DESCRIPTOR
 from rrproto_shuffler import cleanup, closing, cutting, delivery, status
 from rrproto_shuffler.admission import Admission
 from rrproto_shuffler.config import ShufflerConfig
@@ -38,16 +38,17 @@ def serve_shuffler(config: ShufflerConfig) -> None:
     db = open_store(config)
     monitor = Monitor(db, now_ms)
     intake = Intake(db, monitor, now_ms, config.max_queued_mib * MIB)
-    servicer = ShufflerServicer(db, keys, intake, now_ms)
+    assessor = Workers(1)
     service = Service(
         config=config,
         db=db,
         monitor=monitor,
         certificate=certificate,
-        grpc_name="rrproto.v1.ShufflerService",
-        add_to_server=partial(add_ShufflerServiceServicer_to_server, servicer),
+        descriptor=DESCRIPTOR.services_by_name["ShufflerService"],
+        servicer=ShufflerServicer(db, keys, intake, now_ms),
         max_calls=MAX_CALLS,
-        jobs=_Background(config, db, link, monitor).jobs(),
+        jobs=_Background(config, db, link, monitor).jobs(assessor.run),
+        workers=[assessor],
         gauges=lambda: status.gauges(db, now_ms()),
     )
     try:
@@ -69,10 +70,10 @@ class _Background:
         self._leases = Leases(db, now_ms, config.lease_seconds)
         self._senders = ThreadPoolExecutor(config.parallel_deliveries)
 
-    def jobs(self) -> list[Job]:
+    def jobs(self, assess: Run) -> list[Job]:
         db = self._db
         syncing = Syncing(db, self._link, now_ms)
-        admission = Admission(db, self._link, self._config, now_ms, Workers(1).run)
+        admission = Admission(db, self._link, self._config, now_ms, assess)
         return [
             Job("reach the analyzer", syncing.sync, self._config.sync_seconds),
             Job("admit a task", lambda: for_each(syncing.undecided, admission.decide)),

@@ -1,4 +1,4 @@
-"""`kill -9` of real services at each step of one round."""
+"""`kill -9` of real services at each step of one round, and workers that die or hang."""
 
 import os
 import signal
@@ -12,8 +12,11 @@ import grpc
 import sqlalchemy as sa
 
 from rrproto.clock import now_ms
+from rrproto.service.keys import Keys
 from rrproto.service.ledger import balances
+from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.releases import read_releases
+from rrproto_analyzer.tasks import register_task, task_status
 from rrproto_shuffler import tables
 from rrproto_shuffler.status import read_status
 from tests.services.processes import DEADLINE, Backend, add_task, eventually, status_of
@@ -116,3 +119,19 @@ def test_dead_workers_are_replaced_and_workers_die_with_their_parent(deployment,
     deployment.kill("analyzer")
     eventually(lambda: not any(map(is_alive, workers)))
     deployment.start("analyzer")
+
+
+def test_an_admission_that_takes_for_ever_holds_up_no_round(deployment, backend):
+    running = add_task(deployment, make_terms("running"))
+    (assessor,) = children_of(deployment.pid("shuffler"))
+    keys = Keys.load(AnalyzerConfig.load(deployment.analyzer_config))
+    os.kill(assessor, signal.SIGSTOP)
+    try:
+        register_task(deployment.analyzer_db, keys, make_terms("slow"), now_ms())
+        backend.upload(upload_of(running, 0, range(10)))
+        deployment.close_round("running")
+        assert deployment.wait_for_release("running")["reports"] == 10
+        assert task_status(deployment.analyzer_db, "slow").state == "pending"
+    finally:
+        os.kill(assessor, signal.SIGCONT)
+    eventually(lambda: task_status(deployment.analyzer_db, "slow").state == "active")
