@@ -11,7 +11,6 @@ import sqlalchemy as sa
 from rrproto.clock import format_time
 from rrproto.cost import round_epsilon
 from rrproto.errors import SpoiledBatchError
-from rrproto.limits import MAX_CLIENTS
 from rrproto.mechanisms.base import Reports
 from rrproto.release import SCHEMA_VERSION, Privacy, Release
 from rrproto.sealing import round_label
@@ -81,20 +80,26 @@ def _release(db: Database, batch_id: int, header: BatchHeader) -> Release:
 
 
 def _plaintexts(db: Database, batch_id: int, indexes: range, width: int) -> Iterator[Reports]:
-    for start in indexes[::_CHUNKS_A_READ]:
-        last = min(start + _CHUNKS_A_READ, indexes.stop) - 1
-        query = sa.select(opened_chunks.c.plaintexts).where(
-            opened_chunks.c.batch_id == batch_id, opened_chunks.c.position.between(start, last)
-        )
-        joined = b"".join(row.plaintexts for row in db.rows(query))
+    # By what is stored, since an abandoned batch may lack millions of its chunks.
+    position = opened_chunks.c.position
+    query = (
+        sa.select(position, opened_chunks.c.plaintexts)
+        .where(opened_chunks.c.batch_id == batch_id, position < indexes.stop)
+        .order_by(position)
+        .limit(_CHUNKS_A_READ)
+    )
+    start = indexes.start
+    while rows := db.rows(query.where(position >= start)):
+        joined = b"".join(row.plaintexts for row in rows)
         yield np.frombuffer(joined, dtype=np.uint8).reshape(-1, width)
+        start = rows[-1].position + 1
 
 
 def _privacy(terms: Terms, honest: int) -> Privacy:
     privacy: Privacy = {
         "epsilon": terms.promise.epsilon,
         "delta": terms.promise.delta,
-        "round_epsilon": round_epsilon(terms, min(max(honest, 1), MAX_CLIENTS)),
+        "round_epsilon": round_epsilon(terms, honest),
         "local_epsilon": terms.questionnaire.local_epsilon,
         "local_epsilon_total": terms.local_epsilon_total,
     }

@@ -12,6 +12,8 @@ from rrproto.limits import MAX_MESSAGE_BYTES, MAX_UPLOAD_CONTRIBUTIONS
 from rrproto.v1 import analyzer_pb2
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.analyzer_pb2_grpc import AnalyzerServiceStub
+from rrproto_analyzer.serving import MAX_CALLS
+from rrproto_analyzer.tasks import lock_task, request_stop
 from rrproto_shuffler.sources import add_source
 from rrproto_shuffler.tables import rounds
 from tests.limits.caps import capped
@@ -123,3 +125,34 @@ def test_uploads_whose_callers_gave_up_still_fill_the_queue(deployment, backend)
     assert codes.keys() == {StatusCode.DEADLINE_EXCEEDED, StatusCode.RESOURCE_EXHAUSTED}
     eventually(lambda: status_of(lambda: backend.upload(upload)) == StatusCode.OK)
     assert deployment.shuffler_db.row(this_round).received <= 40_000
+
+
+def test_a_call_past_the_most_at_once_is_asked_to_retry(deployment, task):
+    """The shuffler's larger limit is enforced by the same code."""
+    request = analyzer_pb2.FinishRequest(header=analyzer_pb2.BatchHeader(task_id=task.id))
+    with analyzer_channel(deployment) as channel:
+        finish = AnalyzerServiceStub(channel).Finish
+        with deployment.analyzer_db.write() as connection:
+            lock_task(connection, task.id)  # so that no call can end
+            calls = [finish.future(request, timeout=DEADLINE) for _ in range(MAX_CALLS + 1)]
+            refused = eventually(lambda: [call for call in calls if call.done()])
+        assert {call.code() for call in refused} == {StatusCode.RESOURCE_EXHAUSTED}
+        assert StatusCode.INVALID_ARGUMENT in {call.code() for call in calls}
+        assert status_of(lambda: finish(request, timeout=DEADLINE)) == StatusCode.INVALID_ARGUMENT
+
+
+def test_a_batch_may_have_the_most_chunks_and_no_more(deployment):
+    task = add_task(deployment, make_terms("chunks"))
+
+    def finish(chunks):
+        header = analyzer_pb2.BatchHeader(task_id=task.id, contributors=chunks, chunk_reports=1)
+        header.sub_batches.add(seed=bytes(32), reports=chunks)
+        with analyzer_channel(deployment) as channel:
+            request = analyzer_pb2.FinishRequest(header=header)
+            return AnalyzerServiceStub(channel).Finish(request, timeout=DEADLINE)
+
+    assert status_of(lambda: finish(2**24 + 1)) == StatusCode.INVALID_ARGUMENT
+    assert finish(2**24).missing[0] == 0
+    # None will come, and giving up on them must not take a step for each.
+    request_stop(deployment.analyzer_db, "chunks")
+    assert "lost the batch" in deployment.wait_for_release("chunks")["reason"]
