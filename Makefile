@@ -19,7 +19,7 @@ test: $(DEV_INSTALLED)
 # The tests never crash the server, and each database that they drop would wait for the disk.
 test-postgres: $(DEV_INSTALLED)
 	POSTGRES_OPTIONS='-c fsync=off' scripts/with-postgres $(VENV)/bin/pytest $(PARALLEL) \
-		tests/services tests/results/test_listener.py $(PYTEST_ARGS)
+		tests/services tests/released tests/results/test_listener.py $(PYTEST_ARGS)
 
 SCHEDULES ?= 1000
 simulate: $(DEV_INSTALLED)

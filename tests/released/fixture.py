@@ -4,6 +4,7 @@ import shutil
 
 from rrproto_cli.app import app
 from rrproto_cli.local import LocalDeployment
+from rrproto_cli.setup.files import editing
 from rrproto_client import Client, Device
 from rrproto_client.config import ClientConfig
 
@@ -13,13 +14,17 @@ IN_FLIGHT = {("survey", 1): 30, ("survey", 2): 41, ("secure", 0): 30}
 
 
 class Restored(LocalDeployment):
-    def __init__(self, fixture):
+    def __init__(self, fixture, database_urls=None):
         super().__init__()
         self._fixture = fixture
+        self._database_urls = database_urls or {}
 
     def _set_up(self):
         for party in PARTIES:
             shutil.copytree(self._fixture / party, self.folder / party)
+        for role, url in self._database_urls.items():
+            with editing(self.folder / role / "config.toml") as config:
+                config["database_url"] = url
         self._move("analyzer", self.shuffler_config)
         self._move("shuffler", self.client_config)
         # The stored certificates will expire one day.

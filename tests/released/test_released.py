@@ -1,6 +1,7 @@
 """What any release stored opens whole in this version, and its rounds in flight finish."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from rrproto.planning import read_task_file
 from rrproto.service.ledger import balances
 from rrproto_analyzer.tasks import task_status
 from tests.released.fixture import IN_FLIGHT, Restored, finish_rounds
+from tests.released.postgres import SERVICES, restored_database
+from tests.services.databases import POSTGRES_URL
 
 FIXTURES = sorted(path.parent for path in Path(__file__).parent.glob("v*/expected.json"))
 
@@ -34,7 +37,10 @@ def test_a_release_opens_whole_and_its_rounds_finish(fixture):
     expected = json.loads((fixture / "expected.json").read_text())
     for path in fixture.glob("*.toml"):
         assert read_task_file(path).name == path.stem
-    with Restored(fixture) as deployment:
+    with ExitStack() as stack:
+        roles = SERVICES if POSTGRES_URL else ()
+        urls = {role: stack.enter_context(restored_database(fixture, role)) for role in roles}
+        deployment = stack.enter_context(Restored(fixture, urls))
         assert deployment.wait_for_release("survey", 0) == expected["published"]
         releases = finish_rounds(deployment)
         assert task_status(deployment.analyzer_db, "idle").state == "active"

@@ -12,6 +12,7 @@ from rrproto_cli.local import LocalDeployment
 from rrproto_client import Client
 from rrproto_shuffler.delivery import rounds_to_deliver
 from tests.released.fixture import PARTIES, Restored, device_of, finish_rounds
+from tests.released.postgres import dump_databases
 from tests.services.processes import eventually
 
 NOTICE = "# TEST KEYS: these are public. Never use them for anything real.\n"
@@ -99,6 +100,7 @@ def main(fixture):
     for pattern in ("config.toml", "keys.toml", "tls.key", "authority.pem"):
         for path in fixture.glob(f"*/{pattern}"):
             path.write_text(NOTICE + path.read_text())
+    dump_databases(fixture)
     with Restored(fixture) as deployment:
         expected = {"spent": spent, "published": published, "in_flight": finish_rounds(deployment)}
     (fixture / "expected.json").write_text(json.dumps(expected) + "\n")
