@@ -31,6 +31,7 @@ class ShufflerServiceStub:
 
     UNAUTHENTICATED, PERMISSION_DENIED and INVALID_ARGUMENT do not pass by
     themselves. After any other status, back off and send the same bytes again.
+    Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
     def __init__(self, channel):
@@ -62,6 +63,7 @@ class ShufflerServiceServicer:
 
     UNAUTHENTICATED, PERMISSION_DENIED and INVALID_ARGUMENT do not pass by
     themselves. After any other status, back off and send the same bytes again.
+    Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
     def GetRound(self, request, context):
@@ -118,6 +120,7 @@ class ShufflerService:
 
     UNAUTHENTICATED, PERMISSION_DENIED and INVALID_ARGUMENT do not pass by
     themselves. After any other status, back off and send the same bytes again.
+    Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
     @staticmethod

@@ -32,6 +32,7 @@ class ShufflerServiceStub:
 
     UNAUTHENTICATED, PERMISSION_DENIED and INVALID_ARGUMENT do not pass by
     themselves. After any other status, back off and send the same bytes again.
+    Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
     @_typing.overload
@@ -54,6 +55,7 @@ class ShufflerServiceAsyncStub(ShufflerServiceStub):
 
     UNAUTHENTICATED, PERMISSION_DENIED and INVALID_ARGUMENT do not pass by
     themselves. After any other status, back off and send the same bytes again.
+    Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -72,6 +74,7 @@ class ShufflerServiceServicer(metaclass=_abc_1.ABCMeta):
 
     UNAUTHENTICATED, PERMISSION_DENIED and INVALID_ARGUMENT do not pass by
     themselves. After any other status, back off and send the same bytes again.
+    Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
     @_abc_1.abstractmethod
