@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rrproto.config import Address, Config, Key
 
 # It travels in a header, where any other character is an error that would quote it.
 _Token: TypeAlias = Annotated[str, Field(pattern=r"^[!-~]*$")]
+_SOURCE_TOKEN_PREFIX = "rrs_"
 
 
 class ClientConfig(Config):
@@ -54,3 +55,14 @@ class ReaderConfig(Config):
     # PEM texts. Without any, the system's authorities are trusted.
     analyzer_authorities: tuple[str, ...] = Field(default=(), repr=False)
     deadline_seconds: float = Field(default=30, gt=0, le=3600)
+
+    @field_validator("token")
+    @classmethod
+    def _refuse_a_sources_token(cls, token: str) -> str:
+        # RRPROTO_TOKEN overrides a client's token and a reader's alike.
+        if token.startswith(_SOURCE_TOKEN_PREFIX):
+            raise ValueError(
+                "this is a source's token, with which the analyzer could invent users; if it comes "
+                "from RRPROTO_TOKEN, unset that and keep each token in its own config"
+            )
+        return token
