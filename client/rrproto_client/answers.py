@@ -2,15 +2,16 @@
 
 import copy
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from uuid import UUID
 
 import numpy as np
 
 from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.questions.base import Answers, Question
+from rrproto.questions.vector import VectorQuestion
 from rrproto.sealing import round_label, seal
 from rrproto.task import Task
 
@@ -18,10 +19,12 @@ UserId: TypeAlias = str | int | UUID
 # One user's answers, by the name of the question or breakdown.
 Row: TypeAlias = Mapping[str, object]
 
-MAX_USER_ID_BYTES = 1_024
-
+_MAX_USER_ID_BYTES = 1_024
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 _SPELLED_IDS = (int, np.integer, UUID)
+# These have a length, but give letters, keys or any order in place of each user's entry.
+_NOT_COLUMNS = (str, bytes, Mapping, Set)
+_NUMBERS_AT_ONCE = 1 << 20
 _MAX_DEPTH = 32
 _UNREADABLE = object()  # in no question's domain
 
@@ -43,12 +46,12 @@ def user_id_text(user_id: object) -> str:
     try:
         if isinstance(user_id, _SPELLED_IDS) and not isinstance(user_id, bool):
             user_id = str(user_id)
-        if isinstance(user_id, str) and 0 < len(user_id.encode()) <= MAX_USER_ID_BYTES:
+        if isinstance(user_id, str) and 0 < len(user_id.encode()) <= _MAX_USER_ID_BYTES:
             return user_id
     except ValueError:  # a lone surrogate, or too many digits
         pass
     raise InputError(
-        f"a user id is an integer, a UUID, or text of 1 to {MAX_USER_ID_BYTES:,} bytes"
+        f"a user id is an integer, a UUID, or text of 1 to {_MAX_USER_ID_BYTES:,} bytes"
     )
 
 
@@ -67,11 +70,18 @@ def copy_row(answers: Row) -> Row:
     return row
 
 
+def count_users(user_ids: object) -> int:
+    """Raises InputError."""
+    if (count := _column_length(user_ids)) is None:
+        raise InputError("user_ids must be a sequence of ids")
+    return count
+
+
 def rows_of(answers: Answers, count: int) -> Iterator[Row]:
     """Turn columns into `count` rows. Raises InputError at once if their lengths differ."""
     try:
         columns = dict(answers)
-        even = all(not isinstance(each, str) and len(each) == count for each in columns.values())
+        even = all(_column_length(each) == count for each in columns.values())
     except (TypeError, ValueError):
         even = False
     if not even:
@@ -98,14 +108,30 @@ def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[
 
     The randomized values end here, so nothing can seal them for another round.
     """
-    questionnaire = task.terms.questionnaire
-    randomized = questionnaire.randomize(
-        _columns(questionnaire.questions, rows), len(rows), round_label(task.id, round_number)
-    )
+    questionnaire, label = task.terms.questionnaire, round_label(task.id, round_number)
+    questions = questionnaire.questions
+    # A bad answer takes no room in the queue, and here becomes a whole vector.
+    numbers = sum(each.dimension if isinstance(each, VectorQuestion) else 1 for each in questions)
+    step = max(_NUMBERS_AT_ONCE // numbers, 1)
+    sealed: list[bytes] = []
+    bad = 0
+    for start in range(0, len(rows), step):
+        some = rows[start : start + step]
+        randomized = questionnaire.randomize(_columns(questions, some), len(some), label)
+        bad += int(randomized.bad.sum())
+        try:
+            sealed += seal(task, round_number, randomized)
+        except ValueError:  # such as a point of small order
+            name = task.terms.name
+            raise UntrustedTaskError(f"task {name!r} has an unusable round key") from None
+    return sealed, bad
+
+
+def _column_length(column: Any) -> int | None:
     try:
-        return seal(task, round_number, randomized), int(randomized.bad.sum())
-    except ValueError:  # such as a point of small order
-        raise UntrustedTaskError(f"task {task.terms.name!r} has an unusable round key") from None
+        return None if isinstance(column, _NOT_COLUMNS) else len(column)
+    except TypeError:
+        return None
 
 
 def _names(questions: Sequence[Question]) -> dict[str, None]:

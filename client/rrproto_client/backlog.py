@@ -111,7 +111,8 @@ class Backlog:
 
     def wait_for_room(self, route: Route, timeout: float, hopeless: Callable[[], bool]) -> bool:
         with self.lock:
-            self._hasten_all()
+            if not self._has_room(route):  # or the little that is left would go as an upload
+                self._hasten_all()
             self._wait(lambda: self._has_room(route) or hopeless(), timeout)
             return self._has_room(route)
 

@@ -8,6 +8,7 @@ from rrproto.errors import UntrustedTaskError
 from rrproto.task import Task
 from rrproto.v1 import shuffler_pb2, task_pb2
 from rrproto_client.errors import UnavailableError
+from rrproto_client.forks import between_forks
 from rrproto_client.policy import Policy, check_round
 from rrproto_client.transport import Transport
 
@@ -36,6 +37,7 @@ class Catalog:
         # For each name, the id last seen and either its task or why that was refused.
         self._verdicts: dict[str, tuple[bytes, tuple[Task, task_pb2.SignedTask] | str]] = {}
         self._outage_until = 0.0
+        self._outage_cause = ""
 
     def last_known(self, name: str) -> Current | None:
         return self._known.get(name)
@@ -51,18 +53,16 @@ class Catalog:
 
     def look_up_or_recall(self, name: str, timeout: float) -> Current:
         """Look up for a request handler, which an outage should not hold up every time."""
-        known = self._known.get(name)
-        if known and monotonic() < self._outage_until:
+        if (started := monotonic()) >= self._outage_until:
+            try:
+                return self.look_up(name, timeout)
+            except UnavailableError as error:
+                self._outage_cause = str(error)
+                # A refused connection costs nothing, but a stalled shuffler the whole timeout.
+                self._outage_until = monotonic() + min(10 * (monotonic() - started), 30)
+        if known := self._known.get(name):
             return known
-        started = monotonic()
-        try:
-            return self.look_up(name, timeout)
-        except UnavailableError:
-            # A refused connection costs nothing, but a stalled shuffler costs the whole timeout.
-            self._outage_until = monotonic() + min(10 * (monotonic() - started), 30)
-            if known:
-                return known
-            raise
+        raise UnavailableError(self._outage_cause)
 
     def _task(self, name: str, task_id: bytes) -> tuple[Task, task_pb2.SignedTask]:
         judged_id, verdict = self._verdicts.get(name, (None, ""))
@@ -70,7 +70,8 @@ class Catalog:
             self._known.pop(name, None)
             try:
                 signed = self._transport.get_task(name, task_id, self._deadline_seconds)
-                verdict = self._policy.accept(signed, name, task_id), signed
+                with between_forks():
+                    verdict = self._policy.accept(signed, name, task_id), signed
             except UntrustedTaskError as error:
                 verdict = str(error)
             self._verdicts[name] = task_id, verdict

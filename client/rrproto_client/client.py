@@ -22,6 +22,7 @@ from rrproto_client.answers import (
     UserId,
     check_rows,
     copy_row,
+    count_users,
     rows_of,
     user_id_text,
 )
@@ -109,7 +110,7 @@ class Client:
         raising = wait or self._strict
         count = 1
         try:
-            count = _count_users(user_ids)
+            count = count_users(user_ids)
             route = self._route(name, round)
             rows: Iterable[Row] = rows_of(answers, count)
             if raising:
@@ -133,7 +134,7 @@ class Client:
     def invitation(self, name: str, timeout: float = 3) -> bytes:
         """Return what a device needs for `Device.seal`. It is the same for every user.
 
-        It asks the shuffler once. In an outage it gives the last known round, if there is one.
+        It asks the shuffler. In an outage it gives the last known round, or else raises.
         """
         current = self._current_for_device(name, timeout)
         verify_outer_key(current.round, self._config.shuffler_identities)
@@ -288,12 +289,3 @@ def _route_to(name: str) -> Route:
     """Cached, because checking the name would be much of what a report costs its caller."""
     check_name(name, "task")
     return Route(name)
-
-
-def _count_users(user_ids: Sequence[UserId] | NDArray[Any]) -> int:
-    try:
-        if not isinstance(user_ids, str | bytes):
-            return len(user_ids)
-    except TypeError:
-        pass
-    raise InputError("user_ids must be a sequence of ids")

@@ -94,6 +94,8 @@ class Device:
         Raises an RRProtoError otherwise. After an UnavailableError, call it again later.
         """
         check_name(name, "task")
+        if isinstance(shuffler_authorities, str):
+            raise InputError("shuffler_authorities is a list of PEM texts")
         task_id, round_number = read_token(token)
 
         def attempt(seconds: float) -> None:

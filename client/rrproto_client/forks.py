@@ -12,7 +12,7 @@ _LONGEST_WAIT_SECONDS = 2.0
 
 
 class _Process:
-    """gRPC prepares for a fork only if no call is in flight, so a fork waits for ours."""
+    """The work that a fork waits for, and the forks that new work waits for."""
 
     def __init__(self, generation: int) -> None:
         self.generation = generation
@@ -30,7 +30,11 @@ def process_key() -> tuple[int, int]:
 
 @contextmanager
 def between_forks() -> Iterator[None]:
-    """Wrap each gRPC call in this."""
+    """Wrap each gRPC call in this, since gRPC prepares for a fork only if none is in flight.
+
+    Wrap reading a task and sealing too: Python 3.11's `cached_property` holds a lock for all
+    instances, which a child would wait on for ever.
+    """
     process = _process
     with process.changed:
         process.changed.wait_for(lambda: not process.forks)

@@ -6,6 +6,7 @@ So an upload has one sender at a time, with no lease to wait for, and damage to 
 that file alone.
 """
 
+import errno
 import hashlib
 import os
 import re
@@ -170,8 +171,10 @@ class Outbox:
 
 
 def _lock_folder(folder: Path) -> int:
-    import fcntl  # Windows has none, and can use all of the client but its outbox
-
+    try:
+        import fcntl
+    except ImportError:  # Windows, which can use all of the client but its outbox
+        raise OSError(errno.ENOTSUP, "this system has no flock") from None
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -26,7 +26,10 @@ class SealedUpload:
 
     @classmethod
     def of(
-        cls, task_id: bytes, round_number: int, contributions: Iterable[shuffler_pb2.Contribution]
+        cls,
+        task_id: bytes,
+        round_number: int,
+        contributions: Iterable[shuffler_pb2.Contribution] = (),
     ) -> Self:
         return cls(
             shuffler_pb2.UploadRequest(

@@ -14,6 +14,7 @@ from rrproto_client.backoff import Backoff
 from rrproto_client.catalog import Catalog, Current
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import UnknownTaskError
+from rrproto_client.forks import between_forks
 from rrproto_client.outbox import Outbox, OutboxError, Stored
 from rrproto_client.sealed import (
     RelayedReport,
@@ -157,13 +158,15 @@ class Sealer(Worker):
     def _seal_answers(
         self, answers: Sequence[RawAnswers], current: Current, round_number: int
     ) -> tuple[SealedUpload, int]:
-        bodies, bad_answers = seal_rows(current.task, round_number, [each.row for each in answers])
+        rows = [each.row for each in answers]
+        with between_forks():
+            bodies, bad_answers = seal_rows(current.task, round_number, rows)
         label = round_label(current.task.id, round_number)
-        contributions = (
-            Contribution(tag=contributor_tag(self._tag_secret, label, each.user_id), sealed=body)
-            for each, body in zip(answers, bodies, strict=True)
-        )
-        return SealedUpload.of(current.task.id, round_number, contributions), bad_answers
+        upload = SealedUpload.of(current.task.id, round_number)
+        add = upload.request.contributions.add  # in place, which spares a copy of each
+        for each, body in zip(answers, bodies, strict=True):
+            add(tag=contributor_tag(self._tag_secret, label, each.user_id), sealed=body)
+        return upload, bad_answers
 
     def _pack(
         self, reports: Sequence[RelayedReport], current: Current, *, fresh: bool

@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError, RRProtoError
 from rrproto.planning import read_task_file
 from rrproto.questions.base import Answers
-from rrproto_client.answers import Row, UserId, check_rows, copy_row, rows_of, user_id_text
+from rrproto_client.answers import (
+    Row,
+    UserId,
+    check_rows,
+    copy_row,
+    count_users,
+    rows_of,
+    user_id_text,
+)
 from rrproto_client.client import Client
 from rrproto_client.config import ClientConfig
 from rrproto_client.sealed import RelayedReport
@@ -32,8 +40,8 @@ class Recorded:
 class FakeClient(Client):
     """Checks answers against task files and records them. It sends nothing.
 
-    It always raises InputError for what a real client would count. `reports` holds what was
-    reported, and `relayed` the task's name, the user's id and the bytes of each `relay`.
+    It always raises InputError for a bad argument or answer. `reports` holds what was reported,
+    and `relayed` the task's name, the user's id and the bytes of each `relay` that was taken.
     """
 
     def __init__(self, *task_files: str | Path) -> None:
@@ -64,7 +72,8 @@ class FakeClient(Client):
         wait: bool = False,
         timeout: float = 120,
     ) -> None:
-        self._record(name, list(user_ids), list(rows_of(answers, len(user_ids))), round)
+        rows = list(rows_of(answers, count_users(user_ids)))
+        self._record(name, list(user_ids), rows, round)
 
     def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
         self._check_name(name)

@@ -114,6 +114,7 @@ class Transport:
     def _explain(self, error: grpc.RpcError, name: str | None) -> RRProtoError:
         """Put a status in our own words, since the peer's text might quote what was sent."""
         shuffler = f"the shuffler at {self._address}"
+        details = (error.details() or "").lower()
         match error.code():
             case grpc.StatusCode.UNAUTHENTICATED | grpc.StatusCode.PERMISSION_DENIED:
                 return DeniedError(
@@ -128,7 +129,10 @@ class Transport:
                 )
             case grpc.StatusCode.INVALID_ARGUMENT:
                 return RefusedError(f"{shuffler} refused a request as invalid")
-            case grpc.StatusCode.UNAVAILABLE if "handshake" in (error.details() or "").lower():
+            # Uploads fit the protocol's limit, but a proxy may have a lower one.
+            case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in details:
+                return RefusedError(f"{shuffler} refused a request as too large")
+            case grpc.StatusCode.UNAVAILABLE if "handshake" in details:
                 return UnavailableError(
                     f"the TLS handshake with {shuffler} failed; check shuffler_authorities, "
                     "and that its certificate is current and names this host"
