@@ -10,7 +10,7 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from rrproto_client import AsyncClient, RRProtoError
 
 TASK = "usage"
-MAX_PAYLOAD_BYTES = 4_096  # this task's devices send under 200
+MAX_BODY_BYTES = 4_096  # this task's devices send under 200
 
 client = AsyncClient.from_config(os.environ["RRPROTO_CONFIG"])
 
@@ -29,7 +29,17 @@ async def signed_in_user(x_user: Annotated[str, Header()]) -> str:
     return x_user
 
 
+async def small_body(request: Request) -> bytes:
+    body = b""
+    async for piece in request.stream():
+        body += piece
+        if len(body) > MAX_BODY_BYTES:
+            raise HTTPException(413)
+    return body
+
+
 User = Annotated[str, Depends(signed_in_user)]
+Body = Annotated[bytes, Depends(small_body)]
 
 
 @app.exception_handler(RRProtoError)
@@ -37,10 +47,10 @@ async def try_later(_: Request, error: RRProtoError) -> Response:
     return Response("reports are not taken now", 503)
 
 
-@app.put("/theme/{theme}", status_code=204)
-async def set_theme(theme: str, user: User) -> None:
-    """The backend sees this answer anyway, so it randomizes for the user."""
-    client.report(TASK, user, {"theme": theme})
+@app.put("/theme", status_code=204)
+async def set_theme(user: User, theme: Body) -> None:
+    """The backend randomizes. The answer is in the body, because access logs keep URLs."""
+    client.report(TASK, user, {"theme": theme.decode(errors="replace")})
 
 
 @app.get("/invitation")
@@ -50,13 +60,8 @@ async def invitation(_: User) -> Response:
 
 
 @app.post("/relay", status_code=202)
-async def relay(request: Request, user: User) -> None:
+async def relay(user: User, payload: Body) -> None:
     """Relayed, second half: bytes that this backend cannot open."""
-    payload = b""
-    async for piece in request.stream():
-        payload += piece
-        if len(payload) > MAX_PAYLOAD_BYTES:
-            raise HTTPException(413)
     if not client.relay(TASK, user, payload):
         raise HTTPException(400, "the report was not taken")
 
@@ -69,4 +74,5 @@ async def token(user: User) -> dict[str, str]:
 
 @app.get("/stats")
 async def stats() -> dict[str, object]:
+    """For operators only: the counts show when users report, and with a bad answer."""
     return dict(client.stats())

@@ -9,6 +9,7 @@ from rrproto_client import Client
 # Made once, before Gunicorn forks. Each worker opens its own connection when it first reports.
 client = Client.from_config(os.environ["RRPROTO_CONFIG"])
 app = Flask(__name__)
+app.config["MAX_CONTENT_LENGTH"] = 4_096
 
 
 def signed_in_user() -> str:
@@ -16,13 +17,14 @@ def signed_in_user() -> str:
     return request.headers["X-User"]
 
 
-@app.put("/theme/<theme>")
-def set_theme(theme: str) -> dict[str, int]:
-    client.report("usage", signed_in_user(), {"theme": theme})
+@app.put("/theme")
+def set_theme() -> dict[str, int]:
+    """The answer is in the body, because access logs keep URLs."""
+    client.report("usage", signed_in_user(), {"theme": request.get_data(as_text=True)})
     return {"worker": os.getpid()}
 
 
 @app.get("/stats")
 def stats() -> dict[str, object]:
-    """Each worker has counts of its own."""
+    """For operators only. Each worker has counts of its own."""
     return {"worker": os.getpid(), **client.stats()}

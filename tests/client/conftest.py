@@ -1,21 +1,25 @@
 import pytest
 
 from rrproto.accounting.budgets import Budget
-from rrproto_cli.local import LocalDeployment, free_address
-from rrproto_client import Client
-from tests.client.scripted import ScriptedShuffler
+from rrproto_cli.local import LocalDeployment
+from rrproto_client import Client, sealer
+from tests.client.scripted import ScriptedShuffler, reserved_address
 
 
 @pytest.fixture
 def shuffler():
-    scripted = ScriptedShuffler()
-    yield scripted
-    scripted.stop()
+    with reserved_address() as address:
+        scripted = ScriptedShuffler(address)
+        yield scripted
+        scripted.stop()
 
 
 @pytest.fixture
-def connect(shuffler):
+def connect(shuffler, monkeypatch):
     """Make clients of the scripted shuffler, and check afterwards that their counts add up."""
+    # On a busy machine, a slow look-up would be an outage that the test did not ask for.
+    monkeypatch.setattr(sealer, "_LOOK_UP_SECONDS", 60)
+    monkeypatch.setattr(sealer, "_ADOPT_SECONDS", 0.1)
     clients = []
 
     def connect(strict=False, **settings):
@@ -32,10 +36,15 @@ def connect(shuffler):
 @pytest.fixture(scope="module")
 def deployment():
     policy = {"max_local_epsilon": 100}
-    with LocalDeployment(
-        budget=Budget(100_000, 0.5),
-        analyzer={"workers": 1, "results_listen": free_address()},
-        shuffler={"min_batch": 2, **policy},
-        client={"linger_seconds": 0.05, **policy},
-    ) as running:
+    with (
+        reserved_address() as analyzer,
+        reserved_address() as results,
+        reserved_address() as shuffler,
+        LocalDeployment(
+            budget=Budget(100_000, 0.5),
+            analyzer={"workers": 1, "listen": analyzer, "results_listen": results},
+            shuffler={"min_batch": 2, "listen": shuffler, **policy},
+            client={"linger_seconds": 0.05, "close_seconds": 60, **policy},
+        ) as running,
+    ):
         yield running

@@ -5,8 +5,9 @@ import os
 import sys
 import threading
 
-from rrproto_client import Client, ClientConfig
+from rrproto_client import Client, ClientConfig, forks
 
+forks._LONGEST_WAIT_SECONDS = 60  # a busy machine can draw a call out past the usual limit
 client = Client(ClientConfig(**json.loads(sys.argv[1])))
 
 
@@ -27,7 +28,8 @@ def keep_a_call_in_flight():
 
 
 done = threading.Event()
-threading.Thread(target=keep_a_call_in_flight, daemon=True).start()
+caller = threading.Thread(target=keep_a_call_in_flight, daemon=True)
+caller.start()
 
 children = []
 for child in range(2):
@@ -39,5 +41,6 @@ for child in range(2):
         sys.exit()  # which flushes
 
 done.set()
+caller.join()
 assert all(os.waitpid(pid, 0)[1] == 0 for pid in children)
 assert client.stats()["queued"] == 80

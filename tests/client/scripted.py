@@ -1,7 +1,9 @@
 """A shuffler on real gRPC and TLS that misbehaves on request, and can open what it is sent."""
 
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import grpc
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -54,6 +56,15 @@ def eventually(look):
     return found
 
 
+@contextmanager
+def reserved_address():
+    """A port that a server can bind, and that Linux gives to nobody else while it is down."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
 class ServedTask:
     def __init__(self, terms, analyzer, shuffler):
         self.terms = terms
@@ -87,7 +98,7 @@ class ServedTask:
 class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
     """`before[method]` runs at the start of each such call, and may abort it or answer for it."""
 
-    def __init__(self):
+    def __init__(self, address):
         self.analyzer, self.identity = Ed25519PrivateKey.generate(), Ed25519PrivateKey.generate()
         self.tasks, self.before = {}, {}
         self.calls = []  # (method, request, seconds to its deadline)
@@ -96,18 +107,20 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
         self.authority = certificate_pem(authority.certificate).decode()
         self.key = key_pem(key)
         self.certificate = certificate_pem(authority.issue("shuffler", key, ["127.0.0.1"], 1))
-        self.address = "127.0.0.1:0"
+        self.address = address
         self.start()
 
     def start(self):
-        self._server = grpc.server(ThreadPoolExecutor(8))
+        self._handlers = ThreadPoolExecutor(8)
+        self._server = grpc.server(self._handlers)
         shuffler_pb2_grpc.add_ShufflerServiceServicer_to_server(self, self._server)
         credentials = grpc.ssl_server_credentials([(self.key, self.certificate)])
-        self.address = f"127.0.0.1:{self._server.add_secure_port(self.address, credentials)}"
+        self._server.add_secure_port(self.address, credentials)
         self._server.start()
 
     def stop(self):
         self._server.stop(None).wait()
+        self._handlers.shutdown()  # a cancelled call's handler may still be running
 
     def serve(self, terms=None, analyzer=None, opens_in_ms=0):
         task = ServedTask(terms or terms_of(), analyzer or self.analyzer, self.identity)

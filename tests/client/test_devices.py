@@ -12,7 +12,7 @@ from rrproto.errors import BudgetError, InputError, UntrustedTaskError
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.vector import VectorQuestion
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
-from rrproto_client import RRProtoError, UnavailableError
+from rrproto_client import RRProtoError, UnavailableError, catalog
 from tests.client.scripted import BLUE, RED, eventually, public, terms_of, terms_with
 
 
@@ -124,7 +124,7 @@ def test_secure_aggregation_needs_the_opt_in_which_replaces_the_ceilings(shuffle
 
 def test_garbage_from_devices_is_counted_and_spoils_nothing(shuffler, connect):
     task, client = shuffler.serve(), connect(linger_seconds=600)
-    good = shuffler.device().seal("poll", client.invitation("poll"), BLUE)
+    good = shuffler.device().seal("poll", client.invitation("poll", 60), BLUE)
 
     def changed(**fields):
         message = RelayedContribution.FromString(good)
@@ -149,28 +149,50 @@ def test_garbage_from_devices_is_counted_and_spoils_nothing(shuffler, connect):
 def test_a_relayed_report_goes_to_the_round_that_it_was_sealed_for(shuffler, connect):
     task, client = shuffler.serve(), connect(linger_seconds=600)
     for task.number in (0, 1):
-        client.relay("poll", 1, shuffler.device().seal("poll", client.invitation("poll"), BLUE))
+        client.relay("poll", 1, shuffler.device().seal("poll", client.invitation("poll", 60), BLUE))
     assert client.flush(30)
     assert shuffler.received(task) == [(0, 2), (1, 2)]
 
 
 def test_an_invitation_outlives_an_outage(shuffler, connect):
     task, client = shuffler.serve(), connect()
-    invitation = client.invitation("poll")
+    invitation = client.invitation("poll", 60)
     shuffler.fail("GetRound", grpc.StatusCode.UNAVAILABLE)
-    assert client.invitation("poll") == invitation == task.invitation()
+    assert client.invitation("poll", 60) == invitation == task.invitation()
     with pytest.raises(UnavailableError):
-        client.invitation("unseen")
+        client.invitation("unseen", 60)
     del shuffler.before["GetRound"]
     task.number = 1
-    eventually(lambda: client.invitation("poll") == task.invitation())
+    eventually(lambda: client.invitation("poll", 60) == task.invitation())
+
+
+def test_a_stalled_shuffler_holds_up_one_request_and_not_each(shuffler, connect, monkeypatch):
+    task, client, now = shuffler.serve(), connect(), [1.0]
+    monkeypatch.setattr(catalog, "monotonic", lambda: now[0])
+
+    def stall(request, context):
+        now[0] += 3
+        context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "")
+
+    shuffler.before["GetRound"] = stall
+    for _ in range(3):
+        with pytest.raises(UnavailableError, match="did not answer in time"):
+            client.invitation("poll", 60)
+    assert len(shuffler.calls) == 1
+    del shuffler.before["GetRound"]
+    now[0] += 30
+    assert client.invitation("poll", 60) == task.invitation()
 
 
 def test_a_token_needs_a_key_and_a_short_life(shuffler, connect):
     shuffler.serve()
     with pytest.raises(InputError, match="device_key"):
-        connect().device_token("poll", 1)
+        connect().device_token("poll", 1, timeout=60)
     with pytest.raises(InputError, match="3,600 seconds"):
-        connect(device_key=bytes(32)).device_token("poll", 1, seconds=3_601)
+        connect(device_key=bytes(32)).device_token("poll", 1, seconds=3_601, timeout=60)
     with pytest.raises(InputError, match="not a token"):
         shuffler.device().upload("poll", "a.b.c", RED, shuffler_address=shuffler.address)
+    with pytest.raises(InputError, match="list of PEM"):
+        shuffler.device().upload(
+            "poll", "a.b.c", RED, shuffler_address=shuffler.address, shuffler_authorities="PEM"
+        )

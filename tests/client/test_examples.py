@@ -11,18 +11,25 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
+import pytest
+
 from rrproto.config import read_toml
 from rrproto.planning import read_task_file
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto_analyzer.tasks import task_status
-from rrproto_cli.local import free_address
 from rrproto_client import Device
 from tests.client.javascript import needs_node
-from tests.client.scripted import TRUTHFUL, eventually, terms_with
+from tests.client.scripted import TRUTHFUL, eventually, reserved_address, terms_with
 from tests.client.services import counts, received, release
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 THEMES = ("light", "dark", "system")
+
+
+@pytest.fixture
+def address():
+    with reserved_address() as reserved:
+        yield reserved
 
 
 def call(address, method, path, user="nobody", body=None):
@@ -58,23 +65,25 @@ def serving(deployment, example, address, command, **settings):
         server.wait(60)
 
 
-def test_gunicorn_survives_an_outage_and_a_killed_worker(deployment, tmp_path):
+def test_gunicorn_survives_an_outage_and_a_killed_worker(deployment, address, tmp_path):
     (question,) = read_task_file(EXAMPLES / "flask_backend" / "task.toml").questions
     truthful = Questionnaire((question,), (*question.candidates(TRUTHFUL, "krr"),))
     deployment.add_task(terms_with("usage", truthful, rounds=1))
-    address, outbox, sent = free_address(), tmp_path / "outbox", Counter()
+    outbox, sent = tmp_path / "outbox", Counter()
 
     def send(theme):
         """Make 40 requests, all of which must succeed, and return the workers that took them."""
         users = range(sent.total(), sent.total() + 40)
         sent[theme] += len(users)
         with ThreadPoolExecutor(8) as pool:
-            answers = list(pool.map(lambda u: call(address, "PUT", f"/theme/{theme}", u), users))
+            answers = list(pool.map(lambda u: call(address, "PUT", "/theme", u, theme), users))
         assert {status for status, _ in answers} == {200}
         return {json.loads(body)["worker"] for _, body in answers}
 
     def committed():
-        return sum(int(path.name.split("-")[1]) for path in outbox.rglob("*.upload"))
+        # Unlike rglob, this allows for a folder that is adopted meanwhile.
+        names = [name for _, _, names in os.walk(outbox) for name in names]
+        return sum(int(name.split("-")[1]) for name in names if name.endswith(".upload"))
 
     command = f"gunicorn --preload --workers 4 --no-control-socket --bind {address} app:app"
     with serving(deployment, "flask_backend", address, command, RRPROTO_OUTBOX=str(outbox)):
@@ -106,13 +115,15 @@ def is_alive(pid):
 
 
 @needs_node
-def test_javascript_and_python_devices_land_in_one_release_through_fastapi(deployment):
+def test_javascript_and_python_devices_land_in_one_release_through_fastapi(deployment, address):
     deployment.add_task(EXAMPLES / "fastapi_backend" / "task.toml")
-    settings, address = read_toml(deployment.client_config), free_address()
+    settings = read_toml(deployment.client_config)
     pinned = {key: settings[key] for key in ("analyzer_identities", "shuffler_identities")}
     command = "uvicorn app:app --log-level warning --host {} --port {}".format(*address.split(":"))
 
     with serving(deployment, "fastapi_backend", address, command):
+        # Once the backend knows the round, a slow shuffler fails no request.
+        eventually(lambda: call(address, "GET", "/invitation")[0] == 200)
         phones = [EXAMPLES / "js_device" / "phones.mjs", f"http://{address}"]
         identities = [keys[0] for keys in pinned.values()]
         subprocess.run(["node", *phones, *identities, "160", "dark"], check=True, timeout=200)
@@ -131,7 +142,7 @@ def test_javascript_and_python_devices_land_in_one_release_through_fastapi(deplo
             shuffler_address=settings["shuffler_address"],
             shuffler_authorities=settings["shuffler_authorities"],
         )
-        assert call(address, "PUT", "/theme/system", "plain")[0] == 204
+        assert call(address, "PUT", "/theme", "plain", "system")[0] == 204
 
     published = release(deployment, "usage")
     assert (published["reports"], published["invalid"]) == (272, 0)

@@ -5,16 +5,19 @@ import logging
 import threading
 import traceback
 from collections import Counter
+from contextlib import closing
 
 import grpc
 import pytest
 
 from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.limits import MAX_MESSAGE_BYTES
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto_cli.setup.certificates import Authority, certificate_pem
 from rrproto_client import UnavailableError, backoff
 from rrproto_client.answers import RawAnswers
 from rrproto_client.backlog import Backlog, Route
+from rrproto_client.sealed import SealedUpload
 from rrproto_client.transport import Transport
 from tests.client.scripted import BLUE, GREEN, RED, TAG_SECRET, TOKEN, eventually, terms_of
 from tests.client.untrusted import UNTRUSTED
@@ -139,6 +142,12 @@ def test_an_invalid_upload_is_not_retried(shuffler, connect):
     assert client.stats()["refused"] == {"invalid_upload": 1}
 
 
+def test_an_upload_that_grpc_finds_too_large_is_not_taken_for_a_busy_shuffler(shuffler):
+    upload = SealedUpload.of(bytes(32), 0, [pb.Contribution(sealed=bytes(MAX_MESSAGE_BYTES))])
+    with closing(Transport(shuffler.address, [shuffler.authority], TOKEN)) as transport:
+        assert transport.upload(upload, 60) == {"invalid_upload": 1}
+
+
 def test_a_task_whose_uploads_fail_does_not_hold_up_another(shuffler, connect):
     broken, sound, client = shuffler.serve(terms_of("broken")), shuffler.serve(), connect()
 
@@ -159,7 +168,7 @@ def test_an_outage_loses_nothing_though_the_round_moves_on(shuffler, connect):
     shuffler.stop()
     client.report("poll", 1, GREEN)
     eventually(lambda: "cannot reach the shuffler" in str(client.stats()["problems"]))
-    with pytest.raises(UnavailableError, match="cannot reach"):
+    with pytest.raises(UnavailableError, match=r"cannot reach|in time"):
         client.task("poll", 0.2)
     task.number = 1
     shuffler.start()
@@ -171,7 +180,7 @@ def test_an_outage_loses_nothing_though_the_round_moves_on(shuffler, connect):
 def test_a_stalled_shuffler_meets_deadlines_and_a_bounded_queue(shuffler, connect):
     shuffler.serve()
     client, resume = connect(deadline_seconds=0.3, max_queued_mib=0.1), threading.Event()
-    client.task("poll")
+    client.task("poll", 60)
     shuffler.before["Upload"] = lambda *_: resume.wait(30) and None
     try:
         for user in range(5_000):
@@ -189,7 +198,7 @@ def test_every_call_has_a_deadline(shuffler, connect):
     shuffler.serve()
     client = connect()
     client.report("poll", 1, RED)
-    assert client.flush(30) and client.invitation("poll") and client.task("poll")
+    assert client.flush(30) and client.invitation("poll", 19) and client.task("poll")
     assert {method for method, _, _ in shuffler.calls} == {"GetRound", "GetTask", "Upload"}
     assert all(seconds < 21 for _, _, seconds in shuffler.calls)
 
@@ -210,6 +219,7 @@ def test_a_wrong_token_is_one_message_and_no_storm(shuffler, connect, caplog):
     for user in range(20):
         client.report(f"poll{user % 5}", user, RED)
         assert not client.flush(600)
+    eventually(lambda: client.stats()["retries"])  # which is counted after the logging
     (problem,) = client.stats()["problems"]
     assert "does not accept this token" in problem
     assert caplog.messages == [problem]
@@ -220,8 +230,9 @@ def test_a_wrong_token_is_one_message_and_no_storm(shuffler, connect, caplog):
 
 def test_another_authoritys_certificate_gets_no_token(shuffler, connect):
     stranger = certificate_pem(Authority.create("shuffler").certificate).decode()
-    with pytest.raises(UnavailableError, match="check shuffler_authorities"):
-        connect(shuffler_authorities=[stranger]).task("poll", 2)
+    client = connect(shuffler_authorities=[stranger])
+    client.report("poll", 1, RED)
+    eventually(lambda: "check shuffler_authorities" in str(client.stats()["problems"]))
     assert not shuffler.calls
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 
 import grpc
 import pytest
@@ -25,9 +26,11 @@ def leave_uploads(shuffler, connect, outbox, *answers):
     for user, row in enumerate(answers, 1):
         client.report("poll", f"planted-user-{user}", row)
         eventually(lambda user=user: client.stats()["in_outbox"] == user)
-    eventually(lambda: client.stats()["retries"])
+    eventually(lambda: shuffler.requests("Upload"))
     assert not client.close(0)
+    shuffler.stop()  # or a last try that is still on its way would be stored
     del shuffler.before["Upload"]
+    shuffler.start()
 
 
 def test_a_restart_resends_the_same_bytes(shuffler, connect, outbox):
@@ -114,6 +117,15 @@ def test_an_outbox_that_cannot_be_made_stops_nothing(shuffler, connect, outbox):
     assert client.flush(30)
     assert shuffler.received(task) == [(0, 2)]
     assert "the outbox" in client.stats()["problems"][0]
+
+
+def test_a_system_without_flock_reports_from_memory(shuffler, connect, outbox, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    task, client = shuffler.serve(), connect(outbox=outbox)
+    client.report("poll", 1, BLUE)
+    assert client.flush(30)
+    assert shuffler.received(task) == [(0, 2)]
+    assert "no flock" in client.stats()["problems"][0]
 
 
 def test_the_outbox_stays_within_its_limit(shuffler, connect, outbox):

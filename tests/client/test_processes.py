@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.client.scripted import terms_of
+from rrproto_client import forks, policy, sealer
+from tests.client.scripted import RED, terms_of
 
 
 @pytest.mark.parametrize("durable", [False, True])
@@ -25,6 +26,22 @@ def test_a_fork_repeats_no_draw_and_leaves_the_queue_to_the_parent(shuffler, tmp
     assert len({tuple(draws[start : start + 40]) for start in range(0, 160, 40)}) == 4
     reports = [each.sealed for upload in shuffler.stored.values() for each in upload.contributions]
     assert len({report[:32] for report in reports}) == 320  # no ephemeral key came twice
+
+
+@pytest.mark.parametrize(("module", "name"), [(policy, "verify_task"), (sealer, "seal_rows")])
+def test_a_fork_waits_for_work_that_may_hold_a_lock(shuffler, connect, monkeypatch, module, name):
+    work, awaited = getattr(module, name), []
+
+    def watched(*arguments):
+        awaited.append(forks._process.calls)
+        return work(*arguments)
+
+    monkeypatch.setattr(module, name, watched)
+    shuffler.serve()
+    client = connect()
+    client.report("poll", 1, RED)
+    assert client.flush(30)
+    assert len(awaited) == 1 and awaited[0] > 0
 
 
 def test_importing_the_sdk_loads_nothing_heavy_and_starts_nothing():

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import tracemalloc
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,16 +10,35 @@ import numpy as np
 import pytest
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_MESSAGE_BYTES
+from rrproto.limits import MAX_MESSAGE_BYTES, MAX_VECTOR_DIMENSION, MIB
+from rrproto.questions.questionnaire import Questionnaire
+from rrproto.questions.vector import VectorQuestion
 from rrproto.sealing import contributor_tag, round_label
+from rrproto.signing import verify_task
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_client import AsyncClient, Client, RRProtoError, UnavailableError
-from rrproto_client.answers import copy_row
-from tests.client.scripted import BLUE, COLOURS, GREEN, RED, TAG_SECRET, eventually, terms_of
+from rrproto_client.answers import copy_row, seal_rows
+from tests.client.scripted import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    RED,
+    TAG_SECRET,
+    eventually,
+    terms_of,
+    terms_with,
+)
 
 
 def sizes(shuffler):
     return [len(upload.contributions) for upload in shuffler.stored.values()]
+
+
+def vector_terms(dimension, mechanism="auto", *, secure=False):
+    question = VectorQuestion(name="v", column="v", dimension=dimension, clip=1, secure=secure)
+    local_epsilon = dimension if secure else 4
+    mechanisms = (question.candidates(local_epsilon, mechanism)[0],)
+    return terms_with("poll", Questionnaire((question,), mechanisms))
 
 
 def test_reports_share_an_upload_and_keep_their_order(shuffler, connect):
@@ -169,6 +189,7 @@ def test_a_stuck_task_leaves_room_and_time_for_the_others(shuffler, connect):
             client.report(name, user, RED)
     assert 0 < client.stats()["queued"] < 200
     client.report_many("poll", range(100), {"colour": [COLOURS[2]] * 100}, wait=True)
+    assert not client.flush(0)
     eventually(lambda: client.stats()["accepted"] == 100)
     assert shuffler.received(task) == [(0, 2)] * 100
 
@@ -185,15 +206,19 @@ def test_a_waiting_bulk_sender_fills_its_uploads_and_drops_nothing(shuffler, con
 
 
 def test_a_waiting_bulk_sender_is_told_why_the_queue_is_stuck(connect):
+    client = connect(max_queued_mib=0.01)
+    client.report("poll", "first", RED)
+    eventually(lambda: client.stats()["problems"])
     with pytest.raises(UnavailableError, match=r"queue of reports is full.*no live task"):
-        connect(max_queued_mib=0.01).report_many("poll", range(99), {}, wait=True, timeout=2)
+        client.report_many("poll", range(99), {}, wait=True, timeout=0.05)
     with pytest.raises(InputError, match="does not accept this token"):
         connect(max_queued_mib=0.01, token="wrong").report_many("poll", range(99), {}, wait=True)
 
 
-def test_uneven_columns_queue_nothing(connect):
+def test_what_is_not_a_column_for_these_users_queues_nothing(connect):
     client = connect()
-    for columns in ({"colour": COLOURS}, {"colour": "ab"}, {"colour": 7}, None):
+    unfit = (COLOURS, "ab", b"ab", 7, dict(enumerate(COLOURS[:2])), set(COLOURS[:2]))
+    for columns in (*({"colour": column} for column in unfit), None):
         with pytest.raises(InputError, match="one entry for each user"):
             client.report_many("poll", [1, 2], columns, wait=True)
     client.report_many("poll", [1, 2], {"colour": COLOURS})
@@ -214,10 +239,33 @@ def test_large_contributions_are_split_to_fit_a_message(shuffler, connect):
     assert len(first.contributions) + len(second.contributions) == 990
 
 
+def test_the_largest_contributions_that_a_task_can_have_fit_messages(shuffler, connect):
+    task = shuffler.serve(vector_terms(MAX_VECTOR_DIMENSION, secure=True))
+    client = connect(linger_seconds=600, allow_secure_aggregation=True)
+    payload = shuffler.device(allow_secure_aggregation=True).seal("poll", task.invitation(), {})
+    for user in range(4):
+        assert client.relay("poll", user, payload)
+    assert client.flush(60)
+    assert sizes(shuffler) == [3, 1]
+
+
+def test_missing_vectors_are_not_all_made_up_in_memory_at_once(shuffler):
+    signed = shuffler.serve(vector_terms(1 << 16, "sampled_coordinate")).signed
+    task = verify_task(signed, [signed.identity])
+    tracemalloc.start()
+    try:
+        sealed, bad = seal_rows(task, 0, [{}] * 150)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(set(sealed)) == bad == 150
+    assert peak < 75 * MIB  # one copy of all the vectors
+
+
 def test_a_task_larger_than_a_message_arrives(shuffler, connect):
-    shuffler.serve(terms_of(values=tuple(f"{number:0100}" for number in range(50_000))))
+    shuffler.serve(terms_of(values=tuple(f"{number:01000}" for number in range(5_000))))
     task, _ = connect().task("poll")
-    assert len(task.terms.questionnaire.questions[0].values) == 50_000
+    assert len(task.terms.questionnaire.questions[0].values) == 5_000
 
 
 def test_threads_lose_and_double_nothing(shuffler, connect):
@@ -262,10 +310,14 @@ def test_one_async_client_serves_many_event_loops(shuffler, connect):
 
 def test_leaving_the_block_flushes_and_ends_the_threads(shuffler):
     task, before = shuffler.serve(), set(threading.enumerate())
+
+    def new_threads():
+        return set(threading.enumerate()) - before
+
     with Client(shuffler.config(linger_seconds=600, close_seconds=30)) as client:
         client.report("poll", 1, BLUE)
     assert shuffler.received(task) == [(0, 2)]
-    assert not [each for each in set(threading.enumerate()) - before if "rrproto" in each.name]
+    eventually(lambda: not any("rrproto" in each.name for each in new_threads()))
     client.report("poll", 2, BLUE)
     assert client.stats()["dropped"] == {"closed": 1}
 

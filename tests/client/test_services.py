@@ -86,12 +86,12 @@ def test_one_user_counts_once_whichever_ways_they_report(deployment, config, cli
 
     def relayed(user, answers):
         client.relay(
-            "ways", user, new_device(config).seal("ways", client.invitation("ways"), answers)
+            "ways", user, new_device(config).seal("ways", client.invitation("ways", 60), answers)
         )
         assert client.flush(60)
 
     def direct(user, answers):
-        upload(config, "ways", client.device_token("ways", user), answers)
+        upload(config, "ways", client.device_token("ways", user, timeout=60), answers)
 
     ways = [(by_backend, RED), (relayed, GREEN), (direct, BLUE)]
     for user in range(3):
@@ -103,7 +103,7 @@ def test_one_user_counts_once_whichever_ways_they_report(deployment, config, cli
 def test_forged_and_replayed_bytes_are_counted_and_spoil_nothing(deployment, config):
     deployment.add_task(terms_of("replay"))
     with Client(config.model_copy(update={"linger_seconds": 600})) as client:
-        invitation = client.invitation("replay")
+        invitation = client.invitation("replay", 60)
         first, second = (new_device(config).seal("replay", invitation, RED) for _ in range(2))
         forged = RelayedContribution.FromString(first)
         forged.relayed = os.urandom(len(forged.relayed))
@@ -118,7 +118,7 @@ def test_forged_and_replayed_bytes_are_counted_and_spoil_nothing(deployment, con
 
 def test_expired_forged_and_misdirected_tokens_are_refused_and_counted(deployment, config, client):
     deployment.add_task(terms_of("tokens"))
-    token, device = client.device_token("tokens", 1), new_device(config)
+    token, device = client.device_token("tokens", 1, timeout=60), new_device(config)
     claims = jwt.decode(token, options={"verify_signature": False})
     key = Ed25519PrivateKey.from_private_bytes(config.device_key)
     for event, changes, signer in (
@@ -131,10 +131,10 @@ def test_expired_forged_and_misdirected_tokens_are_refused_and_counted(deploymen
         eventually(lambda event=event: counter(deployment, event))
     assert device.spent_epsilon == 0
 
-    late = client.device_token("tokens", 3)
+    late = client.device_token("tokens", 3, timeout=60)
     for user_token in (token, token):
         upload(config, "tokens", user_token, BLUE, device)
-    upload(config, "tokens", client.device_token("tokens", 2), BLUE)
+    upload(config, "tokens", client.device_token("tokens", 2, timeout=60), BLUE)
     assert counts(release(deployment, "tokens")) == [0, 0, 2]
     with pytest.raises(RRProtoError, match="round is over"):
         upload(config, "tokens", late, BLUE)
@@ -142,7 +142,7 @@ def test_expired_forged_and_misdirected_tokens_are_refused_and_counted(deploymen
 
 def test_the_backend_with_every_analyzer_key_can_neither_open_nor_match(deployment, config, client):
     task_id = deployment.add_task(terms_of("hidden"))
-    invitation = client.invitation("hidden")
+    invitation = client.invitation("hidden", 60)
     payloads = [new_device(config).seal("hidden", invitation, GREEN) for _ in range(20)]
     for user, payload in enumerate(payloads):
         client.relay("hidden", user, payload)
@@ -193,6 +193,16 @@ def test_a_wrong_token_and_an_unknown_name_are_told_apart(config, client):
     wrong = Client(config.model_copy(update={"token": "rrs_wrong"}))
     with closing(wrong), pytest.raises(InputError, match="does not accept this token"):
         wrong.task("nothing")
+
+
+def test_a_sources_token_in_the_environment_never_goes_to_the_analyzer(
+    deployment, config, monkeypatch
+):
+    path = deployment.reader_config
+    monkeypatch.setenv("RRPROTO_TOKEN", config.token)
+    with pytest.raises(InputError, match="a source's token") as raised:
+        Reader.from_config(path)
+    assert config.token not in str(raised.value)
 
 
 def test_a_reader_waits_selects_and_explains(deployment, client, monkeypatch):
