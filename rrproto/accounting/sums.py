@@ -58,10 +58,12 @@ class Expansion:
     frequencies: Floats
     coefficients: NDArray[np.complex128]
     error: float
+    # Rounding in e^(−z·threshold) grows with the threshold, at most this fast.
+    error_slope: float
 
     def at(self, threshold: float) -> float:
         waves = np.exp(-1j * threshold * self.frequencies)
-        total = float((self.coefficients @ waves).real) + self.error
+        total = float((self.coefficients @ waves).real) + self.error + self.error_slope * threshold
         return math.exp(min(self.log_scale - self.tilt * threshold + math.log(total), 700.0))
 
 
@@ -135,6 +137,7 @@ class Sum:
         z = tilt + 1j * frequencies
         log_size, phase, drift, log_reach = np.zeros((4, len(z)))
         all_zero = 1.0
+        # `drift` bounds the wave's rounding error as a share of e^log_reach.
         for cumulant, (values, weights, copies) in tilted:
             # Frequency number a·side + b splits in two, which saves most of the exponentials.
             coarse = np.exp(1j * np.outer(frequencies[::side], values)) * weights
@@ -157,9 +160,12 @@ class Sum:
         rounding = (np.exp(log_reach) * (drift + summing)) @ np.abs(kernel)
         rounding += all_zero * (drift[0] + summing) * np.abs(kernel).sum()
         last = frequencies[-1]
+        # Beyond it the wave is at most 1, and the kernel falls faster than 1/frequency².
         left_out = math.exp(noise**2 * (poles[0].real - last**2) / 2) / (math.pi * last)
         log_scale = math.fsum(cumulant * term.copies for cumulant, term in tilted)
-        return Expansion(tilt, log_scale, frequencies, coefficients, float(rounding + left_out))
+        error = float(rounding + left_out)
+        slope = 2 * ROUNDING * float(np.abs(coefficients) @ np.abs(z))
+        return Expansion(tilt, log_scale, frequencies, coefficients, error, slope)
 
     def _blur(self, expansion: Expansion, threshold: float, noise: float) -> float:
         """Return the relative rise that twice the noise would cause."""
