@@ -3,13 +3,16 @@
 docs/accounting.md gives each bound with its argument. Importing this package loads no scipy.
 """
 
-from rrproto.accounting.accountant import TOLERANCE, Bound, shuffled_epsilon
+from rrproto.accounting.accountant import Bound, shuffled_epsilon
+from rrproto.accounting.budgets import Budget
 from rrproto.accounting.calibration import largest_local_epsilon
 from rrproto.accounting.randomizers import ideal_randomizer, one_of
+from rrproto.atoms import Randomizer
 
 __all__ = [
-    "TOLERANCE",
     "Bound",
+    "Budget",
+    "Randomizer",
     "ideal_randomizer",
     "largest_local_epsilon",
     "one_of",

@@ -38,8 +38,8 @@ def ideal_randomizer(
     if domain_size is None and mechanism in ("krr", "subset"):
         raise InputError(f"{mechanism} needs a domain size: the number of possible answers")
     size = 2 if domain_size is None else domain_size
-    if not 2 <= size <= MAX_DOMAIN_SIZE:
-        raise InputError(f"the domain size must be from 2 to {MAX_DOMAIN_SIZE:,}")
+    if not 2 <= size <= MAX_DOMAIN_SIZE or size % 1:
+        raise InputError(f"the domain size must be a whole number from 2 to {MAX_DOMAIN_SIZE:,}")
     if mechanism == "generic" or local_epsilon > LARGEST_AMPLIFIED:
         return UnknownRandomizer(local_epsilon)
     ratio = math.exp(local_epsilon)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 from functools import partial
 
-from rrproto.accounting import TOLERANCE, largest_local_epsilon
+from rrproto.accounting import largest_local_epsilon
+from rrproto.accounting.accountant import TOLERANCE
 from rrproto.cost import randomizers, task_epsilon
 from rrproto.errors import InputError
 from rrproto.limits import MAX_LOCAL_EPSILON, MAX_VECTOR_DIMENSION

@@ -12,7 +12,13 @@ from rrproto.errors import InputError
 from rrproto.limits import MAX_LOCAL_EPSILON, MAX_TASK_BYTES, MIB
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.planning.question_tables import Request, read_question
-from rrproto.planning.schema import CollectionTable, FileTable, PrivacyTable, parse
+from rrproto.planning.schema import (
+    DEFAULT_MAX_LOCAL_EPSILON,
+    CollectionTable,
+    FileTable,
+    PrivacyTable,
+    parse,
+)
 from rrproto.questions.base import Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
 from rrproto.questions.vector import VectorQuestion
@@ -73,7 +79,11 @@ class TaskFile:
 
     def with_epsilon(self, epsilon: float) -> Self:
         """Return the same task with another promise."""
-        changes = dict.fromkeys(_TARGETS) | {"epsilon": epsilon}
+        # A stated local epsilon above the default ceiling has raised it, and it stays raised.
+        ceiling = self.privacy.max_local_epsilon or max(
+            self.privacy.ceiling, DEFAULT_MAX_LOCAL_EPSILON
+        )
+        changes = dict.fromkeys(_TARGETS) | {"epsilon": epsilon, "max_local_epsilon": ceiling}
         return replace(self, privacy=self.privacy.model_copy(update=changes))
 
     def with_min_batch(self, clients: int) -> Self:

@@ -1,6 +1,7 @@
 import pytest
 
-from rrproto.accounting import TOLERANCE, ideal_randomizer, largest_local_epsilon, shuffled_epsilon
+from rrproto.accounting import ideal_randomizer, largest_local_epsilon, shuffled_epsilon
+from rrproto.accounting.accountant import TOLERANCE
 from rrproto.accounting.budgets import Budget, Charge, Cost, fits
 from rrproto.cost import randomizers, round_epsilon, task_cost, task_epsilon
 from rrproto.mechanisms.krr import KaryResponse

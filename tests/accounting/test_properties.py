@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rrproto.accounting import TOLERANCE, ideal_randomizer, one_of, shuffled_epsilon
+from rrproto.accounting import ideal_randomizer, one_of, shuffled_epsilon
+from rrproto.accounting.accountant import TOLERANCE
 from rrproto.atoms import Atom, BinaryResponse, Blanket, UnknownRandomizer
 from rrproto.errors import InputError
 from tests.accounting.test_brute_force import blanket_of
@@ -127,6 +128,12 @@ def test_one_of_a_single_randomizer_or_a_huge_one():
 def test_bad_arguments(change, cause):
     with pytest.raises(InputError, match=cause):
         shuffled_epsilon(**{"randomizers": BinaryResponse(1), "clients": 9, "delta": 0.1} | change)
+
+
+@pytest.mark.parametrize("size", [1, 2.5, math.nan, 2_000_001])
+def test_a_bad_domain_size(size):
+    with pytest.raises(InputError, match="domain size"):
+        ideal_randomizer("krr", 1, size)
 
 
 def test_importing_the_budget_rules_loads_no_scipy():

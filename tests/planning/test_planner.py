@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from rrproto.accounting import TOLERANCE, largest_local_epsilon
+from rrproto.accounting import largest_local_epsilon
+from rrproto.accounting.accountant import TOLERANCE
 from rrproto.cost import task_epsilon
 from rrproto.errors import InputError
 from rrproto.mechanisms.affine import AffineSubset
@@ -121,6 +122,19 @@ def test_auto_respects_publish_epsilon(tmp_path):
 
     assert mechanisms("local_epsilon = 2") == ["affine_subset", "window"]
     assert mechanisms("local_epsilon = 2\npublish_epsilon = 1") == ["krr", "window"]
+
+
+@pytest.mark.parametrize(
+    ("privacy", "ceiling"),
+    [
+        ("local_epsilon = 12", 12),
+        ("local_epsilon = 2", 8),
+        ("epsilon = 1\nmax_local_epsilon = 3", 3),
+    ],
+)
+def test_another_promise_keeps_the_ceiling(tmp_path, privacy, ceiling):
+    varied = read_task(tmp_path, category(4), privacy=privacy).with_epsilon(50)
+    assert plan_task(varied).questionnaire.local_epsilon == pytest.approx(ceiling, abs=1e-3)
 
 
 def test_a_yes_no_forecast_matches_the_textbook(tmp_path):
