@@ -8,6 +8,7 @@ from functools import partial
 from rich.progress import Progress
 
 from rrproto.audit import Finding
+from rrproto.mechanisms import MatrixResponse
 from rrproto.planning.forecast import Forecast, Price, QuestionForecast
 from rrproto.simulation import Accuracy, QuestionAccuracy
 from rrproto.task import Terms
@@ -54,9 +55,8 @@ def print_forecast(found: Forecast, terms: Terms, target_error: float | None) ->
     _print_privacy(found)
     if found["proven_epsilon"] < _MOSTLY_SPENT * terms.promise.epsilon:
         say(
-            f"Only epsilon {round_up(found['proven_epsilon'])} of the promise is used, since the "
-            "local epsilon is capped. Raise max_local_epsilon for less error, or lower epsilon "
-            "for a smaller charge."
+            f"Only epsilon {round_up(found['proven_epsilon'])} of the promise is used, since "
+            f"{_why_unspent(terms)}, or lower epsilon for a smaller charge."
         )
     if terms.questionnaire.masked_bytes:
         say("Secure aggregation needs the client and the shuffler's operator to opt in.")
@@ -151,14 +151,21 @@ def _print_privacy(found: Forecast) -> None:
     if found["rounds"] > 1:
         local += f" a round, {round_up(privacy['local_epsilon_total'])} over all rounds"
     say(
-        f"Promise: epsilon {round_up(privacy['epsilon'])} and delta {privacy['delta']:g} for the "
-        f"whole task; one round of this size has epsilon {round_up(privacy['round_epsilon'])}."
+        f"Promise: epsilon {round_up(privacy['epsilon'])} and delta {round_up(privacy['delta'])} "
+        "for the whole task; one round of this size has epsilon "
+        f"{round_up(privacy['round_epsilon'])}."
     )
     if "publish_epsilon" in privacy:
         say(f"Readers get epsilon {round_up(privacy['publish_epsilon'])} a round from added noise.")
     say(f"If the shuffler and the analyzer collude, the local epsilon holds: {local}.")
     if not found["shuffling_helps"]:
         say("Shuffling gains nothing here: the clients' own noise keeps the promise by itself.")
+
+
+def _why_unspent(terms: Terms) -> str:
+    if all(isinstance(each, MatrixResponse) for each in terms.questionnaire.mechanisms):
+        return "the probabilities are given. Make the truth likelier for less error"
+    return "the local epsilon is capped. Raise max_local_epsilon for less error"
 
 
 def _asking(found: Forecast) -> str:

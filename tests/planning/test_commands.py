@@ -65,9 +65,26 @@ def test_plan_says_where_shuffling_gains_nothing(rrproto, tmp_path):
     assert "Hoeffding" in printed
 
 
-def test_plan_says_when_the_ceiling_leaves_the_promise_unspent(rrproto, tmp_path):
-    write_task(tmp_path, BOOLEAN, privacy="epsilon = 1\nmax_local_epsilon = 1")
-    assert "of the promise is used" in rrproto("plan task.toml").out
+@pytest.mark.parametrize(
+    ("keys", "ceiling", "cause"),
+    [("", 1, "local epsilon is capped"), ('design = "coin"', 8, "probabilities are given")],
+)
+def test_plan_says_why_the_promise_is_unspent(rrproto, tmp_path, keys, ceiling, cause):
+    privacy = f"epsilon = 1\nmax_local_epsilon = {ceiling}"
+    write_task(tmp_path, f"{BOOLEAN}\n{keys}", privacy=privacy)
+    assert f"of the promise is used, since the {cause}" in rrproto("plan task.toml").out
+
+
+def test_plan_warns_of_an_expiry_that_discards_a_round(rrproto, tmp_path):
+    write_task(tmp_path, BOOLEAN, collection='min_batch = 9\nperiod = "1d"\nexpires = "1d"')
+    printed = rrproto("plan task.toml --json")
+    assert json.loads(printed.out)["rounds"] == 1
+    assert "expires too soon for its last round" in printed.err
+
+
+def test_plan_never_shows_less_delta_than_it_promises(rrproto, tmp_path):
+    write_task(tmp_path, BOOLEAN, privacy="local_epsilon = 1\ndelta = 1.0000004e-6")
+    assert "delta 1.01e-06 for the whole task" in rrproto("plan task.toml").out
 
 
 def test_plan_says_how_common_a_string_must_be(rrproto, tmp_path):

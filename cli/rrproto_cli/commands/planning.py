@@ -5,6 +5,7 @@ from typing import Annotated, TypeAlias
 
 import typer
 
+from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto_cli.terminal import JsonOption, err, print_json, warn
 
@@ -31,6 +32,7 @@ def plan(
 ) -> None:
     """Show what a task will cost and how wrong it will be."""
     from rrproto.planning import plan_task, read_task_file
+    from rrproto.planning.expiry import expiry_warning
     from rrproto.planning.forecast import clients_needed, forecast
     from rrproto_cli.forecasts import print_forecast
     from rrproto_cli.plotting import plot_errors
@@ -53,6 +55,8 @@ def plan(
         print_json(found)
     else:
         print_forecast(found, terms, target_error)
+    if warning := expiry_warning(terms.schedule, now_ms()):
+        warn(warning)
 
 
 def simulate(

@@ -1,0 +1,26 @@
+"""Whether a task would expire before its rounds are cut, which deletes their reports."""
+
+from rrproto.task import Schedule
+
+
+def expiry_warning(schedule: Schedule, now_ms: int) -> str | None:
+    """Say which rounds `expires` would discard, if the task were admitted at `now_ms`."""
+    start_ms = schedule.start_ms or now_ms
+    expires_ms = start_ms + schedule.lifetime_ms if schedule.lifetime_ms else schedule.expires_at_ms
+    if expires_ms is None:
+        return None
+    if expires_ms <= now_ms:
+        return "The task has expired already, so the shuffler will refuse it. Set expires later."
+    if not schedule.period_ms:
+        return None
+    missed = max(now_ms - start_ms, 0) // schedule.period_ms
+    # Expiry wins a tie, so a round's grace must be over before it.
+    in_time = (expires_ms - 1 - schedule.grace_ms - start_ms) // schedule.period_ms - missed
+    lost = schedule.rounds - max(in_time, 0)
+    if lost <= 0:
+        return None
+    which = "round" if lost == 1 else f"{lost:,} rounds"
+    return (
+        f"The task expires too soon for its last {which} to be released, unless rounds end early. "
+        "Set expires well after the end of the last period and its grace."
+    )
