@@ -1,23 +1,22 @@
-import json
-import subprocess
-import sys
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rrproto.wording import round_up
+from tests.files.commands import rrproto
+
+__all__ = ["rrproto"]
 
 KRR = "--mechanism krr --domain-size 10 --local-epsilon 4 --clients 100000 --delta 1e-6"
 
 
-def rrproto_epsilon(arguments):
-    command = [sys.executable, "-m", "rrproto_cli", "epsilon", *arguments.split()]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+@pytest.fixture
+def epsilon(rrproto):
+    return lambda arguments: rrproto("epsilon", *arguments.split())
 
 
-def test_json():
-    assert json.loads(rrproto_epsilon(f"{KRR} --rounds 7 --json").stdout) == {
+def test_json(epsilon):
+    assert epsilon(f"{KRR} --rounds 7 --json").json == {
         "epsilon": pytest.approx(0.3108, abs=1e-4),
         "delta": 1e-6,
         "local_epsilon": 4,
@@ -25,14 +24,14 @@ def test_json():
     }
 
 
-def test_text_rounds_up_and_shows_delta_and_the_local_epsilon():
-    text = rrproto_epsilon(KRR).stdout
+def test_text_rounds_up_and_shows_delta_and_the_local_epsilon(epsilon):
+    text = epsilon(KRR).out
     assert "Epsilon 0.11 at delta 1e-06" in text
     assert "local epsilon of 4" in text
 
 
-def test_it_says_when_shuffling_gains_nothing():
-    text = rrproto_epsilon(f"{KRR} --local-epsilon 710").stdout
+def test_it_says_when_shuffling_gains_nothing(epsilon):
+    text = epsilon(f"{KRR} --local-epsilon 710").out
     assert "gains nothing here: this is the local epsilon of 710" in text
 
 
@@ -44,10 +43,10 @@ def test_it_says_when_shuffling_gains_nothing():
         (KRR.replace("--domain-size 10", ""), "needs a domain size"),
     ],
 )
-def test_bad_input(arguments, cause):
-    result = rrproto_epsilon(f"{arguments} --json")
-    assert (result.returncode, result.stdout) == (2, "")
-    assert cause in result.stderr
+def test_bad_input(epsilon, arguments, cause):
+    result = epsilon(f"{arguments} --json")
+    assert (result.status, result.out) == (2, "")
+    assert cause in result.err
 
 
 @pytest.mark.parametrize(
