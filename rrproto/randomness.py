@@ -21,6 +21,10 @@ class Randomness:
         """Return `count` uniform bytes. Every other draw is made from these."""
         return os.urandom(count)
 
+    def seeds(self, size: int, count: int) -> NDArray[np.uint8]:
+        """Return `count` rows of `size` uniform bytes, read-only."""
+        return np.frombuffer(self.bytes(count * size), dtype=np.uint8).reshape(count, size)
+
     def words(self, count: int) -> NDArray[np.uint32]:
         """Return `count` uniform 32-bit words, read-only."""
         return np.frombuffer(self.bytes(4 * count), dtype="<u4")

@@ -15,7 +15,6 @@ from rrproto.audit.supports import alignment, supports
 from rrproto.mechanisms.base import Mechanism, Reports
 from rrproto.mechanisms.matrix import MatrixResponse
 from rrproto.mechanisms.packing import unpack
-from rrproto.mechanisms.rotation import Rotations
 from rrproto.mechanisms.secure_sum import SecureSum
 from rrproto.mechanisms.top_coordinates import TopCoordinates
 from rrproto.questions.base import Answers, Question
@@ -124,7 +123,7 @@ class Subject:
         if isinstance(self.mechanism, SecureSum):
             # The direction that the round's rotation turns into the first coordinate.
             size = self.mechanism.padded_dimension
-            rotation = Rotations(np.frombuffer(_LABEL, np.uint8)[None], size)
+            rotation = self.mechanism.for_round(_LABEL).rotation()
             axis = size * rotation.undo(np.eye(1, size, dtype=np.float32))[0, : question.dimension]
         # Longer than `clip`, so that a missing clip would show.
         return 2 * question.clip * axis, -2 * question.clip * axis

@@ -42,14 +42,18 @@ def check_indices(inputs: ArrayLike, domain_size: int) -> NDArray[np.int64]:
 
 @dataclass(frozen=True)
 class ScalarParameters(Mechanism):
-    """A mechanism whose parameters are its dataclass fields, one integer each."""
+    """A mechanism whose parameters are its positional dataclass fields, one integer each."""
 
     @classmethod
     def from_parameters(cls, parameters: Parameters) -> Self:
-        names = [field.name for field in fields(cls)]
+        names = cls._parameter_names()
         check_names(cls.name, parameters, names)
         return cls(**{name: single(parameters, name) for name in names})
 
     @property
     def parameters(self) -> Parameters:
-        return {field.name: (getattr(self, field.name),) for field in fields(self)}
+        return {name: (getattr(self, name),) for name in self._parameter_names()}
+
+    @classmethod
+    def _parameter_names(cls) -> list[str]:
+        return [field.name for field in fields(cls) if not field.kw_only]

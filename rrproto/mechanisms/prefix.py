@@ -115,8 +115,7 @@ class PrefixExtension(ScalarParameters):
         count = len(strings)
         reports = np.zeros((count, self.width), dtype=np.uint8)
         reports[:, 0] = randomness.below(self.positions, count)
-        seeds = np.frombuffer(randomness.bytes(count * _SEED_BYTES), np.uint8)
-        reports[:, 1:-_SYMBOL_BYTES] = seeds.reshape(count, _SEED_BYTES)
+        reports[:, 1:-_SYMBOL_BYTES] = randomness.seeds(_SEED_BYTES, count)
         offsets = window_offsets(self.truth_weight, 1, self.symbols, count, randomness)
         sent = (self._true_symbols(Opened.of(reports), strings) + offsets) % self.symbols
         reports[:, -_SYMBOL_BYTES:] = pack(sent, _SYMBOL_BYTES)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from rrproto.atoms import BinaryResponse, Randomizer
 from rrproto.errors import SpoiledBatchError
 from rrproto.limits import MAX_LOCAL_EPSILON
-from rrproto.mechanisms.base import Parameters, Reports
+from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.intervals import Floats
-from rrproto.mechanisms.parameters import check_names, check_range, single
+from rrproto.mechanisms.parameters import ScalarParameters, check_range
 from rrproto.mechanisms.rotation import Rotations, check_padding, expand_seeds, padding_for
 from rrproto.mechanisms.vectors import VectorMechanism, round_to_bits, vector_blocks
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
@@ -21,11 +21,10 @@ from rrproto.randomness import CERTAIN, SYSTEM, Randomness
 
 _SEED_BYTES = 32
 _WORD = np.dtype("<u4")
-_PARAMETERS = ("dimension", "padded_dimension", "limit_percent", "truth_weight")
 
 
 @dataclass(frozen=True)
-class SecureSum(VectorMechanism):
+class SecureSum(ScalarParameters, VectorMechanism):
     """The report is a pad's seed, and the masked vector is the randomized bits plus that pad.
 
     A rotated coordinate is clamped at `limit_percent` of a unit vector's root mean square one.
@@ -37,7 +36,7 @@ class SecureSum(VectorMechanism):
     limit_percent: int
     truth_weight: int
     # Seeds the rotation that all of a round's clients share.
-    round_label: bytes = b""
+    round_label: bytes = field(default=b"", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,16 +52,6 @@ class SecureSum(VectorMechanism):
 
     def at_epsilon(self, local_epsilon: float) -> Self:
         return replace(self, truth_weight=_bit_weight(local_epsilon, self.padded_dimension))
-
-    @classmethod
-    def from_parameters(cls, parameters: Parameters) -> Self:
-        check_names(cls.name, parameters, _PARAMETERS)
-        dimension, padded, limit, weight = (single(parameters, name) for name in _PARAMETERS)
-        return cls(dimension, padded, limit, weight)
-
-    @property
-    def parameters(self) -> Parameters:
-        return {name: (getattr(self, name),) for name in _PARAMETERS}
 
     @property
     def width(self) -> int:
@@ -84,10 +73,9 @@ class SecureSum(VectorMechanism):
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         vectors = self._check_inputs(inputs)
-        count, rotation = len(vectors), self._rotation()
+        count, rotation = len(vectors), self.rotation()
         rows = np.empty((count, self.width + self.masked_bytes), dtype=np.uint8)
-        seeds = np.frombuffer(randomness.bytes(count * _SEED_BYTES), np.uint8)
-        rows[:, :_SEED_BYTES] = seeds.reshape(count, _SEED_BYTES)
+        rows[:, :_SEED_BYTES] = randomness.seeds(_SEED_BYTES, count)
         for block in vector_blocks(count, self.padded_dimension):
             rotated = rotation.apply(vectors[block]).astype(np.float64)
             bits = round_to_bits(rotated / self._limit, randomness)
@@ -98,6 +86,9 @@ class SecureSum(VectorMechanism):
 
     def valid(self, reports: Reports) -> NDArray[np.bool_]:
         return np.ones(len(reports), dtype=np.bool_)
+
+    def rotation(self) -> Rotations:
+        return Rotations(np.frombuffer(self.round_label, np.uint8)[None], self.padded_dimension)
 
     def pads(self, reports: Reports) -> NDArray[np.uint32]:
         """Expand each report to its pad."""
@@ -117,7 +108,7 @@ class SecureSum(VectorMechanism):
                 "not match its seed"
             )
         rotated = (2 * (ones / reports) - 1) * self._step
-        mean = self._rotation().undo(rotated.astype(np.float32)[None])
+        mean = self.rotation().undo(rotated.astype(np.float32)[None])
         return mean[0, : self.dimension].astype(np.float64)
 
     def squared_error(self, reports: float) -> float:
@@ -140,9 +131,6 @@ class SecureSum(VectorMechanism):
     def _step(self) -> float:
         """The rotated coordinate that a bit of 1 stands for."""
         return self._limit / (2 * self.truth_weight / CERTAIN - 1)
-
-    def _rotation(self) -> Rotations:
-        return Rotations(np.frombuffer(self.round_label, np.uint8)[None], self.padded_dimension)
 
 
 def _bit_weight(local_epsilon: float, bits: int) -> int:

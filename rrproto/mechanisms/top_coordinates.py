@@ -74,8 +74,7 @@ class TopCoordinates(ScalarParameters, VectorMechanism):
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         vectors = self._check_inputs(inputs)
         count, size = len(vectors), self.padded_dimension
-        seeds = np.frombuffer(randomness.bytes(count * _SEED_BYTES), np.uint8)
-        seeds = seeds.reshape(count, _SEED_BYTES)
+        seeds = randomness.seeds(_SEED_BYTES, count)
         ranks = window_offsets(self.truth_weight, self.top, self._outputs, count, randomness)
         outputs = np.empty(count, dtype=np.int64)
         for block in vector_blocks(count, size):

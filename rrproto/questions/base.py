@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
+from rrproto.limits import MAX_NAME_LENGTH
 from rrproto.mechanisms.base import Mechanism, ReportStream
 from rrproto.questions.answers import Vocabulary
 from rrproto.randomness import SYSTEM, Randomness
@@ -64,24 +65,33 @@ class Question(ABC):
     optional: bool = False
     by: tuple[Breakdown, ...] = ()
 
+    def __post_init__(self) -> None:
+        names = [self.name, *(breakdown.name for breakdown in self.by)]
+        if not all(name.strip() and len(name) <= MAX_NAME_LENGTH for name in names):
+            raise InputError(
+                f"the name of a question or breakdown has 1 to {MAX_NAME_LENGTH} characters"
+            )
+        if len(set(names)) < len(names):
+            raise InputError(f"{self.name!r} and each of its breakdowns need different names")
+
     @abstractmethod
     def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
         """List the few mechanisms worth comparing, none above `local_epsilon`."""
 
+    @abstractmethod
     def retune(self, mechanism: Mechanism, local_epsilon: float) -> Mechanism:
         """Give a candidate another local epsilon, at most this one, and keep its shape.
 
-        It is cheap enough to call in a search. This default takes the first fresh candidate.
+        It is cheap enough to call in a search.
         """
-        return self.candidates(local_epsilon, mechanism.name)[0]
 
+    @abstractmethod
     def takes_noise(self, mechanism: Mechanism) -> bool:
         """Say whether `publish_epsilon` works with this mechanism; if not, `estimate` raises."""
-        return False
 
+    @abstractmethod
     def noise_mse(self, mechanism: Mechanism, reports: float, publish_epsilon: float) -> float:
         """Predict what this question's part of `publish_epsilon` adds to `expected_mse`."""
-        raise InputError(f"publish_epsilon does not work with a {self.type} question")
 
     @abstractmethod
     def expected(self) -> str:

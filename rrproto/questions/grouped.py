@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_BREAKDOWNS, MAX_DOMAIN_SIZE, MAX_NAME_LENGTH
+from rrproto.limits import MAX_BREAKDOWNS, MAX_DOMAIN_SIZE
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.tally import Cells, Estimates, Tally
@@ -29,15 +29,9 @@ class GroupedQuestion(Question):
     """A question whose answer and breakdowns are randomized together, as one cell."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if len(self.by) > MAX_BREAKDOWNS:
             raise InputError(f"a question has at most {MAX_BREAKDOWNS} breakdowns")
-        names = [self.name, *(breakdown.name for breakdown in self.by)]
-        if not all(name.strip() and len(name) <= MAX_NAME_LENGTH for name in names):
-            raise InputError(
-                f"the name of a question or breakdown has 1 to {MAX_NAME_LENGTH} characters"
-            )
-        if len(set(names)) < len(names):
-            raise InputError(f"{self.name!r} and each of its breakdowns need different names")
         if any(len(breakdown.values) < 2 for breakdown in self.by):
             raise InputError(f"each breakdown of {self.name!r} needs at least two values")
         if self.domain_size > MAX_DOMAIN_SIZE:

@@ -136,7 +136,7 @@ class Questionnaire:
     ) -> list[QuestionRelease]:
         """Estimate every question. `valid` is what `count_valid` gave."""
         # A client has one report in each sub-batch, so these share the noise's epsilon.
-        noise_epsilon = publish_epsilon / self.sub_batches if publish_epsilon else None
+        noise_epsilon = None if publish_epsilon is None else publish_epsilon / self.sub_batches
         releases: list[QuestionRelease] = []
         for position, question in enumerate(self.questions):
             mechanism = self.mechanisms[position].for_round(label)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_NAME_LENGTH
+from rrproto.mechanisms.base import Mechanism
 from rrproto.questions.base import Evidence, Question
 
 
@@ -12,14 +12,22 @@ class UngroupedQuestion(Question):
     """A question whose reports are not counted in a grid of cells."""
 
     def __post_init__(self) -> None:
-        if not self.name.strip() or len(self.name) > MAX_NAME_LENGTH:
-            raise InputError(f"the name of a question has 1 to {MAX_NAME_LENGTH} characters")
+        super().__post_init__()
         if self.by:
             raise InputError(
                 f"the {self.type} question {self.name!r} cannot have breakdowns; remove `by`, "
                 "or give each group a task of its own"
             )
 
+    def takes_noise(self, mechanism: Mechanism) -> bool:
+        return False
+
+    def noise_mse(self, mechanism: Mechanism, reports: float, publish_epsilon: float) -> float:
+        raise self._no_noise()
+
     def _refuse_noise(self, evidence: Evidence) -> None:
         if evidence.publish_epsilon is not None:
-            raise InputError(f"publish_epsilon does not work with a {self.type} question")
+            raise self._no_noise()
+
+    def _no_noise(self) -> InputError:
+        return InputError(f"publish_epsilon does not work with a {self.type} question")

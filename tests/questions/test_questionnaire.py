@@ -106,6 +106,13 @@ def test_a_clients_reports_share_publish_epsilon(ask, each, monkeypatch):
     assert used == [each] * 3
 
 
+def test_a_publish_epsilon_of_zero_is_refused_rather_than_taken_for_none():
+    with pytest.raises(InputError, match="publish_epsilon"):
+        estimate(
+            Questionnaire(QUESTIONS, MECHANISMS), np.zeros((5, 3, 2), np.uint8), publish_epsilon=0
+        )
+
+
 @pytest.mark.parametrize(
     ("questions", "mechanisms", "cause"),
     [
