@@ -1,4 +1,7 @@
-"""Running a task's real mechanisms and estimators many times, without network or encryption."""
+"""Running a task's real mechanisms and estimators many times, without network or encryption.
+
+Internal: the public way in is `rrproto simulate`.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,8 +23,6 @@ from rrproto.randomness import Randomness
 from rrproto.release import Figures, Interval, QuestionRelease, ShareEstimate, VectorMean
 from rrproto.seeded import SeededRandomness
 from rrproto.task import Terms
-
-__all__ = ["Accuracy", "Population", "QuestionAccuracy", "simulate"]
 
 _BLOCK_CLIENTS = 1 << 16
 _BLOCK_CELLS = 1 << 21

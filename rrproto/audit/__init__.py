@@ -1,5 +1,7 @@
-"""Measuring a randomizer's local epsilon from the bytes that it really sends."""
+"""Measuring a randomizer's local epsilon from the bytes that it really sends.
 
-from rrproto.audit.auditor import Finding, audit
+Internal: the public way in is `rrproto audit`.
+"""
 
-__all__ = ["Finding", "audit"]
+from rrproto.audit.auditor import Finding as Finding
+from rrproto.audit.auditor import audit as audit

@@ -1,4 +1,7 @@
-"""Local randomizers, usable on numpy arrays with no service. docs/mechanisms.md has examples."""
+"""Local randomizers, usable on numpy arrays with no service.
+
+docs/mechanisms.md lists the public members of these names. The rest of the package is internal.
+"""
 
 from rrproto.mechanisms import designs
 from rrproto.mechanisms.choice import frequency_mechanism

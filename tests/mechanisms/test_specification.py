@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rrproto import mechanisms
 from rrproto.mechanisms.affine import AffineSubset
 from rrproto.mechanisms.hashing import LocalHashing
 from rrproto.mechanisms.krr import KaryResponse
@@ -77,3 +78,8 @@ def test_the_example_runs():
     names = {}
     exec(example, names)
     assert names["yes"]["value"] == "yes"
+
+
+def test_every_public_name_is_in_the_table():
+    calls = " ".join(re.findall(r"^\| (`.*?) \|", PAGE, re.MULTILINE))
+    assert {*mechanisms.__all__, *mechanisms.designs.__all__} <= set(re.findall(r"\w+", calls))
