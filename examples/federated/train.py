@@ -5,10 +5,14 @@ python examples/federated/train.py [--secure] [--rounds N] [--plot FILE]
 """
 
 import argparse
+import json
+import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from decimal import ROUND_CEILING, Context
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +22,15 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-from rrproto.planning import plan_task, read_task_file
-from rrproto.service.ledger import balances
-from rrproto.task import Terms
-from rrproto.wording import round_up
 from rrproto_cli.local import LocalDeployment
 from rrproto_client import Client, Reader, federated
 
 HERE = Path(__file__).parent
+TRAINING, SURVEY = "digits-training", "digits-survey"  # the names in the two task files
 LEARNING_RATE = 25
 HIGH_LOSS = 1.0
+# The biases see a small constant input, or they would take up half of every update's norm.
+BIAS_INPUT = 0.1
 
 Model = dict[str, np.ndarray]
 Examples = tuple[np.ndarray, np.ndarray]  # images, labels
@@ -45,10 +48,6 @@ def load() -> tuple[list[Examples], Examples]:
 
 def new_model() -> Model:
     return {"weights": np.zeros((64, 10)), "biases": np.zeros(10)}
-
-
-# The biases see a small constant input, or they would take up half of every update's norm.
-BIAS_INPUT = 0.1
 
 
 def predict(model: Model, images: np.ndarray) -> np.ndarray:
@@ -69,15 +68,15 @@ def accuracy(model: Model, images: np.ndarray, labels: np.ndarray) -> float:
 
 
 def train_privately(
-    client: Client, reader: Reader, task: Terms, devices: list[Examples]
+    client: Client, reader: Reader, rounds: int, devices: list[Examples]
 ) -> Iterator[Model]:
     model = new_model()
-    for number in range(task.schedule.rounds):
+    for number in range(rounds):
         for user_id, examples in enumerate(devices):
             update = gradient(model, *examples)
-            federated.report_update(client, task.name, user_id, update, round=number)
+            federated.report_update(client, TRAINING, user_id, update, round=number)
         flush(client)
-        model = step(model, federated.wait_for_mean(reader, task.name, round=number, like=model))
+        model = step(model, federated.wait_for_mean(reader, TRAINING, round=number, like=model))
         yield model
 
 
@@ -89,9 +88,7 @@ def train_openly(rounds: int, devices: list[Examples]) -> Iterator[Model]:
         yield model
 
 
-def survey(
-    client: Client, reader: Reader, task: Terms, devices: list[Examples], model: Model
-) -> None:
+def survey(client: Client, reader: Reader, devices: list[Examples], model: Model) -> None:
     truth: Counter[tuple[str, str]] = Counter()
     for user_id, (images, labels) in enumerate(devices):
         loss = -np.log(predict(model, images)[np.arange(len(labels)), labels]).mean()
@@ -99,10 +96,10 @@ def survey(
             "common_label": str(np.bincount(labels).argmax()),
             "high_loss": "true" if loss > HIGH_LOSS else "false",
         }
-        client.report(task.name, user_id, answers)
+        client.report(SURVEY, user_id, answers)
         truth.update(answers.items())
     flush(client)
-    (release,) = reader.releases(task.name, wait=600)
+    (release,) = reader.releases(SURVEY, wait=600)
     print(f"\n{'Question':14}{'Value':7}{'Estimate':>9}{'95% interval':>19}{'Truth':>8}")
     for question in release["questions"]:
         for each in question["estimates"]:
@@ -118,8 +115,8 @@ def flush(client: Client) -> None:
         sys.exit(f"Some reports did not arrive: {client.stats()}")
 
 
-def plan_training(secure: bool, rounds: int | None) -> Terms:
-    """Plan training.toml, with the changes that the command line asks for."""
+def add_training(deployment: LocalDeployment, secure: bool, rounds: int | None) -> int:
+    """Add training.toml, with the changes that the command line asks for. Return its rounds."""
     settings = tomlkit.parse((HERE / "training.toml").read_text())
     if secure:
         settings["question"][0]["aggregation"] = "secure"
@@ -128,7 +125,21 @@ def plan_training(secure: bool, rounds: int | None) -> Terms:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "training.toml")
         path.write_text(tomlkit.dumps(settings))
-        return plan_task(read_task_file(path))
+        deployment.add_task(path)
+    return int(settings["collection"]["rounds"])
+
+
+def read_budget(config: Path) -> dict:
+    """Ask a service's ledger about its only budget, as its operator would."""
+    rrproto = Path(sysconfig.get_path("scripts"), "rrproto")
+    ledger = subprocess.check_output([rrproto, "ledger", "--config", config, "--json"])
+    (budget,) = json.loads(ledger)["budgets"]
+    return budget
+
+
+def round_up(bound: float) -> str:
+    """Three digits of a privacy bound, which must not look smaller than it is."""
+    return f"{float(Context(prec=3, rounding=ROUND_CEILING).create_decimal(str(bound))):g}"
 
 
 def plot(path: Path, curves: dict[str, list[float]]) -> None:
@@ -151,32 +162,31 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("accuracy.png"), metavar="FILE")
     options = parser.parse_args()
     devices, test = load()
-    training = plan_training(options.secure, options.rounds)
-    questions = plan_task(read_task_file(HERE / "survey.toml"))
-    exact = [accuracy(model, *test) for model in train_openly(training.schedule.rounds, devices)]
     private = []
 
     policy = {"allow_secure_aggregation": options.secure}
     with LocalDeployment(shuffler=policy, client=policy) as deployment:
         reader = Reader.from_config(deployment.reader_config)
-        deployment.add_task(training)
-        deployment.add_task(questions)
+        rounds = add_training(deployment, options.secure, options.rounds)
+        deployment.add_task(HERE / "survey.toml")
+        exact = [accuracy(model, *test) for model in train_openly(rounds, devices)]
         with Client.from_config(deployment.client_config) as client:
             print("Round  Private  Without privacy")
-            for number, model in enumerate(train_privately(client, reader, training, devices)):
+            for number, model in enumerate(train_privately(client, reader, rounds, devices)):
                 private.append(accuracy(model, *test))
                 print(f"{number + 1:5}{private[-1]:9.1%}{exact[number]:17.1%}", flush=True)
-            survey(client, reader, questions, devices, model)
-        (balance,) = balances(deployment.shuffler_db)
+            survey(client, reader, devices, model)
+        training, questions = (reader.releases(name)[-1]["privacy"] for name in (TRAINING, SURVEY))
+        budget = read_budget(deployment.shuffler_config)
 
-    epsilon = round_up(training.promise.epsilon)
+    epsilon = round_up(training["epsilon"])
     plot(options.plot, {f"Private, epsilon {epsilon}": private, "Without privacy": exact})
     print(f"\nTest accuracy {private[-1]:.1%} at a training epsilon of {epsilon}.")
     print(
-        f"The shuffler's ledger, with the survey: epsilon {round_up(balance.spent_epsilon)}, "
-        f"delta {round_up(balance.spent_delta)}."
+        f"The shuffler's ledger, with the survey: epsilon {round_up(budget['spent_epsilon'])}, "
+        f"delta {round_up(budget['spent_delta'])}."
     )
-    local = round_up(training.local_epsilon_total + questions.local_epsilon_total)
+    local = round_up(training["local_epsilon_total"] + questions["local_epsilon_total"])
     print(f"If the two services collude: local epsilon {local}.\nWrote {options.plot}.")
 
 
