@@ -1,20 +1,21 @@
-"""CPU time of randomizing and decoding, beside pure-ldp and multi-freq-ldpy.
+"""CPU time of randomizing and decoding.
 
-Those two are not dependencies, so run this from the checkout in an environment of its own:
+    python benchmarks/frequency_speed.py million
+
+The other part compares with pure-ldp and multi-freq-ldpy. They are not dependencies, so run it
+from the checkout in an environment of its own:
 
     python -m venv /tmp/peers
     /tmp/peers/bin/pip install pure-ldp multi-freq-ldpy scikit-learn statsmodels 'xxhash<4'
-    PYTHONPATH=. /tmp/peers/bin/python benchmarks/frequency_speed.py
+    PYTHONPATH=. /tmp/peers/bin/python benchmarks/frequency_speed.py peers
 """
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from multi_freq_ldpy.pure_frequency_oracles.GRR import GRR_Aggregator_MI, GRR_Client
-from multi_freq_ldpy.pure_frequency_oracles.LH import LH_Aggregator_MI, LH_Client
-from pure_ldp.frequency_oracles import DEClient, DEServer, LHClient, LHServer
 
 from rrproto.mechanisms import frequency_mechanism
 from rrproto.mechanisms.laplace import TallyNoise
@@ -47,6 +48,9 @@ def compare(label: str, ours: float, pure_ldp: float, multi_freq: float) -> None
 
 
 def krr(size: int, epsilon: float) -> None:
+    from multi_freq_ldpy.pure_frequency_oracles.GRR import GRR_Aggregator_MI, GRR_Client
+    from pure_ldp.frequency_oracles import DEClient, DEServer
+
     array = values(size, 200_000)
     items, mechanism = array.tolist(), frequency_mechanism(size, epsilon, "krr")
 
@@ -64,6 +68,9 @@ def krr(size: int, epsilon: float) -> None:
 
 
 def decoding(name: str, size: int = 1024, epsilon: float = 4.0) -> None:
+    from multi_freq_ldpy.pure_frequency_oracles.LH import LH_Aggregator_MI, LH_Client
+    from pure_ldp.frequency_oracles import LHClient, LHServer
+
     mechanism = frequency_mechanism(size, epsilon, name)
     reports, items = mechanism.randomize(values(size, 100_000)), values(size, 1000).tolist()
     client = LHClient(epsilon, size, use_olh=True, index_mapper=int)
@@ -78,7 +85,15 @@ def decoding(name: str, size: int = 1024, epsilon: float = 4.0) -> None:
     )
 
 
-def million_values() -> None:
+def peers() -> None:
+    krr(2, 1.0)
+    krr(16, 1.0)
+    krr(16, 7.0)
+    decoding("auto")
+    decoding("hashing")
+
+
+def million() -> None:
     question = CategoryQuestion(name="q", column="q", values=tuple(map(str, range(MILLION))))
     cells = list(map(str, values(MILLION, MILLION).tolist()))
     spent = seconds(lambda: question.encode({"q": cells}, MILLION), 1)
@@ -94,9 +109,6 @@ def million_values() -> None:
 
 
 if __name__ == "__main__":
-    krr(2, 1.0)
-    krr(16, 1.0)
-    krr(16, 7.0)
-    decoding("auto")
-    decoding("hashing")
-    million_values()
+    parts = {part.__name__: part for part in (peers, million)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
