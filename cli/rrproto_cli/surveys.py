@@ -42,10 +42,14 @@ class _Choice(CategoryQuestion, _Strict):
 def survey_question(path: Path, column: str, values: str | None, *, yes_no: bool) -> ListedQuestion:
     """Take the values from the comma-separated `values`, or else from the file."""
     boolean = _YesNo(name=_NAME, column=column, optional=True)
-    if values is not None:
-        listed = [value.strip() for value in next(csv.reader([values]), [])]
-    elif yes_no:
+    if yes_no:
+        if values is not None:
+            # Nothing would tell which of them is the design's "yes".
+            raise InputError("--values is for krr and matrix; other designs read yes and no")
         return boolean
+    if values is not None:
+        rows = csv.reader(values.splitlines(), skipinitialspace=True)
+        listed = [value.strip() for row in rows for value in row]
     else:
         listed = _found_values(path, column)
         if (boolean.vocabulary.positions(listed) >= 0).all():

@@ -304,10 +304,10 @@ def test_a_column_is_counted(write):
 
 
 @pytest.mark.parametrize(
-    "content", ["0.75,0.25\n0,1.000\n", "yes;no\n0,75;0,25\n\n0;1\n", "3/4\t1/4\n0\t1"]
+    "content", ["0.75,0.25\n0,1.000\n", "no;yes\n0,75;0,25\n\n0;1\n", "3/4\t1/4\n0\t1"]
 )
 def test_a_matrix_is_read(write, content):
-    assert np.array_equal(read_matrix(write(content)), [[0.75, 0.25], [0, 1]])
+    assert np.array_equal(read_matrix(write(content), smokes()), [[0.75, 0.25], [0, 1]])
 
 
 @pytest.mark.parametrize(
@@ -316,7 +316,7 @@ def test_a_matrix_is_read(write, content):
 )
 def test_a_wrong_matrix_is_refused(write, content, message):
     with pytest.raises(InputError, match=message):
-        read_matrix(write(content))
+        read_matrix(write(content), smokes())
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)

@@ -55,7 +55,7 @@ def estimate(
         p_truth=p_truth,
         p_yes=p_yes,
         p_no=p_no,
-        matrix=None if matrix is None else read_matrix(matrix),
+        matrix=None if matrix is None else read_matrix(matrix, question),
         spell=lambda setting: "--" + setting.replace("_", "-"),
     )
     if design in OPEN_DESIGNS and values is None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
+from rrproto.questions.category import ListedQuestion
 from rrproto_cli.tables.cells import quote, tidy
 from rrproto_cli.tables.numbers import readings
 from rrproto_cli.tables.table import Table
@@ -27,7 +28,7 @@ def read_column(path: Path, column: str) -> Counter[str]:
     return counts
 
 
-def read_matrix(path: Path) -> NDArray[np.float64]:
+def read_matrix(path: Path, question: ListedQuestion) -> NDArray[np.float64]:
     """Read a square of probabilities, written as decimals or as fractions such as 1/6."""
     file = TextFile(path)
     matrix: list[list[float]] = []
@@ -35,6 +36,7 @@ def read_matrix(path: Path) -> NDArray[np.float64]:
         cells = [cell for cell in map(tidy, row) if cell]
         chances = [_probability(cell) for cell in cells]
         if not cells or (not matrix and set(chances) == {None}):
+            _check_order(path, cells, question)
             continue  # a title or a header
         if None in chances:
             column = chances.index(None)
@@ -53,6 +55,16 @@ def read_matrix(path: Path) -> NDArray[np.float64]:
     if not matrix:
         raise InputError(f"{path} has no row of probabilities; write one for each true answer")
     return np.array(matrix)
+
+
+def _check_order(path: Path, headings: list[str], question: ListedQuestion) -> None:
+    """A header that names the values in another order would give each the wrong chances."""
+    positions = question.vocabulary.positions(headings).tolist()
+    if positions != sorted(positions) == list(range(len(question.values))):
+        raise InputError(
+            f"{path} has its columns in the order {quote(','.join(headings))}, but the values are "
+            f"in the order {quote(','.join(question.values))}; give the matrix's with --values"
+        )
 
 
 def _probability(cell: str) -> float | None:
