@@ -18,6 +18,7 @@ from rrproto.service.keys import Keys
 from rrproto.task import Terms
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.releases import read_releases
+from rrproto_analyzer.results.readers import add_reader
 from rrproto_analyzer.tasks import register_task, task_status
 from rrproto_cli.local_processes import Processes, StartError, free_address
 from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle, Role
@@ -28,7 +29,7 @@ from rrproto_cli.stores import either_database
 from rrproto_shuffler.closing import close_round
 from rrproto_shuffler.config import ShufflerConfig
 
-__all__ = ["LocalDeployment", "free_address"]
+__all__ = ["LocalDeployment"]
 
 _Found = TypeVar("_Found")
 _ROLES: tuple[Role, ...] = ("analyzer", "shuffler")
@@ -41,7 +42,9 @@ class LocalDeployment:
 
     `analyzer`, `shuffler` and `client` override that party's settings. Inside the block,
     RRPROTO_* variables are out of the environment, so that none can point a party elsewhere.
-    A service goes by its role, and a further replica by the name that `add_replica` returns.
+
+    Public are the members that docs/deploying.md lists; the rest serve rrproto's own commands and
+    tests. There a service goes by its role, and a replica by the name that `add_replica` returns.
     """
 
     def __init__(
@@ -105,8 +108,6 @@ class LocalDeployment:
     @cached_property
     def reader_config(self) -> Path:
         """A reader's config. The first use restarts the analyzer if it has no results listener."""
-        from rrproto_analyzer.results.readers import add_reader
-
         if "results_listen" not in read_toml(self.analyzer_config):
             with editing(self.analyzer_config) as document:
                 document["results_listen"] = free_address()
@@ -180,6 +181,10 @@ class LocalDeployment:
         """Send SIGKILL."""
         self._processes.kill(name)
 
+    def check_alive(self) -> None:
+        """Raise if a service ended without being told to."""
+        self._processes.check_alive()
+
     def log(self, name: str) -> str:
         """All that the service has logged, over all its starts."""
         return self._processes.log(name)
@@ -230,7 +235,7 @@ class LocalDeployment:
     def _wait(self, look: Callable[[], _Found | None], timeout: float, subject: str) -> _Found:
         deadline = time.monotonic() + timeout
         while (found := look()) is None:
-            self._processes.check_alive()
+            self.check_alive()
             if time.monotonic() > deadline:
                 raise RRProtoError(f"gave up waiting for {subject} after {timeout:g} seconds")
             time.sleep(_POLL_SECONDS)

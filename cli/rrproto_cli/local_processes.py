@@ -24,9 +24,14 @@ class StartError(RRProtoError):
 
 
 def free_address() -> str:
-    """A loopback address that nobody listened on a moment ago."""
+    """A loopback address that nobody listens on, and that Linux gives nobody for a minute."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+        address = listener.getsockname()
+        # The side that closes first waits in TIME_WAIT. That keeps the port from whoever asks for
+        # any free one, but not from a server that names it.
+        with socket.create_connection(address):
+            listener.accept()[0].close()
+    return f"127.0.0.1:{address[1]}"
 
 
 class Processes:
@@ -105,5 +110,10 @@ class Processes:
         return self._log_path(name).read_bytes()[self._log_starts[name] :].decode(errors="replace")
 
     def _last_words(self, name: str) -> str:
+        status = self.running[name].returncode
+        if status is not None and status < 0:
+            return f"it was ended by signal {-status}"
         lines = self._latest_log(name).splitlines()
-        return lines[-1].removeprefix("Error: ") if lines else "it said nothing"
+        # Its workers may go on writing after its error.
+        errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
+        return (errors or lines or ["it said nothing"])[-1]

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,9 +46,18 @@ def quiet_client(config: Path) -> Iterator[Client]:
 
 
 def send(
-    client: Client, name: str, round_number: int, blocks: Iterable[Block], total: int, wait: float
+    client: Client,
+    name: str,
+    round_number: int,
+    blocks: Iterable[Block],
+    total: int,
+    wait: float,
+    check: Callable[[], None] = lambda: None,
 ) -> None:
-    """Report for every client. Gives up once the shuffler has taken none for `wait` seconds."""
+    """Report for every client. Gives up once the shuffler has taken none for `wait` seconds.
+
+    `check` is called while it waits, and raises if waiting is of no use.
+    """
     columns = "Randomizing, sealing and uploading", BarColumn(), MofNCompleteColumn()
     last_line = time.monotonic()
     bar = Progress(
@@ -58,7 +67,7 @@ def send(
         task = bar.add_task("", total=total)
         for ids, answers in _pieces(blocks):
             client.report_many(name, ids, answers, round=round_number, wait=True, timeout=wait)
-            _wait_until_accepted(client, total, wait)
+            _wait_until_accepted(client, total, wait, check)
             bar.advance(task, len(ids))
             if bar.disable and time.monotonic() > last_line + _LINE_SECONDS:
                 warn(f"{client.stats()['accepted']:,} of {total:,} reports are accepted.")
@@ -85,9 +94,12 @@ def _pieces(blocks: Iterable[Block]) -> Iterator[tuple[Sequence[str | int], Answ
         sent += int(ends[-1])
 
 
-def _wait_until_accepted(client: Client, total: int, wait: float) -> None:
+def _wait_until_accepted(
+    client: Client, total: int, wait: float, check: Callable[[], None]
+) -> None:
     accepted, since = -1, time.monotonic()
     while True:
+        check()
         poll_ends = time.monotonic() + _POLL_SECONDS
         client.flush(_POLL_SECONDS)
         stats = client.stats()

@@ -83,7 +83,7 @@ def _collect(task_file: TaskFile, blocks: Iterable[Block], clients: int) -> Rele
         local_epsilon = round_up(terms.questionnaire.local_epsilon)
         warn(f"Sending sealed reports for {clients:,} people, at local epsilon {local_epsilon}.")
         with quiet_client(deployment.client_config) as client:
-            send(client, terms.name, 0, blocks, clients, _STALL_SECONDS)
+            send(client, terms.name, 0, blocks, clients, _STALL_SECONDS, deployment.check_alive)
         warn("Shuffling, opening and estimating.")
         deployment.close_round(terms.name)
         reports = clients * terms.questionnaire.sub_batches

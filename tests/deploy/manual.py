@@ -14,11 +14,11 @@ from rrproto_cli.setup.configs import is_override
 ROOT = Path(__file__).parents[2]
 
 
-def shell_blocks(page, heading):
-    """The `sh` blocks between a heading and the next one."""
+def shell_blocks(page, heading, language="sh"):
+    """The code blocks between a heading and the next one."""
     text = (ROOT / "docs" / page).read_text()
     (section,) = re.findall(rf"^##+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", text, re.M | re.S)
-    return re.findall(r"^```sh\n(.*?)^```", section, re.M | re.S)
+    return re.findall(rf"^```{language}\n(.*?)^```", section, re.M | re.S)
 
 
 def run_shell(script, folder, environment=None):

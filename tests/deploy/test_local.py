@@ -6,16 +6,16 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
+from rrproto.config import split_address
 from rrproto.errors import RRProtoError
 from rrproto_analyzer.tables import contact
 from rrproto_cli import local
 from rrproto_cli.local import LocalDeployment
 from rrproto_client.config import ClientConfig
+from tests.deploy.processes import hear_ctrl_c, processes_using
 from tests.services.processes import eventually
 
 OWNER = """
@@ -36,15 +36,6 @@ def temporary(tmp_path, monkeypatch):
     return tmp_path
 
 
-def processes_using(folder):
-    found = []
-    for environment in Path("/proc").glob("[0-9]*/environ"):
-        with suppress(OSError):
-            if f"TMPDIR={folder}\0".encode() in environment.read_bytes():
-                found.append(environment.parent.name)
-    return found
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
 def test_nothing_outlives_the_owner(temporary, ending):
@@ -53,13 +44,13 @@ def test_nothing_outlives_the_owner(temporary, ending):
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         process_group=0,
-        # A shell ignores SIGINT for what it runs in the background, and children inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=hear_ctrl_c,
     ) as owner:
         assert owner.stdout.readline()
         assert len(processes_using(temporary)) >= 4 and list(temporary.iterdir())
         os.killpg(owner.pid, ending)
-        owner.wait()
+        owner.stdin.close()  # a signal that comes just before a read does not interrupt it
+        assert owner.wait() == -ending
     eventually(lambda: not processes_using(temporary))
     assert not list(temporary.iterdir())
 
@@ -86,3 +77,11 @@ def test_a_failed_start_shows_the_service_s_own_message(temporary):
     ):
         pass
     assert not list(temporary.iterdir()) and not processes_using(temporary)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on how Linux chooses ports")
+def test_a_free_address_is_given_out_once_and_can_be_served_on():
+    # Among this many ports chosen at random, some would repeat.
+    addresses = [local.free_address() for _ in range(400)]
+    assert len(set(addresses)) == len(addresses)
+    socket.create_server(split_address(addresses[-1])).close()

@@ -42,12 +42,27 @@ def test_two_organisations_set_up_operate_rotate_and_restore(tmp_path):
             operating("Restoring", "Upgrading"),
         ]
     )
+    # On a busy machine the services may take longer to start than a person would wait.
+    script = script.replace("task add", "task add --wait 200").replace("--wait 60", "--wait 200")
     for port in ("7401", "7402", "7403"):
         script = script.replace(f":{port}", ":" + free_address().partition(":")[2])
     assert "Stopped without refund: live." in run_shell(script, tmp_path)
     (release,) = json.loads((tmp_path / "results.json").read_text())["releases"]
     shares = {entry["value"]: entry["share"] for entry in release["questions"][0]["estimates"]}
     assert release["reports"] == 2_000 and shares["true"] == pytest.approx(0.75, abs=0.04)
+
+
+def test_a_python_program_runs_a_round(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "poll.toml").write_text(
+        """name = "poll"
+        question = [{ name = "happy", type = "boolean" }]
+        privacy = { local_epsilon = 2.0, delta = 1e-6 }
+        collection = { min_batch = 10 }"""
+    )
+    (program,) = shell_blocks("deploying.md", "In a Python program", "python")
+    exec(program, {})
+    assert capsys.readouterr().out == "500\n"
 
 
 def table(heading):

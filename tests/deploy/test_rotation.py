@@ -97,6 +97,7 @@ def test_renewal_then_rotation_of_both_services_loses_no_report():
                 retired += rrproto(f"identity activate --config {config} --json")["retired"]
                 restart(deployment, role)
             assert served_certificate(deployment).issuer != before.issuer
+            client.task("poll", 60)  # until it has reconnected, it would recall an old invitation
             assert client.invitation("poll", 60)
 
         deployment.close_round("poll")

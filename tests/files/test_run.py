@@ -6,8 +6,6 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +16,7 @@ from rrproto.questions.vector import VectorQuestion
 from rrproto_cli.census import EDUCATION
 from rrproto_cli.tables.answers import Block
 from rrproto_cli.truth import Truth
+from tests.deploy.processes import hear_ctrl_c, processes_using
 
 TASK = """
 name = "poll"
@@ -42,6 +41,27 @@ start = 2200-01-01
 expires = "1s"
 """
 
+# The command, with something that happens once the first reports are accepted.
+MIDWAY = """
+import os, signal
+from rrproto_cli import entry, sending, trial
+
+class Watched(trial.LocalDeployment):
+    def __enter__(self):
+        global deployment
+        deployment = super().__enter__()
+        return deployment
+
+def pieces(blocks, real=sending._pieces):
+    first, *rest = real(blocks)
+    yield first
+    {}
+    yield from rest
+
+trial.LocalDeployment, sending._pieces, sending._PIECE_CLIENTS = Watched, pieces, 60
+entry.main()
+"""
+
 
 @pytest.fixture
 def start(tmp_path):
@@ -50,10 +70,11 @@ def start(tmp_path):
     scratch.mkdir()
     started = []
 
-    def start(*arguments):
+    def start(*arguments, midway=None):
         # A setting meant for another deployment must not reach this one.
         environment = {**os.environ, "TMPDIR": str(scratch), "RRPROTO_TOKEN": "rrs_elsewhere"}
-        command = [sys.executable, "-m", "rrproto_cli", *arguments]
+        program = ("-c", MIDWAY.format(midway)) if midway else ("-m", "rrproto_cli")
+        command = [sys.executable, *program, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(subprocess.Popen(command, env=environment, preexec_fn=hear_ctrl_c, **pipes))
         return started[-1]
@@ -63,20 +84,7 @@ def start(tmp_path):
         process.kill()
         process.wait()
     assert list(scratch.iterdir()) == []
-    assert processes_with(f"TMPDIR={scratch}") == []
-
-
-def hear_ctrl_c():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
-
-
-def processes_with(variable):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/environ"):
-        with suppress(OSError):
-            if variable.encode() in path.read_bytes().split(b"\0"):
-                found.append(path.parent.name)
-    return found
+    assert processes_using(scratch) == []
 
 
 def test_the_demo_shows_estimates_beside_the_truth(start):
@@ -105,23 +113,19 @@ def test_a_schedule_neither_delays_a_run_nor_loses_rows(start, write):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_nothing_behind(start, write, ending):
-    data = write("smokes,n\nyes,10000000\n")
-    process = start("run", write(TASK, "task.toml"), data, "--count-column", "n")
-    assert any(line.startswith("Sending") for line in process.stderr)
-    process.send_signal(ending)
+    files = write(TASK, "task.toml"), write("smokes\n" + "yes\n" * 100)
+    process = start("run", *files, midway=f"signal.raise_signal({ending:d})")
     out, err = process.communicate()
-    assert (process.returncode, out) == (128 + ending, "")
+    assert (process.returncode, out) == (128 + ending, ""), err
     assert "Traceback" not in err
 
 
-def test_an_error_while_the_services_run_leaves_nothing_behind(start, write):
-    data = write("smokes,n\nyes,100\n")
-    process = start("run", write(TASK, "task.toml"), data, "--count-column", "n")
-    assert any(line.startswith("Planning") for line in process.stderr)
-    data.unlink()
-    err = process.stderr.read()
-    assert process.wait() == 2
-    assert err.index("Sending") < err.index("changed while it was in use")
+def test_a_shuffler_that_dies_is_not_waited_for_and_leaves_nothing_behind(start, write):
+    files = write(TASK, "task.toml"), write("smokes\n" + "yes\n" * 100)
+    process = start("run", *files, midway="os.kill(deployment.pid('shuffler'), signal.SIGKILL)")
+    out, err = process.communicate()
+    assert (process.returncode, out) == (2, ""), err
+    assert "Error: the shuffler ended unexpectedly: it was ended by signal 9" in err
 
 
 @pytest.mark.parametrize(
