@@ -1,5 +1,6 @@
 """The tree of commands, and the one place where errors become messages."""
 
+import re
 import sys
 from collections.abc import Callable
 
@@ -40,27 +41,31 @@ app = typer.Typer(
 
 
 def _group(name: str, summary: str, example: str) -> typer.Typer:
-    group = typer.Typer(help=summary, epilog=f"Example: {example}", no_args_is_help=True)
+    group = typer.Typer(help=summary, epilog=f"Example: rrproto {example}", no_args_is_help=True)
     app.add_typer(group, name=name)
     return group
 
 
-analyzer = _group("analyzer", "Set up and run the analyzer.", "rrproto analyzer serve")
-shuffler = _group("shuffler", "Set up and run the shuffler.", "rrproto shuffler serve")
-task = _group("task", "Draft, add, watch and stop tasks.", "rrproto task add census.toml")
-db = _group("db", "Look after a service's database.", "rrproto db upgrade")
-source = _group("source", "Admit and revoke app backends.", "rrproto source add shop")
-budget = _group("budget", "Make budgets.", "rrproto budget add staff --epsilon 4 --delta 1e-5")
-client = _group("client", "Set up an app backend.", "rrproto client init client --source shop")
-trust_ = _group("trust", "Pin and unpin services.", "rrproto trust list --config FILE")
-certificate = _group("certificate", "Renew TLS.", "rrproto certificate renew --config FILE")
-identity = _group("identity", "Rotate a service's keys.", "rrproto identity prepare --config FILE")
-reader = _group("reader", "Admit and revoke readers of results.", "rrproto reader add grafana")
-round_ = _group("round", "End rounds.", "rrproto round close census")
+analyzer = _group("analyzer", "Set up and run the analyzer.", "analyzer init DIR")
+shuffler = _group("shuffler", "Set up and run the shuffler.", "shuffler init DIR")
+task = _group("task", "Draft, add, watch and stop tasks.", "task draft people.csv")
+db = _group("db", "Look after a service's database.", "db upgrade --config FILE")
+source = _group("source", "Admit and revoke app backends.", "source list --config FILE")
+budget = _group(
+    "budget", "Make budgets.", "budget add staff --epsilon 4 --delta 1e-5 --config FILE"
+)
+client = _group("client", "Set up an app backend.", "client init client --source shop")
+trust_ = _group("trust", "Pin and unpin services.", "trust list --config FILE")
+certificate = _group("certificate", "Renew TLS.", "certificate renew --config FILE")
+identity = _group("identity", "Rotate a service's keys.", "identity prepare --config FILE")
+reader = _group("reader", "Admit and revoke readers of results.", "reader list --config FILE")
+round_ = _group("round", "End rounds.", "round close census --config FILE")
 
 
 def _command(group: typer.Typer, name: str, function: Callable[..., None], example: str) -> None:
-    group.command(name, epilog=f"Example: rrproto {example}")(function)
+    # The list of commands would cut a long first sentence short, rather than wrap it.
+    summary = re.split(r"(?<=\.)\s", function.__doc__ or "")[0]
+    group.command(name, short_help=summary, epilog=f"Example: rrproto {example}")(function)
 
 
 # Commands, in the order that --help lists them.
@@ -69,7 +74,7 @@ _command(app, "run", trial.run, "run examples/census.toml people.csv")
 _command(app, "plan", planning.plan, "plan examples/census.toml --target-error 0.0002")
 _command(app, "simulate", planning.simulate, "simulate examples/census.toml people.csv --trials 50")
 _command(app, "audit", planning.audit, "audit examples/census.toml")
-_command(app, "estimate", estimate, "estimate poll.csv --column yes --design warner --p-truth 0.75")
+_command(app, "estimate", estimate, "estimate poll.csv --column said --design warner --p-truth 0.7")
 _command(app, "submit", submit, "submit census people.csv --id-column id --config client.toml")
 _command(app, "results", results, "results census --html census.html --config reader.toml")
 _command(task, "draft", draft, "task draft people.csv --column education --output census.toml")
@@ -83,8 +88,12 @@ _command(
     "epsilon --mechanism krr --domain-size 16 --local-epsilon 6 --clients 100000 --delta 1e-6",
 )
 _command(app, "init", init.init, "init deployment")
-_command(analyzer, "init", init.analyzer_init, "analyzer init analyzer --address a.example:7402")
-_command(shuffler, "init", init.shuffler_init, "shuffler init shuffler --address s.example:7401")
+_command(
+    analyzer, "init", init.for_service("analyzer"), "analyzer init DIR --address a.example:7402"
+)
+_command(
+    shuffler, "init", init.for_service("shuffler"), "shuffler init DIR --address s.example:7401"
+)
 _command(client, "init", init.client_init, "client init client --source shop")
 _command(client, "set-token", init.set_token, "client set-token --config client/config.toml")
 _command(trust_, "add", trust.add, "trust add bundle.toml --fingerprint HEX --config FILE")
@@ -115,6 +124,6 @@ _command(db, "upgrade", maintenance.upgrade, "db upgrade --config shuffler/confi
 def run() -> None:
     try:
         app(prog_name="rrproto")
-    except RRProtoError as error:
+    except (RRProtoError, OSError) as error:
         warn(f"Error: {error}")
         sys.exit(2)

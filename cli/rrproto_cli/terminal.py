@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -14,10 +14,17 @@ from rich.table import Table
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
-ConfigOption: TypeAlias = Annotated[
-    Path,
-    typer.Option("--config", envvar="RRPROTO_CONFIG", metavar="FILE", help="The config.toml."),
-]
+
+def config_option(whose: str) -> object:
+    return typer.Option(
+        "--config", envvar="RRPROTO_CONFIG", metavar="FILE", help=f"{whose} config.toml."
+    )
+
+
+AnalyzerConfigOption: TypeAlias = Annotated[Path, config_option("The analyzer's")]
+ShufflerConfigOption: TypeAlias = Annotated[Path, config_option("The shuffler's")]
+ServiceConfigOption: TypeAlias = Annotated[Path, config_option("Either service's")]
+ClientConfigOption: TypeAlias = Annotated[Path, config_option("The client's")]
 JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
@@ -41,3 +48,19 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*row)
     out.print(table)
+
+
+def print_records(kind: str, records: Sequence[Mapping[str, object]], as_json: bool) -> None:
+    """List what `rrproto KIND add` made."""
+    if as_json:
+        print_json({f"{kind}s": records})
+    elif not records:
+        say(f"There are no {kind}s yet; add one with `rrproto {kind} add`.")
+    else:
+        print_table(list(records[0]), [list(map(_cell, each.values())) for each in records])
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "none" if value is None else str(value)

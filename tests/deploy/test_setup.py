@@ -107,6 +107,7 @@ def test_nothing_is_overwritten(tmp_path):
         ("analyzer init a/b --database-url mysql://x", "database_url"),
         ("analyzer init a/b --epsilon nan", "epsilon"),
         ("analyzer init a/b --key key.pem", "together"),
+        ("shuffler init a/b --results-listen 127.0.0.1:1", "only the analyzer"),
         ("client init a/b --source a;b", "name"),
     ],
 )

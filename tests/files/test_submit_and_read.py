@@ -2,6 +2,9 @@
 
 import csv
 import io
+import time
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -139,7 +142,8 @@ def test_rows_never_spill_into_the_next_round(deployment, task, submit, monkeypa
 def test_a_reader_is_added_listed_and_revoked(rrproto, deployment, task, tmp_path):
     operator, path = ("--config", deployment.analyzer_config), tmp_path / "reader.toml"
     assert rrproto("reader", "add", "bi", "-o", tmp_path / "no" / "such", *operator).status == 2
-    assert rrproto("reader", "add", "bi", "-o", path, *operator).status == 0
+    added = rrproto("reader", "add", "bi", "-o", path, "--json", *operator)
+    assert added.json["name"] == "bi" and "rrr_" not in added.out + added.err
     assert path.stat().st_mode & 0o077 == 0
     assert rrproto("results", task, "--config", path).status == 0
     assert "exists" in rrproto("reader", "add", "bi", *operator).err
@@ -156,8 +160,13 @@ def test_a_reader_is_added_listed_and_revoked(rrproto, deployment, task, tmp_pat
 
 
 def test_an_outage_is_reported_with_what_is_known(deployment, task, submit, monkeypatch):
-    interrupt_after_two_pieces(monkeypatch, lambda: deployment.kill("shuffler"))
-    outcome = submit(task, "--wait", 5)
+    def outage():
+        deployment.kill("shuffler")
+        racing = SimpleNamespace(monotonic=count(time.monotonic(), 60).__next__, sleep=time.sleep)
+        monkeypatch.setattr(sending, "time", racing)
+
+    interrupt_after_two_pieces(monkeypatch, outage)
+    outcome = submit(task)
+    deployment.start("shuffler")
     assert outcome.status == 2
     assert "120 of 200 reports were accepted, and up to 60 more may have been" in outcome.err
-    deployment.start("shuffler")

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import ConfigOption, say
+from rrproto_cli.terminal import ServiceConfigOption, say
 
 
 def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The copy, which must be new.")],
-    config: ConfigOption,
+    config: ServiceConfigOption,
 ) -> None:
     """Copy a service's SQLite database as of one instant, while it serves."""
     import sqlalchemy as sa

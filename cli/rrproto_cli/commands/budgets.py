@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from rrproto.wording import round_up
-from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, print_table, say
+from rrproto_cli.terminal import JsonOption, ServiceConfigOption, print_json, print_table, say
 
 if TYPE_CHECKING:
     from rrproto.service.ledger import Balance
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def add(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The budget's name.")],
-    config: ConfigOption,
+    config: ServiceConfigOption,
     epsilon: Annotated[float, typer.Option(help="The cap on all its tasks together.")],
     delta: Annotated[float, typer.Option(help="The cap's delta.")],
     rule: Annotated[Literal["sum", "gaussian"], typer.Option(help="How tasks add up.")] = "sum",
@@ -29,7 +29,7 @@ def add(
     say(f"Added the budget {name!r}: epsilon {epsilon:g}, delta {delta:g}, rule {rule}.")
 
 
-def ledger(config: ConfigOption, as_json: JsonOption = False) -> None:
+def ledger(config: ServiceConfigOption, as_json: JsonOption = False) -> None:
     """Show each budget and the tasks charged to it."""
     from rrproto.service.ledger import balances
     from rrproto_cli.stores import either_database

@@ -2,20 +2,20 @@
 
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, say
+from rrproto_cli.terminal import ClientConfigOption, JsonOption, print_json, say
 
 if TYPE_CHECKING:
     from rrproto_cli.setup.bundles import Role
     from rrproto_cli.setup.parties import OwnCertificate
 
-ANALYZER_ADDRESS = "127.0.0.1:7402"
-SHUFFLER_ADDRESS = "127.0.0.1:7401"
+_ADDRESSES = {"analyzer": "127.0.0.1:7402", "shuffler": "127.0.0.1:7401"}
 
 _Folder: TypeAlias = Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]
 _Address: TypeAlias = Annotated[
@@ -30,9 +30,6 @@ _Listen: TypeAlias = Annotated[
 ]
 _MetricsListen: TypeAlias = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Serve metrics and health checks here.")
-]
-_ResultsListen: TypeAlias = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Serve results here, in HTTPS.")
 ]
 _DatabaseUrl: TypeAlias = Annotated[
     str | None, typer.Option(metavar="URL", help="A PostgreSQL database, instead of SQLite.")
@@ -55,11 +52,15 @@ AuthorityOption: TypeAlias = Annotated[
 ]
 
 
+def _results_option(*, hidden: bool = False) -> object:
+    return typer.Option(metavar="HOST:PORT", help="Serve results here, in HTTPS.", hidden=hidden)
+
+
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the three folders go.")],
-    analyzer_address: _Address = ANALYZER_ADDRESS,
-    shuffler_address: _Address = SHUFFLER_ADDRESS,
-    results_listen: _ResultsListen = None,
+    analyzer_address: _Address = _ADDRESSES["analyzer"],
+    shuffler_address: _Address = _ADDRESSES["shuffler"],
+    results_listen: Annotated[str | None, _results_option()] = None,
     analyzer_metrics_listen: _MetricsListen = None,
     shuffler_metrics_listen: _MetricsListen = None,
 ) -> None:
@@ -89,50 +90,43 @@ def init(
     )
 
 
-def analyzer_init(
-    folder: _Folder,
-    address: _Address = ANALYZER_ADDRESS,
-    listen: _Listen = None,
-    metrics_listen: _MetricsListen = None,
-    results_listen: _ResultsListen = None,
-    database_url: _DatabaseUrl = None,
-    epsilon: _Epsilon = 8,
-    delta: _Delta = 1e-5,
-    hosts: HostsOption = None,
-    certificate: CertificateOption = None,
-    key: KeyOption = None,
-    authority: AuthorityOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Make the analyzer's keys, config, database and public bundle."""
-    settings = {
-        "listen": listen,
-        "metrics_listen": metrics_listen,
-        "results_listen": results_listen,
-        "database_url": database_url,
-    }
-    own = _own_certificate(certificate, key, authority, hosts)
-    _init_service("analyzer", folder, address, settings, hosts, own, (epsilon, delta), as_json)
+def for_service(role: "Role") -> Callable[..., None]:
+    """Return the command `analyzer init` or `shuffler init`."""
+    has_results = role == "analyzer"
 
+    def command(
+        folder: _Folder,
+        address: _Address = _ADDRESSES[role],
+        listen: _Listen = None,
+        metrics_listen: _MetricsListen = None,
+        results_listen: Annotated[str | None, _results_option(hidden=not has_results)] = None,
+        database_url: _DatabaseUrl = None,
+        epsilon: _Epsilon = 8,
+        delta: _Delta = 1e-5,
+        hosts: HostsOption = None,
+        certificate: CertificateOption = None,
+        key: KeyOption = None,
+        authority: AuthorityOption = None,
+        as_json: JsonOption = False,
+    ) -> None:
+        """Make the service's keys, config, database and public bundle."""
+        from rrproto.accounting.budgets import Budget
+        from rrproto_cli.setup.parties import Service, init_service
 
-def shuffler_init(
-    folder: _Folder,
-    address: _Address = SHUFFLER_ADDRESS,
-    listen: _Listen = None,
-    metrics_listen: _MetricsListen = None,
-    database_url: _DatabaseUrl = None,
-    epsilon: _Epsilon = 8,
-    delta: _Delta = 1e-5,
-    hosts: HostsOption = None,
-    certificate: CertificateOption = None,
-    key: KeyOption = None,
-    authority: AuthorityOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Make the shuffler's keys, config, database and public bundle."""
-    settings = {"listen": listen, "metrics_listen": metrics_listen, "database_url": database_url}
-    own = _own_certificate(certificate, key, authority, hosts)
-    _init_service("shuffler", folder, address, settings, hosts, own, (epsilon, delta), as_json)
+        if results_listen is not None and not has_results:
+            raise InputError("only the analyzer serves results; leave out --results-listen")
+        settings = {
+            "listen": listen,
+            "metrics_listen": metrics_listen,
+            "results_listen": results_listen,
+            "database_url": database_url,
+        }
+        own = _own_certificate(certificate, key, authority, hosts)
+        service = Service(role, address, settings, hosts or (), own)
+        bundle = init_service(folder, service, Budget(epsilon, delta, "sum"))
+        _announce(role, folder, bundle.fingerprint, as_json)
+
+    return command
 
 
 def client_init(
@@ -158,7 +152,7 @@ def client_init(
     )
 
 
-def set_token(config: ConfigOption) -> None:
+def set_token(config: ClientConfigOption) -> None:
     """Store the source's token, from standard input or a hidden prompt."""
     from rrproto_cli.setup.parties import store_token
 
@@ -179,22 +173,9 @@ def _own_certificate(
     return None
 
 
-def _init_service(
-    role: "Role",
-    folder: Path,
-    address: str,
-    settings: dict[str, str | None],
-    hosts: list[str] | None,
-    own: "OwnCertificate | None",
-    budget: tuple[float, float],
-    as_json: bool,
-) -> None:
-    from rrproto.accounting.budgets import Budget
+def _announce(role: "Role", folder: Path, fingerprint: str, as_json: bool) -> None:
     from rrproto_cli.setup.bundles import BUNDLE_FILE
-    from rrproto_cli.setup.parties import Service, init_service
 
-    service = Service(role, address, settings, hosts or (), own)
-    fingerprint = init_service(folder, service, Budget(*budget, "sum")).fingerprint
     config, bundle = folder / "config.toml", folder / BUNDLE_FILE
     if as_json:
         print_json({"config": str(config), "bundle": str(bundle), "fingerprint": fingerprint})

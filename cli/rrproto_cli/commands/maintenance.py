@@ -1,10 +1,10 @@
 """`db upgrade` and `shuffler recover`."""
 
 from rrproto.clock import now_ms
-from rrproto_cli.terminal import ConfigOption, say
+from rrproto_cli.terminal import ServiceConfigOption, ShufflerConfigOption, say
 
 
-def upgrade(config: ConfigOption) -> None:
+def upgrade(config: ServiceConfigOption) -> None:
     """Create a service's tables, or bring them up to this version."""
     from rrproto.service.database import Database, resolve_url
     from rrproto_cli.stores import load_either
@@ -15,7 +15,7 @@ def upgrade(config: ConfigOption) -> None:
     say("The database's schema is current.")
 
 
-def recover(config: ConfigOption) -> None:
+def recover(config: ShufflerConfigOption) -> None:
     """After restoring a backup, and before serving: stop every live task, without refund.
 
     The backup does not know which rounds were cut after it, and no round may be cut twice.

@@ -1,5 +1,6 @@
 """`reader add`, `reader list` and `reader revoke`, with the analyzer's config."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
@@ -7,7 +8,14 @@ import typer
 
 from rrproto.clock import format_time
 from rrproto.errors import InputError
-from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, print_table, say, warn
+from rrproto_cli.terminal import (
+    AnalyzerConfigOption,
+    JsonOption,
+    print_json,
+    print_records,
+    say,
+    warn,
+)
 
 if TYPE_CHECKING:
     from rrproto_analyzer.config import AnalyzerConfig
@@ -17,7 +25,7 @@ _Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The reade
 
 def add(
     name: _Name,
-    config: ConfigOption,
+    config: AnalyzerConfigOption,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="A new file, instead of printing."),
@@ -52,6 +60,7 @@ def add(
         # The file comes first, so that no reader is admitted whose token is then lost.
         with replacing(output) as draft:
             draft.write_text(admit())
+        del settings["token"]  # it was asked for in a file, so it stays out of logs
         warn(f"Wrote {output}. Its token is a secret, and is stored nowhere else.")
     else:
         text = admit()
@@ -62,7 +71,7 @@ def add(
         print_json({"name": name, **settings})
 
 
-def list_all(config: ConfigOption, as_json: JsonOption = False) -> None:
+def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """List every reader."""
     from rrproto_analyzer.results.readers import list_readers
     from rrproto_cli.stores import analyzer_database
@@ -76,15 +85,10 @@ def list_all(config: ConfigOption, as_json: JsonOption = False) -> None:
             }
             for row in list_readers(db)
         ]
-    if as_json:
-        print_json({"readers": readers})
-    elif not readers:
-        say("There are no readers yet; add one with `rrproto reader add`.")
-    else:
-        print_table(list(readers[0]), [list(reader.values()) for reader in readers])
+    print_records("reader", readers, as_json)
 
 
-def revoke(name: _Name, config: ConfigOption) -> None:
+def revoke(name: _Name, config: AnalyzerConfigOption) -> None:
     """Refuse a reader's token from now on."""
     from rrproto_analyzer.results.readers import revoke_reader
     from rrproto_cli.stores import analyzer_database
@@ -96,8 +100,6 @@ def revoke(name: _Name, config: ConfigOption) -> None:
 
 def _connection(config: "AnalyzerConfig", url: str | None) -> dict[str, object]:
     """Return a reader's settings, as yet without a token."""
-    import re
-
     from rrproto.config import split_address
     from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle
 

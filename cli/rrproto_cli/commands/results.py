@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import ConfigOption, JsonOption, out, print_json, warn
+from rrproto_cli.terminal import JsonOption, config_option, out, print_json, warn
 
 if TYPE_CHECKING:
     from rrproto_cli.fetching import Releases
@@ -19,12 +19,16 @@ _PRINTED_ROUNDS = 5
 
 def results(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")],
-    config: ConfigOption,
+    config: Annotated[Path, config_option("The analyzer's or a reader's")],
     round_number: Annotated[
         int | None, typer.Option("--round", min=0, max=10**8, metavar="N", help="Only this round.")
     ] = None,
     since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Rounds closed since 2030-01-31, or in 7d.")
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="Only rounds closed since a date, or 7d ago.",
+        ),
     ] = None,
     wait: Annotated[
         float | None,
@@ -36,7 +40,7 @@ def results(
         Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")
     ] = None,
 ) -> None:
-    """Show a task's releases, with the analyzer's config or a reader's."""
+    """Show a task's releases."""
     from rrproto_analyzer.results.archive import parse_since
     from rrproto_analyzer.results.spreadsheet import csv_pieces
     from rrproto_cli.fetching import fetch

@@ -6,11 +6,12 @@ import typer
 
 from rrproto.errors import InputError
 from rrproto_cli.commands.init import AuthorityOption, CertificateOption, HostsOption, KeyOption
-from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, say
+from rrproto_cli.commands.trust import pin_lines, pin_records
+from rrproto_cli.terminal import JsonOption, ServiceConfigOption, print_json, say
 
 
 def renew(
-    config: ConfigOption,
+    config: ServiceConfigOption,
     days: Annotated[
         int | None, typer.Option(min=1, max=3_650, help="How long it lasts; 365 by default.")
     ] = None,
@@ -36,14 +37,15 @@ def renew(
 
 
 def prepare(
-    config: ConfigOption, authority: AuthorityOption = None, as_json: JsonOption = False
+    config: ServiceConfigOption, authority: AuthorityOption = None, as_json: JsonOption = False
 ) -> None:
     """Step 1 of a rotation: make the next identity and authority, for others to pin."""
     from rrproto_cli.setup.rotation import NEXT_BUNDLE_FILE, prepare_identity
     from rrproto_cli.stores import load_either
 
-    fingerprint = prepare_identity(load_either(config)[0], authority).fingerprint
-    bundle = config.parent / NEXT_BUNDLE_FILE
+    settings, _ = load_either(config)
+    fingerprint = prepare_identity(settings, authority).fingerprint
+    bundle = settings.folder / NEXT_BUNDLE_FILE
     if as_json:
         print_json({"bundle": str(bundle), "fingerprint": fingerprint})
         return
@@ -55,18 +57,17 @@ def prepare(
     )
 
 
-def activate(config: ConfigOption, as_json: JsonOption = False) -> None:
+def activate(config: ServiceConfigOption, as_json: JsonOption = False) -> None:
     """Step 2 of a rotation: switch to the prepared identity, which all peers must have pinned."""
     from rrproto_cli.setup.rotation import activate_identity
     from rrproto_cli.stores import load_either
 
     retired = activate_identity(load_either(config)[0])
     if as_json:
-        print_json({"retired": [{"setting": pin.setting, "id": pin.id} for pin in retired]})
+        print_json({"retired": pin_records(retired)})
         return
     say(
         "Switched. Restart every replica of this service with these files. Once the tasks that "
         "are live now have ended, others can `rrproto trust remove` whichever of these they pin:\n"
     )
-    for pin in retired:
-        say(f"  {pin.setting:<21} {pin.id}")
+    say(pin_lines(retired))

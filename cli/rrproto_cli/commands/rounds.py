@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from rrproto.clock import now_ms
-from rrproto_cli.terminal import ConfigOption, JsonOption, err, print_json, print_table, say
+from rrproto_cli.terminal import JsonOption, ShufflerConfigOption, err, print_json, print_table, say
 
 
 def close(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")],
-    config: ConfigOption,
+    config: ShufflerConfigOption,
     as_json: JsonOption = False,
 ) -> None:
     """End a task's open round now. It stays open if it has fewer contributors than min_batch."""
@@ -27,7 +27,7 @@ def close(
         say(f"Round {number} of {name!r} has ended; the shuffler will cut and deliver it.")
 
 
-def status(config: ConfigOption, as_json: JsonOption = False) -> None:
+def status(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     """Say what each round is waiting for, and count what was accepted and refused."""
     from rrproto_cli.stores import shuffler_database
     from rrproto_shuffler.status import read_status

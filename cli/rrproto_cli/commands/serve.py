@@ -1,9 +1,9 @@
 """`analyzer serve` and `shuffler serve`."""
 
-from rrproto_cli.terminal import ConfigOption
+from rrproto_cli.terminal import AnalyzerConfigOption, ShufflerConfigOption
 
 
-def analyzer(config: ConfigOption) -> None:
+def analyzer(config: AnalyzerConfigOption) -> None:
     """Run the analyzer until it gets SIGTERM or Ctrl-C."""
     from rrproto_analyzer.config import AnalyzerConfig
     from rrproto_analyzer.serving import serve_analyzer
@@ -11,7 +11,7 @@ def analyzer(config: ConfigOption) -> None:
     serve_analyzer(AnalyzerConfig.load(config))
 
 
-def shuffler(config: ConfigOption) -> None:
+def shuffler(config: ShufflerConfigOption) -> None:
     """Run the shuffler until it gets SIGTERM or Ctrl-C."""
     from rrproto_shuffler.config import ShufflerConfig
     from rrproto_shuffler.serving import serve_shuffler

@@ -6,14 +6,21 @@ import typer
 
 from rrproto.clock import format_time
 from rrproto.errors import InputError
-from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, print_table, say, warn
+from rrproto_cli.terminal import (
+    JsonOption,
+    ShufflerConfigOption,
+    print_json,
+    print_records,
+    say,
+    warn,
+)
 
 _Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The source's name.")]
 
 
 def add(
     name: _Name,
-    config: ConfigOption,
+    config: ShufflerConfigOption,
     budget: Annotated[
         str, typer.Option(help="The budget of the people it reports for.")
     ] = "default",
@@ -43,7 +50,7 @@ def add(
         say(token)
 
 
-def list_all(config: ConfigOption, as_json: JsonOption = False) -> None:
+def list_all(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     """List every source."""
     from rrproto_cli.stores import shuffler_database
     from rrproto_shuffler.sources import list_sources
@@ -61,15 +68,10 @@ def list_all(config: ConfigOption, as_json: JsonOption = False) -> None:
             }
             for row in list_sources(db)
         ]
-    if as_json:
-        print_json({"sources": sources})
-    elif not sources:
-        say("There are no sources yet; add one with `rrproto source add`.")
-    else:
-        print_table(list(sources[0]), [list(map(_cell, source.values())) for source in sources])
+    print_records("source", sources, as_json)
 
 
-def revoke(name: _Name, config: ConfigOption) -> None:
+def revoke(name: _Name, config: ShufflerConfigOption) -> None:
     """Refuse a source and its devices from now on. What it has uploaded still counts."""
     from rrproto_cli.stores import shuffler_database
     from rrproto_shuffler.sources import revoke_source
@@ -77,9 +79,3 @@ def revoke(name: _Name, config: ConfigOption) -> None:
     with shuffler_database(config) as db:
         revoke_source(db, name)
     say(f"Revoked {name!r}.")
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "no limit" if value is None else str(value)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rrproto.errors import InputError, RRProtoError
-from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, say, warn
+from rrproto_cli.terminal import ClientConfigOption, JsonOption, print_json, say, warn
 
 _LOOKUP_SECONDS = 10
 
@@ -17,7 +17,7 @@ def submit(
     id_column: Annotated[
         str, typer.Option(metavar="C", help="People's ids, which keep anyone from counting twice.")
     ],
-    config: ConfigOption,
+    config: ClientConfigOption,
     round_number: Annotated[
         int | None, typer.Option("--round", min=0, metavar="N", help="Refuse any other round.")
     ] = None,

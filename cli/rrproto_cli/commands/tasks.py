@@ -11,7 +11,7 @@ import typer
 from rrproto.clock import now_ms
 from rrproto.errors import RRProtoError
 from rrproto.wording import round_up
-from rrproto_cli.terminal import ConfigOption, JsonOption, err, print_json, print_table, say
+from rrproto_cli.terminal import AnalyzerConfigOption, JsonOption, err, print_json, print_table, say
 
 if TYPE_CHECKING:
     from rrproto.service.database import Database
@@ -24,8 +24,8 @@ _Wait: TypeAlias = Annotated[
 
 
 def add(
-    task_file: Annotated[Path, typer.Argument(metavar="TASK.toml")],
-    config: ConfigOption,
+    task_file: Annotated[Path, typer.Argument(metavar="TASK.toml", help="The task file.")],
+    config: AnalyzerConfigOption,
     wait: _Wait = 30,
     as_json: JsonOption = False,
 ) -> None:
@@ -47,7 +47,7 @@ def add(
         _show(db, current, as_json)
 
 
-def list_all(config: ConfigOption, as_json: JsonOption = False) -> None:
+def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """List every task, oldest first."""
     from rrproto_analyzer.tasks import list_tasks
     from rrproto_cli.stores import analyzer_database
@@ -74,7 +74,7 @@ def list_all(config: ConfigOption, as_json: JsonOption = False) -> None:
         print_table(("task", "id", "state", "released", "epsilon", "delta", "local epsilon"), rows)
 
 
-def status(name: _Name, config: ConfigOption, as_json: JsonOption = False) -> None:
+def status(name: _Name, config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """Say where a task stands, and what its next result is waiting for."""
     from rrproto_analyzer.tasks import task_status
     from rrproto_cli.stores import analyzer_database
@@ -83,7 +83,9 @@ def status(name: _Name, config: ConfigOption, as_json: JsonOption = False) -> No
         _show(db, task_status(db, name), as_json)
 
 
-def stop(name: _Name, config: ConfigOption, wait: _Wait = 30, as_json: JsonOption = False) -> None:
+def stop(
+    name: _Name, config: AnalyzerConfigOption, wait: _Wait = 30, as_json: JsonOption = False
+) -> None:
     """Stop a task. Reports that were never cut are deleted; cut rounds are still published."""
     from rrproto_analyzer.tasks import request_stop
     from rrproto_cli.stores import analyzer_database

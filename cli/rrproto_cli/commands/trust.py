@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import ConfigOption, JsonOption, print_json, say
+from rrproto_cli.terminal import JsonOption, config_option, print_json, say
 
 if TYPE_CHECKING:
     from rrproto_cli.setup.trust import Pin
 
 _BundleFile: TypeAlias = Annotated[Path, typer.Argument(metavar="FILE", help="A service's bundle.")]
+_Config: TypeAlias = Annotated[Path, config_option("Your own party's")]
 _RESTART = "Restart whatever runs with this config; pins are read at start."
 
 
@@ -21,7 +22,7 @@ def add(
         str,
         typer.Option(metavar="HEX", help="As the service's operator told you by another route."),
     ],
-    config: ConfigOption,
+    config: _Config,
 ) -> None:
     """Pin a service's bundle, beside any that are pinned already."""
     from rrproto_cli.setup.bundles import Bundle
@@ -36,30 +37,30 @@ def add(
         )
     added = add_bundle(config, bundle)
     if added:
-        say(f"Pinned the {bundle.service}:\n{_listed(added)}\n{_RESTART}")
+        say(f"Pinned the {bundle.service}:\n{pin_lines(added)}\n{_RESTART}")
     else:
         say(f"This bundle of the {bundle.service} was pinned already.")
 
 
-def list_pins(config: ConfigOption, as_json: JsonOption = False) -> None:
+def list_pins(config: _Config, as_json: JsonOption = False) -> None:
     """Show the pinned identities, authorities and names."""
     from rrproto_cli.setup.trust import read_pins
 
     pins = read_pins(config)
     if as_json:
-        print_json({"pins": [{"setting": pin.setting, "id": pin.id} for pin in pins]})
+        print_json({"pins": pin_records(pins)})
     else:
-        say(_listed(pins) or "Nothing is pinned; see `rrproto trust add`.")
+        say(pin_lines(pins) or "Nothing is pinned; see `rrproto trust add`.")
 
 
 def remove(
     ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As `trust list` shows them.")],
-    config: ConfigOption,
+    config: _Config,
 ) -> None:
     """Unpin identities, authorities or names."""
     from rrproto_cli.setup.trust import remove_pins
 
-    say(f"Unpinned:\n{_listed(remove_pins(config, ids))}\n{_RESTART}")
+    say(f"Unpinned:\n{pin_lines(remove_pins(config, ids))}\n{_RESTART}")
 
 
 def show_fingerprint(file: _BundleFile) -> None:
@@ -69,5 +70,9 @@ def show_fingerprint(file: _BundleFile) -> None:
     say(Bundle.read(file).fingerprint)
 
 
-def _listed(pins: "list[Pin]") -> str:
+def pin_records(pins: "list[Pin]") -> list[dict[str, str]]:
+    return [{"setting": pin.setting, "id": pin.id} for pin in pins]
+
+
+def pin_lines(pins: "list[Pin]") -> str:
     return "\n".join(f"  {pin.setting:<21} {pin.id}" for pin in pins)

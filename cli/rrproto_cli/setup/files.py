@@ -49,6 +49,8 @@ def read_file(path: Path) -> bytes:
 @contextmanager
 def replacing(path: Path, mode: int = PRIVATE) -> Iterator[Path]:
     """Yield a draft that becomes `path` in one step. An existing file keeps its mode and owner."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder, a pipe or a device; name a file")
     target = path.resolve()
     try:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".draft-") as drafts:
