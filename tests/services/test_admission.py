@@ -183,3 +183,20 @@ def test_recovery_cuts_no_round_twice_and_refunds_nothing(rig, monkeypatch):
     assert counted(published, task.terms) == Counter(range(11))
     assert lost["state"] == "withheld" and "lost the batch" in lost["reason"]
     assert rig.balance().spent_epsilon == 24 + 8
+
+
+def test_a_restored_analyzer_goes_on_with_its_tasks_and_regains_no_budget(rig):
+    task = rig.add_task(make_terms(rounds=2))
+    restore = back_up(rig.analyzer_db)
+    rig.upload(upload_of(task, 0, range(10)))
+    rig.release()
+    rig.add_task(make_terms("later"))
+    restore()
+
+    rig.upload(upload_of(task, 1, range(11)))
+    assert counted(rig.release(), task.terms) == Counter(range(11))
+    assert [release["round"] for release in rig.releases()] == [1]
+    spent = [ledger.balances(db)[0].spent_epsilon for db in (rig.analyzer_db, rig.shuffler_db)]
+    assert spent == [16, 16 + 8]
+    rig.add_task(make_terms("later"))
+    assert "another live task has its name" in rig.status("later").reason
