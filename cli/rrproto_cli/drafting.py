@@ -84,12 +84,12 @@ def draft_task(path: Path, name: str | None, headings: Sequence[str]) -> tuple[s
     columns = {
         position: _Column(table.header[position]) for position in map(table.position, chosen)
     }
-    rows = skipped = 0
+    rows = 0
     for chunk in table.chunks():
-        rows, skipped = rows + len(chunk.rows), skipped + chunk.skipped
+        rows += len(chunk.rows)
         for position, column in columns.items():
             column.add(chunk.cells(position))
-    notes = table.notes(skipped)
+    notes = table.notes()
     questions: dict[str, list[str]] = {}
     for position, column in columns.items():
         try:

@@ -52,3 +52,9 @@ def test_a_file_without_questions_is_refused(rrproto, write):
     outcome = rrproto("task", "draft", write("id,empty\n1,\n2,\n"))
     assert (outcome.status, outcome.out) == (2, "")
     assert "it has no answers" in outcome.err
+
+
+def test_a_footnote_that_makes_questions_optional_is_pointed_out(rrproto, write):
+    outcome = rrproto("task", "draft", write("id,smokes\n1,yes\n2,no\nSource: staff\n"))
+    assert "optional = true" in outcome.out
+    assert "count as blank: 1, such as row 4" in outcome.err

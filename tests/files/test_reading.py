@@ -17,6 +17,7 @@ from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
+from rrproto_cli.tables import table
 from rrproto_cli.tables.answers import AnswerFile
 from rrproto_cli.tables.plain import read_column, read_matrix
 
@@ -178,10 +179,16 @@ def test_a_file_that_changes_after_the_check_is_not_used(write):
         list(file.blocks())
 
 
-def test_memory_does_not_grow_with_the_rows(write):
+def test_memory_does_not_grow_with_the_rows(write, monkeypatch):
+    monkeypatch.setattr(table, "_CHUNK_BYTES", 100_000)
+    real_chunks = table.Table.chunks
+
+    def traced_chunks(self):
+        tracemalloc.start()  # from the first row on, since tracing makes the sniffing slow
+        return real_chunks(self)
+
     def peak(rows):
-        path = write("smokes,note\n" + f"yes,{'x' * 100_000}\n" * rows)
-        tracemalloc.start()
+        path = write("smokes,note\n" + f"yes,{'x' * 1_000}\n" * rows)
         try:
             assert sum(len(b.counts) for b in AnswerFile(path, [smokes()]).blocks()) == rows
             return tracemalloc.get_traced_memory()[1]
@@ -189,7 +196,8 @@ def test_memory_does_not_grow_with_the_rows(write):
             tracemalloc.stop()
 
     AnswerFile(write(CLEAN), QUESTIONS)  # the libraries load their tables on first use
-    assert peak(800) < 1.2 * peak(400)
+    monkeypatch.setattr(table.Table, "chunks", traced_chunks)
+    assert peak(4_000) < 1.5 * peak(1_000)
 
 
 @pytest.mark.parametrize(
@@ -290,6 +298,15 @@ def test_counts_are_whole_numbers(write):
     for count in ("-1", "1.5", "", "1e30"):
         path = write(f"smokes,n\nyes,{count}\n")
         assert "is not a count" in refusal(path, [smokes()], count_column="n")
+
+
+def test_a_row_of_totals_is_not_counted_as_everybody_again(write):
+    question = city((*CITIES, "Other"), other="Other")
+    path = write('city,n\nZürich,900\nOslo,300\nTOTAL:,"1,200"\n\n')
+    message = refusal(path, [question], count_column="n")
+    assert "row 4, column 'city': 'TOTAL:' seems to begin a row of totals" in message
+    for answers in ("city,n\nTotal,1\nOslo,1", "city,n\nTotal,1\nTotal,1", "city\nOslo\nTotal"):
+        assert AnswerFile(write(answers), [question]).clients == 2
 
 
 def test_ids_are_tidied_and_repeats_are_noted(write):

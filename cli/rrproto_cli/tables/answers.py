@@ -47,25 +47,19 @@ class AnswerFile:
         self._id_position = None if id_column is None else table.position(id_column)
         self._count_position = None if count_column is None else table.position(count_column)
         self.clients = 0
-        self.skipped = 0
         # Sentences for the user on what was skipped, assumed or changed.
         self.notes: list[str] = []
         self._check()
+        self.skipped = table.skipped
 
     def blocks(self) -> Iterator[Block]:
         """Read the file again, a few thousand rows at a time."""
-        return (self._read(chunk, Remarks()) for chunk in self._table.chunks() if chunk.rows)
+        return (self._read(chunk, Remarks()) for chunk in self._table.chunks())
 
     def _check(self) -> None:
         remarks = Remarks()
         id_hashes: list[NDArray[np.int64]] = []
         for chunk in self._table.chunks():
-            self.skipped += chunk.skipped
-            if chunk.short:
-                kind = "Rows that end early, whose last cells count as blank"
-                remarks.add(kind, len(chunk.short), f"row {chunk.short[0]}")
-            if not chunk.rows:
-                continue
             block = self._read(chunk, remarks)
             if block.ids and self.clients < _COMPARED_IDS:
                 id_hashes.append(np.fromiter(map(hash, block.ids), np.int64))
@@ -74,7 +68,7 @@ class AnswerFile:
                 raise InputError(f"{self._table.path} stands for over {MAX_CLIENTS:,} clients")
         if not self.clients:
             raise InputError(f"{self._table.path} has a header, but nobody's answers below it")
-        self.notes += self._table.notes(self.skipped) + remarks.sentences()
+        self.notes += self._table.notes() + remarks.sentences()
         if id_hashes:
             self._note_repeats(np.concatenate(id_hashes))
 

@@ -63,7 +63,8 @@ def _check_order(path: Path, headings: list[str], question: ListedQuestion) -> N
     if positions != sorted(positions) == list(range(len(question.values))):
         raise InputError(
             f"{path} has its columns in the order {quote(','.join(headings))}, but the values are "
-            f"in the order {quote(','.join(question.values))}; give the matrix's with --values"
+            f"in the order {quote(','.join(question.values))}; put its rows and columns in one "
+            "order, and give that with --values"
         )
 
 

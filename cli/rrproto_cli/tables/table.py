@@ -17,6 +17,7 @@ _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 16 * MIB
 _CELL_BYTES = 64  # what Python spends on a string besides its characters
 _LISTED_COLUMNS = 12
+_TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
 
 @dataclass
@@ -25,8 +26,6 @@ class Chunk:
 
     numbers: list[int] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list, repr=False)
-    skipped: int = 0  # empty lines and copies of the header
-    short: list[int] = field(default_factory=list)  # the numbers of rows that were filled up
 
     def cells(self, position: int) -> list[str]:
         """Return one column, tidied."""
@@ -44,6 +43,9 @@ class Table:
         self.delimiter, self._header_number, header = _find_header(self._file, wanted)
         self._raw_header = header
         self.header = [tidy(cell) for cell in header]
+        # Known once `chunks` has been through the file.
+        self.skipped = 0  # empty lines and copies of the header
+        self._short = self._first_short = 0  # rows that were filled up
         self._positions: dict[str, list[int]] = {}
         for position, heading in enumerate(self.header):
             self._positions.setdefault(heading_key(heading), []).append(position)
@@ -75,21 +77,27 @@ class Table:
         column = quote(self.header[position])
         return InputError(f"{self.path}, row {number}, column {column}: {problem}")
 
-    def notes(self, skipped: int) -> list[str]:
-        """Say what was assumed about the file as a whole."""
+    def notes(self) -> list[str]:
+        """Say what was assumed about the file as a whole, once it has been read."""
         notes = []
         if self._header_number > 1:
             notes.append(f"The header is row {self._header_number}; what is above it was skipped.")
         if not self._file.encoding.startswith("utf"):
             notes.append(f"The file is not Unicode, and was read as {self._file.encoding}.")
-        if skipped:
-            notes.append(f"Empty lines and repeated headers skipped: {skipped:,}.")
+        if self.skipped:
+            notes.append(f"Empty lines and repeated headers skipped: {self.skipped:,}.")
+        if self._short:
+            notes.append(
+                f"Rows that end early, whose last cells count as blank: {self._short:,}, such as "
+                f"row {self._first_short}."
+            )
         return notes
 
     def chunks(self) -> Iterator[Chunk]:
-        """Read the rows below the header. Only the last chunk can be without rows."""
-        width = len(self.header)
+        """Read the rows below the header. No chunk is empty."""
+        width, named = len(self.header), _extent(self.header)
         chunk, size = Chunk(), 0
+        skipped = short = first_short = 0
         numbered = enumerate(self._file.rows(self.delimiter), start=1)
         for number, row in islice(numbered, self._header_number, None):
             text = "".join(row)
@@ -99,27 +107,44 @@ class Table:
                 # A lone "" is how CSV writers tell a blank cell from an empty line.
                 skip = not text.strip(PADDING) and row != [""]
             if skip:
-                chunk.skipped += 1
+                skipped += 1
                 continue
             if len(row) != width:
-                row = self._fit(row, number, chunk)
-            chunk.numbers.append(number)
-            chunk.rows.append(row)
-            size += len(text) + width * _CELL_BYTES
+                if len(row) < named:
+                    short, first_short = short + 1, first_short or number
+                row = self._fit(row, number)
             if size > _CHUNK_BYTES or len(chunk.rows) == _CHUNK_ROWS:
                 yield chunk
                 chunk, size = Chunk(), 0
-        yield chunk
+            chunk.numbers.append(number)
+            chunk.rows.append(row)
+            size += len(text) + width * _CELL_BYTES
+        self.skipped, self._short, self._first_short = skipped, short, first_short
+        if chunk.rows:
+            self._refuse_totals(chunk)
+            yield chunk
 
-    def _fit(self, row: list[str], number: int, chunk: Chunk) -> list[str]:
+    def _refuse_totals(self, last: Chunk) -> None:
+        """A totals row would count as a person or, with a count column, as everybody again."""
+        filled = [(at, cell) for at, cell in enumerate(map(tidy, last.rows[-1])) if cell]
+        if len(filled) < 2:
+            return
+        (position, label), *sums = filled
+        if (
+            heading_key(label).rstrip(":") in _TOTALS
+            and not any(character.isalpha() for _, cell in sums for character in cell)
+            and last.cells(position).count(label) == 1
+        ):
+            problem = f"{quote(label)} seems to begin a row of totals; remove the row, or move it"
+            raise self.error(last.numbers[-1], position, f"{problem} up if it holds answers")
+
+    def _fit(self, row: list[str], number: int) -> list[str]:
         width = len(self.header)
         if _extent(row) > width:
             raise InputError(
                 f"{self.path}, row {number}: {_extent(row)} cells, but the header has {width}; "
                 f"put quotes around a value that holds {self.delimiter!r}"
             )
-        if len(row) < _extent(self.header):
-            chunk.short.append(number)
         return row[:width] + [""] * (width - len(row))
 
 
