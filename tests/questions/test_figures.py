@@ -21,10 +21,12 @@ EDGES = (0, 20, 30, 50, 100)
 
 generator = np.random.default_rng(0)
 groups = generator.choice(3, CLIENTS, p=[0.6, 0.3, 0.1])
-blanks = np.where(generator.random(CLIENTS) < 0.2, np.nan, 0)
-CODES = {"g": groups, "q": np.minimum(generator.geometric(0.6, CLIENTS) - 1 + groups, 5) + blanks}
-FLAGS = {"g": groups, "q": (generator.random(CLIENTS) < 0.2 + 0.2 * groups) + blanks}
-HOURS = {"g": groups, "q": generator.gamma(4, 8, CLIENTS) + 5 * groups + blanks}
+blank = generator.random(CLIENTS) < 0.2
+codes = np.minimum(generator.geometric(0.6, CLIENTS) - 1 + groups, 5)
+# None and not NaN: no two NaNs are equal, so each would be looked up anew in every trial.
+CODES = {"g": groups, "q": np.where(blank, None, codes)}
+FLAGS = {"g": groups, "q": np.where(blank, None, generator.random(CLIENTS) < 0.2 + 0.2 * groups)}
+HOURS = {"g": groups, "q": np.where(blank, np.nan, generator.gamma(4, 8, CLIENTS) + 5 * groups)}
 rows = 12 * np.eye(9) + generator.random((9, 9)) + 0.1
 UNEVEN = MatrixResponse.from_probabilities(rows / rows.sum(axis=1, keepdims=True))
 
