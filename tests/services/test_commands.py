@@ -61,6 +61,14 @@ def test_a_task_is_added_listed_explained_and_stopped(rrproto, task_file):
     assert [each["state"] for each in charges if each["task"] == "habits"] == ["returned"]
 
 
+def test_adding_a_task_warns_if_expiry_would_discard_its_last_round(deployment, task_file, capsys):
+    path = task_file("short")
+    path.write_text(path.read_text() + 'period = "1d"\nrounds = 2\nexpires = "2d"\n')
+    config = str(deployment.analyzer_config)
+    app(["task", "add", str(path), "--config", config], standalone_mode=False)
+    assert "expires too soon" in " ".join(capsys.readouterr().err.split())
+
+
 def test_a_budget_is_needed_in_both_ledgers(rrproto, task_file):
     path, budget = task_file("staff-poll", "staff"), ("staff", "--epsilon", 1, "--delta", 1e-6)
     with pytest.raises(RRProtoError, match=r"^there is no budget named 'staff'"):

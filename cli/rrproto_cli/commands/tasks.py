@@ -11,7 +11,15 @@ import typer
 from rrproto.clock import now_ms
 from rrproto.errors import RRProtoError
 from rrproto.wording import round_up
-from rrproto_cli.terminal import AnalyzerConfigOption, JsonOption, err, print_json, print_table, say
+from rrproto_cli.terminal import (
+    AnalyzerConfigOption,
+    JsonOption,
+    err,
+    print_json,
+    print_table,
+    say,
+    warn,
+)
 
 if TYPE_CHECKING:
     from rrproto.service.database import Database
@@ -31,6 +39,7 @@ def add(
 ) -> None:
     """Plan and sign a task, charge its budget, and wait for the shuffler to admit it."""
     from rrproto.planning import plan_task, read_task_file
+    from rrproto.planning.expiry import expiry_warning
     from rrproto.service.keys import Keys
     from rrproto_analyzer.config import AnalyzerConfig
     from rrproto_analyzer.tasks import register_task
@@ -39,6 +48,8 @@ def add(
     keys = Keys.load(AnalyzerConfig.load(config))
     with err.status("Planning"):
         terms = plan_task(read_task_file(task_file))
+    if warning := expiry_warning(terms.schedule, now_ms()):
+        warn(warning)
     with analyzer_database(config) as db:
         register_task(db, keys, terms, now_ms())
         current = _wait_while(db, terms.name, {"pending"}, wait)
