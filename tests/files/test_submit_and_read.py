@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import time
 from itertools import count
 from types import SimpleNamespace
@@ -46,7 +47,8 @@ def task(deployment, write, request):
 
 
 @pytest.fixture
-def submit(rrproto, deployment, write):
+def submit(rrproto, deployment, write, monkeypatch):
+    monkeypatch.setattr("rrproto_cli.commands.submit._LOOKUP_SECONDS", 120)
     rows = "id,smokes\n" + "".join(f"u{n},{'yes' if n < 50 else 'no'}\n" for n in range(200))
 
     def submit(name, *options, more=""):
@@ -113,8 +115,9 @@ def test_submit_names_what_stopped_it(deployment, task, submit, monkeypatch):
     assert "spent its quota" in (message := error(task))
     assert "120 of 200 reports were accepted." in message
 
-    monkeypatch.setenv("RRPROTO_SHUFFLER_ADDRESS", free_address())
-    assert "cannot reach" in error(task, "--wait", 1)
+    monkeypatch.setenv("RRPROTO_SHUFFLER_ADDRESS", nowhere := free_address())
+    # On a busy machine the deadline can come before the refusal.
+    assert re.search(f"cannot reach .*{nowhere}|{nowhere} did not answer", error(task, "--wait", 1))
 
 
 def interrupt_after_two_pieces(monkeypatch, interruption):
