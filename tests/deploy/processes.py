@@ -1,13 +1,11 @@
 """Finding and signalling the processes that a test started."""
 
-import signal
 from contextlib import suppress
 from pathlib import Path
 
-
-def hear_ctrl_c():
-    """A shell ignores SIGINT for what it runs in the background, and children inherit that."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+# A shell ignores SIGINT for what it runs in the background, and children inherit that. A script
+# undoes it for itself, since `preexec_fn` would fork this process with gRPC's threads running.
+HEAR_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
 
 
 def processes_using(folder):

@@ -15,7 +15,7 @@ from rrproto_analyzer.tables import contact
 from rrproto_cli import local
 from rrproto_cli.local import LocalDeployment
 from rrproto_client.config import ClientConfig
-from tests.deploy.processes import hear_ctrl_c, processes_using
+from tests.deploy.processes import HEAR_CTRL_C, processes_using
 from tests.services.processes import eventually
 
 OWNER = """
@@ -40,11 +40,10 @@ def temporary(tmp_path, monkeypatch):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
 def test_nothing_outlives_the_owner(temporary, ending):
     with subprocess.Popen(
-        [sys.executable, "-c", OWNER],
+        [sys.executable, "-c", HEAR_CTRL_C + OWNER],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         process_group=0,
-        preexec_fn=hear_ctrl_c,
     ) as owner:
         assert owner.stdout.readline()
         assert len(processes_using(temporary)) >= 4 and list(temporary.iterdir())

@@ -16,7 +16,7 @@ from rrproto.questions.vector import VectorQuestion
 from rrproto_cli.census import EDUCATION
 from rrproto_cli.tables.answers import Block
 from rrproto_cli.truth import Truth
-from tests.deploy.processes import hear_ctrl_c, processes_using
+from tests.deploy.processes import HEAR_CTRL_C, processes_using
 
 TASK = """
 name = "poll"
@@ -73,10 +73,10 @@ def start(tmp_path):
     def start(*arguments, midway=None):
         # A setting meant for another deployment must not reach this one.
         environment = {**os.environ, "TMPDIR": str(scratch), "RRPROTO_TOKEN": "rrs_elsewhere"}
-        program = ("-c", MIDWAY.format(midway)) if midway else ("-m", "rrproto_cli")
+        program = ("-c", HEAR_CTRL_C + MIDWAY.format(midway)) if midway else ("-m", "rrproto_cli")
         command = [sys.executable, *program, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen(command, env=environment, preexec_fn=hear_ctrl_c, **pipes))
+        started.append(subprocess.Popen(command, env=environment, **pipes))
         return started[-1]
 
     yield start

@@ -1,4 +1,5 @@
-import multiprocessing
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -47,19 +48,24 @@ def test_an_impossible_bound_is_refused(bound):
         SYSTEM.below(bound, 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+FORKING = """
+import os
+import numpy as np
+from rrproto.mechanisms import frequency_mechanism
+
+def draw(mechanism=frequency_mechanism(1000, 1.0)):
+    print(mechanism.randomize(np.zeros(20, dtype=int)).tobytes().hex(), flush=True)
+
+draw()
+for _ in range(2):
+    if not os.fork():
+        draw()
+        os._exit(0)
+    os.wait()
+draw()
+"""
+
+
 def test_a_fork_repeats_no_report():
-    mechanism, context = frequency_mechanism(1000, 1.0), multiprocessing.get_context("fork")
-    queue = context.SimpleQueue()
-
-    def draw():
-        queue.put(mechanism.randomize(np.zeros(20, dtype=int)).tobytes())
-
-    draw()
-    for _ in range(2):
-        child = context.Process(target=draw)
-        child.start()
-        child.join()
-        assert child.exitcode == 0
-    draw()
-    assert len({queue.get() for _ in range(4)}) == 4
+    # In a process of its own, since this one may have gRPC's threads running.
+    assert len(set(subprocess.check_output([sys.executable, "-c", FORKING]).split())) == 4

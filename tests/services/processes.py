@@ -17,6 +17,7 @@ DEADLINE = 60
 _QUICK_RECONNECT = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 200),
+    ("grpc.use_local_subchannel_pool", 1),
 ]
 
 

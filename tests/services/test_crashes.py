@@ -56,20 +56,26 @@ def children_of(pid):
 
 
 def test_one_release_counts_each_acknowledged_contributor_once(deployment):
-    backend, task = Backend(deployment), add_task(deployment, make_terms(values=256))
+    def send(upload):
+        # On a new connection: an old one may not have noticed yet that its server is dead.
+        backend = Backend(deployment)
+        with backend.channel:
+            return backend.upload(upload).accepted
+
+    task = add_task(deployment, make_terms(values=256))
     uploads = [upload_of(task, 0, range(start, start + 50)) for start in range(0, 200, 50)]
-    assert backend.upload(uploads[0]).accepted == 50
+    assert send(uploads[0]) == 50
     deployment.kill("analyzer")
-    assert backend.upload(uploads[1]).accepted == 50
+    assert send(uploads[1]) == 50
     deployment.kill("shuffler")
 
     with dying(deployment, "shuffler", "before", "store_uploads"):
-        assert status_of(lambda: backend.upload(uploads[2])) == grpc.StatusCode.UNAVAILABLE
+        assert status_of(lambda: send(uploads[2])) == grpc.StatusCode.UNAVAILABLE
     with dying(deployment, "shuffler", "after", "store_uploads", 2):
-        assert backend.upload(uploads[2]).accepted == 50
-        assert status_of(lambda: backend.upload(uploads[3])) == grpc.StatusCode.UNAVAILABLE
+        assert send(uploads[2]) == 50
+        assert status_of(lambda: send(uploads[3])) == grpc.StatusCode.UNAVAILABLE
     with dying(deployment, "shuffler", "after", "_write_chunks", 2):
-        assert [backend.upload(upload).accepted for upload in uploads] == [50] * 4
+        assert list(map(send, uploads)) == [50] * 4
         deployment.close_round("poll")
     dies(deployment, "shuffler", "before", "_make_batch")
     dies(deployment, "shuffler", "after", "_make_batch")
