@@ -6,7 +6,6 @@ import pytest
 from scipy import stats
 
 from rrproto.errors import InputError
-from rrproto.mechanisms import frequency_mechanism
 from rrproto.randomness import CERTAIN, SYSTEM, Randomness
 
 
