@@ -93,7 +93,9 @@ class DeviceMemory:
 
 
 def _connect(database: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(database, 30, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        database, timeout=30, isolation_level=None, check_same_thread=False
+    )
     # With less, a power cut just after a commit could undo it.
     connection.execute("PRAGMA synchronous = EXTRA")
     return connection
