@@ -197,7 +197,7 @@ def test_memory_does_not_grow_with_the_rows(write, monkeypatch):
 
     AnswerFile(write(CLEAN), QUESTIONS)  # the libraries load their tables on first use
     monkeypatch.setattr(table.Table, "chunks", traced_chunks)
-    assert peak(4_000) < 1.5 * peak(1_000)
+    assert peak(4_000) < 1.2 * peak(1_000)
 
 
 @pytest.mark.parametrize(

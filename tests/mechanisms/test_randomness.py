@@ -60,7 +60,7 @@ for _ in range(2):
     if not os.fork():
         draw()
         os._exit(0)
-    os.wait()
+    assert os.wait()[1] == 0
 draw()
 """
 
