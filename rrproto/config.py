@@ -16,6 +16,8 @@ from pydantic_settings import (
 
 from rrproto.errors import InputError
 
+SOURCE_TOKEN_PREFIX = "rrs_"
+
 
 def split_address(address: str) -> tuple[str, int]:
     """Split HOST:PORT, where an IPv6 host is in brackets."""

@@ -90,6 +90,11 @@ class Schedule:
         if self.expires_at_ms and self.start_ms and self.expires_at_ms <= self.start_ms:
             raise InputError("expires must be later than start")
 
+    def span_ms(self, admitted_at_ms: int) -> tuple[int, int | None]:
+        """When a task admitted at this time starts, and when it expires."""
+        start_ms = self.start_ms or admitted_at_ms
+        return start_ms, start_ms + self.lifetime_ms if self.lifetime_ms else self.expires_at_ms
+
 
 @dataclass(frozen=True)
 class Terms:

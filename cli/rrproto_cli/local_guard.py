@@ -10,7 +10,7 @@ import shutil
 import signal
 import sys
 
-# Longer than a clean shutdown can take. A service that is killed leaves its semaphores behind.
+# Longer than a clean shutdown can take.
 GRACE_SECONDS = 15
 
 

@@ -12,7 +12,7 @@ from rrproto.questions.answers import UNLISTED
 from rrproto.questions.base import Answers, Encoded
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion, ListedQuestion
 from rrproto.randomness import SYSTEM, Randomness
-from rrproto_cli.tables import check_file
+from rrproto_cli.tables.answers import check_file
 from rrproto_cli.tables.cells import NO_ANSWER_MARKERS
 from rrproto_cli.tables.plain import read_column
 

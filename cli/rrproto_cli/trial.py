@@ -18,8 +18,7 @@ from rrproto_cli import census
 from rrproto_cli.display import print_release
 from rrproto_cli.local import LocalDeployment
 from rrproto_cli.sending import quiet_client, send
-from rrproto_cli.tables import check_file
-from rrproto_cli.tables.answers import Block
+from rrproto_cli.tables.answers import Block, check_file
 from rrproto_cli.terminal import print_json, warn
 from rrproto_cli.truth import Truth
 

@@ -5,11 +5,10 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, field_validator
 
-from rrproto.config import Address, Config, Key
+from rrproto.config import SOURCE_TOKEN_PREFIX, Address, Config, Key
 
 # It travels in a header, where any other character is an error that would quote it.
 _Token: TypeAlias = Annotated[str, Field(pattern=r"^[!-~]*$")]
-_SOURCE_TOKEN_PREFIX = "rrs_"
 
 
 class ClientConfig(Config):
@@ -60,7 +59,7 @@ class ReaderConfig(Config):
     @classmethod
     def _refuse_a_sources_token(cls, token: str) -> str:
         # RRPROTO_TOKEN overrides a client's token and a reader's alike.
-        if token.startswith(_SOURCE_TOKEN_PREFIX):
+        if token.startswith(SOURCE_TOKEN_PREFIX):
             raise ValueError(
                 "this is a source's token, with which the analyzer could invent users; if it comes "
                 "from RRPROTO_TOKEN, unset that and keep each token in its own config"

@@ -5,8 +5,7 @@ from rrproto.task import Schedule
 
 def expiry_warning(schedule: Schedule, now_ms: int) -> str | None:
     """Say which rounds `expires` would discard, if the task were admitted at `now_ms`."""
-    start_ms = schedule.start_ms or now_ms
-    expires_ms = start_ms + schedule.lifetime_ms if schedule.lifetime_ms else schedule.expires_at_ms
+    start_ms, expires_ms = schedule.span_ms(now_ms)
     if expires_ms is None:
         return None
     if expires_ms <= now_ms:

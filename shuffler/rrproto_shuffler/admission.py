@@ -106,9 +106,7 @@ class Admission:
 
 def _columns(task: Task, now_ms: int) -> dict[str, object]:
     terms, schedule = task.terms, task.terms.schedule
-    start_ms = schedule.start_ms or now_ms
-    expires_at_ms = start_ms + schedule.lifetime_ms if schedule.lifetime_ms else None
-    expires_at_ms = expires_at_ms or schedule.expires_at_ms
+    start_ms, expires_at_ms = schedule.span_ms(now_ms)
     if expires_at_ms is not None and expires_at_ms <= now_ms:
         raise UntrustedTaskError("it has expired already, by the shuffler's clock")
     return {

@@ -10,12 +10,12 @@ import jwt
 import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from rrproto.config import SOURCE_TOKEN_PREFIX
 from rrproto.sealing import TAG_BYTES, UPLOAD_ID_BYTES
 from rrproto.service.calls import CallError
 from rrproto.service.database import Database
 from rrproto.service.tokens import hash_token
 from rrproto.task import check_name
-from rrproto_shuffler.sources import TOKEN_PREFIX
 from rrproto_shuffler.tables import sources
 
 AUDIENCE = "rrproto-shuffler"
@@ -71,7 +71,7 @@ class Authenticator:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise wrong_token()
-        if token.startswith(TOKEN_PREFIX) or token.count(".") != 2:
+        if token.startswith(SOURCE_TOKEN_PREFIX) or token.count(".") != 2:
             source = await self._source(sources.c.token_hash, hash_token(token))
             if source is None:
                 raise wrong_token()

@@ -5,6 +5,7 @@ import math
 import sqlalchemy as sa
 
 from rrproto.clock import now_ms
+from rrproto.config import SOURCE_TOKEN_PREFIX
 from rrproto.errors import InputError
 from rrproto.limits import MAX_CLIENTS
 from rrproto.service.database import Database, Row
@@ -12,8 +13,6 @@ from rrproto.service.ledger import find_budget
 from rrproto.service.tokens import hash_token, new_token
 from rrproto.task import check_name
 from rrproto_shuffler.tables import sources
-
-TOKEN_PREFIX = "rrs_"
 
 
 def add_source(
@@ -34,7 +33,7 @@ def add_source(
         raise InputError("a rate is a number of contributions a second, above 0")
     if device_key is not None and len(device_key) != 32:
         raise InputError("a device key is an Ed25519 public key, 64 hexadecimal digits")
-    token = new_token(TOKEN_PREFIX)
+    token = new_token(SOURCE_TOKEN_PREFIX)
     insert = db.insert(sources).values(
         name=name,
         live_name=name,

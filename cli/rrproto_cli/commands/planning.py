@@ -74,7 +74,7 @@ def simulate(
     from rrproto.planning import plan_task, read_task_file
     from rrproto.planning.forecast import forecast
     from rrproto_cli.forecasts import print_simulation, progress
-    from rrproto_cli.tables import check_file
+    from rrproto_cli.tables.answers import check_file
 
     task_file = read_task_file(task)
     file = check_file(data, task_file.questions, count_column=count_column)

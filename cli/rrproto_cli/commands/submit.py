@@ -31,7 +31,7 @@ def submit(
     The file is checked whole first. Running it again in the same round counts nobody twice.
     """
     from rrproto_cli.sending import SendingError, quiet_client, send
-    from rrproto_cli.tables import check_file
+    from rrproto_cli.tables.answers import check_file
 
     with quiet_client(config) as client:
         task, current = client.task(name, min(wait, _LOOKUP_SECONDS))
