@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rrproto.config import suggest
 from rrproto.errors import InputError
 from rrproto.limits import MAX_TASK_BYTES, MIB
@@ -28,6 +26,7 @@ from rrproto.planning.schema import (
     parse,
 )
 from rrproto.questions.base import Breakdown, Question
+from rrproto.questions.bins import equal_edges
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion, ListedQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.text import TextQuestion
@@ -178,5 +177,5 @@ def _edges(table: NumberTable) -> tuple[float, ...]:
     if not math.isfinite(table.max - table.min):
         raise InputError("min and max are too far apart; narrow the range")
     if isinstance(table.bins, int):
-        return tuple(np.linspace(table.min, table.max, table.bins + 1).tolist())
+        return equal_edges(table.min, table.max, table.bins)
     return tuple(table.bins or ())

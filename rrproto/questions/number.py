@@ -22,6 +22,7 @@ from rrproto.mechanisms.tally import Cells, Estimates, ExactTally, SymmetricTall
 from rrproto.mechanisms.window import WindowResponse, round_randomly
 from rrproto.questions.answers import column_of, read_numbers
 from rrproto.questions.base import Answers, Encoded, Evidence
+from rrproto.questions.bins import Bins
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.randomness import CERTAIN, SYSTEM, Randomness
 from rrproto.release import Figures, Quantile
@@ -101,7 +102,7 @@ class NumberQuestion(GroupedQuestion):
             weights = tally.adjusted[answered]
             rows = [weights.sum(axis=0), *(weights if self.by else [])]
             figures["quantiles"] = self._quantiles([self._interpolate(row) for row in rows])
-            figures |= self._share_figures(tally, self._labels)
+            figures |= self._share_figures(tally, self._bins.labels)
         return figures | self._population_figures(tally, len(values))
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
@@ -121,7 +122,7 @@ class NumberQuestion(GroupedQuestion):
         figures = self._mean_figures(Estimates.exact(means[:1]), Estimates.exact(means[1:]))
         if self.edges:
             figures["quantiles"] = self._quantiles(list(summaries[:, 1:]))
-            figures |= self._share_figures(tally, self._labels)
+            figures |= self._share_figures(tally, self._bins.labels)
         return figures | self._population_figures(tally, self.answer_cells)
 
     def _mse(
@@ -158,27 +159,22 @@ class NumberQuestion(GroupedQuestion):
         return (numbers - self.minimum) / (float(self.maximum) - float(self.minimum))
 
     @cached_property
+    def _bins(self) -> Bins:
+        return Bins(self.edges or (self.minimum, self.maximum))
+
+    @property
     def _edges(self) -> Floats:
-        return np.array(self.edges or (self.minimum, self.maximum), dtype=np.float64)
+        return self._bins.edges
 
     @cached_property
     def _cell_values(self) -> Floats:
         """The lower and upper edge of each bin, on a scale from 0 to 1."""
         return np.repeat(self._unit(self._edges), 2)[1:-1]
 
-    @cached_property
-    def _labels(self) -> tuple[str, ...]:
-        texts = [f"{edge:.12g}" for edge in self.edges]
-        if len(set(texts)) < len(texts):
-            texts = [repr(float(edge)) for edge in self.edges]
-        labels = [f"[{low}, {high})" for low, high in itertools.pairwise(texts)]
-        return (*labels[:-1], labels[-1][:-1] + "]")
-
     def _locate(self, numbers: Floats, groups: NDArray[np.int64]) -> tuple[Cells, Floats]:
         """Return the cell of each number's lower edge, and how far up its bin it lies."""
-        edges, blank = self._edges, np.isnan(numbers)
-        bins = np.searchsorted(edges[1:-1], numbers, side="right")
-        fractions = (numbers - edges[bins]) / (edges[bins + 1] - edges[bins])
+        blank = np.isnan(numbers)
+        bins, fractions = self._bins.locate(numbers)
         cells = np.where(blank, self.answer_cells, 2 * bins)
         return groups * (self.answer_cells + self.optional) + cells, np.where(blank, 0, fractions)
 
