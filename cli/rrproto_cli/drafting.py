@@ -4,16 +4,18 @@ import math
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 from rrproto.errors import InputError
 from rrproto.limits import MAX_NAME_LENGTH, MAX_QUESTIONS, MAX_TEXT_BYTES
 from rrproto.questions.category import BooleanQuestion
 from rrproto.questions.number import MAX_MAGNITUDE
 from rrproto.task import check_name
-from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, heading_key, quote
-from rrproto_cli.tables.numbers import NumberError, NumberReader, readings
+from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, YES_OR_NO, heading_key, quote, shorten
+from rrproto_cli.tables.headers import bare
+from rrproto_cli.tables.number_columns import NumberError, NumberReader
+from rrproto_cli.tables.numbers import readings
+from rrproto_cli.tables.source import DataFile
 from rrproto_cli.tables.table import Table
 
 WARNING = (
@@ -27,6 +29,16 @@ _LISTED_VALUES = 200
 # A value that fewer rows have is likely to point at somebody, and too rare to estimate anyway.
 _RARE = 5
 _FEW_ROWS = 100
+_IDENTIFYING = re.compile(
+    r"(^| )(id|uuid|guid|e ?mail( address)?|ip address|(first|last|full|user) ?name)$"
+    r"|^(user|respondent|(user|respondent|response)id| ?index level \d+ ?)$"
+)
+# What survey tools record about each response.
+_BOOKKEEPING = re.compile(
+    r"(start|end|recorded)date|status|progress|finished|duration\(inseconds\)|recipient\w+"
+    r"|external(data)?reference|location(latitude|longitude|accuracy)|distributionchannel"
+    r"|userlanguage|responseset|customdata\d*"
+)
 
 
 class _LeftOutError(Exception):
@@ -68,51 +80,107 @@ class _Column:
                 self.extremes |= {numbers[0][1], numbers[-1][1]}
 
 
-def draft_task(path: Path, name: str | None, headings: Sequence[str]) -> tuple[str, list[str]]:
+def draft_task(file: DataFile, name: str | None, headings: Sequence[str]) -> tuple[str, list[str]]:
     """Return a task file's text, and notes for the user. No `headings` means every column."""
     if name is None:
-        stem = re.sub(r"\W+", "-", path.name.partition(".")[0], flags=re.ASCII).strip("-")
+        stem = re.sub(r"\W+", "-", file.path.name.partition(".")[0], flags=re.ASCII).strip("-")
         name = stem[:MAX_NAME_LENGTH] or "survey"
     check_name(name, "task")
-    table = Table(path, headings)
-    chosen = headings or [heading for heading in table.header if heading]
-    if len(chosen) > MAX_QUESTIONS:
+    table = Table(file, headings)
+    chosen = list(map(table.position, headings)) or range(len(table.header))
+    named = sum(bool(table.header[position]) for position in chosen)
+    if named > MAX_QUESTIONS:
         raise InputError(
-            f"{path} has {len(chosen):,} columns, and a task has at most {MAX_QUESTIONS} "
+            f"{file} has {named:,} columns, and a task has at most {MAX_QUESTIONS} "
             "questions; choose some with --column"
         )
-    columns = {
-        position: _Column(table.header[position]) for position in map(table.position, chosen)
-    }
+    columns = {position: _Column(table.header[position]) for position in chosen}
     rows = 0
     for chunk in table.chunks():
         rows += len(chunk.rows)
         for position, column in columns.items():
             column.add(chunk.cells(position))
-    notes = table.notes()
+    notes = [*table.notes(), *_doubts_about_header(columns.values())]
     questions: dict[str, list[str]] = {}
     for position, column in columns.items():
         try:
-            keys = _keys(table, position, column, was_named=bool(headings))
+            if column.heading or column.values:
+                _check_heading(table, column, was_named=bool(headings))
+                keys = _keys(table, position, column, was_named=bool(headings))
+                _add_question(questions, table, position, keys)
+                notes += _several_choices(column)
         except _LeftOutError as reason:
-            notes.append(f"Left out {quote(column.heading)}: {reason}.")
-            continue
-        question = column.heading
-        if len(question) > MAX_NAME_LENGTH:
-            question = f"{question[: MAX_NAME_LENGTH - 8].rstrip()} ({position + 1})"
-            keys.insert(0, f"column = {_string(column.heading)}")
-        questions[question] = keys
+            which = quote(column.heading) if column.heading else f"column {position + 1}"
+            notes.append(f"Left out {which}: {reason}.")
     if not questions:
-        raise InputError(" ".join([f"no column of {path} makes a question.", *notes[:10]]))
+        raise InputError(" ".join([f"no column of {file} makes a question.", *notes[:10]]))
     return _task_text(name, questions, rows), notes
+
+
+def _doubts_about_header(columns: Iterable[_Column]) -> list[str]:
+    for column in columns:
+        heading = column.heading
+        like_answers = column.numeric and readings(heading)
+        # Alone, "n" and "y" are likelier to name a count and a coordinate.
+        yes_or_no = heading.lower() in YES_OR_NO and not column.numeric
+        if like_answers or yes_or_no or heading in column.values:
+            return [
+                f"Warning: the file seems to have no header, since the heading {quote(heading)} "
+                "looks like an answer. If so, add a first row that names the columns."
+            ]
+    return []
+
+
+def _check_heading(table: Table, column: _Column, *, was_named: bool) -> None:
+    if not column.heading:
+        raise _LeftOutError("it has no heading")
+    if table.header.count(column.heading) > 1:
+        raise _LeftOutError("another column has the same heading; rename one")
+    if was_named:
+        return
+    words = heading_key(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=IP)(?=A)|\.", " ", column.heading))
+    if _IDENTIFYING.search(words):
+        raise _LeftOutError("it seems to identify people")
+    if table.tool and _BOOKKEEPING.fullmatch(bare(column.heading)):
+        raise _LeftOutError(f"it is {table.tool}'s record of the response, not an answer")
+
+
+def _add_question(
+    questions: dict[str, list[str]], table: Table, position: int, keys: list[str]
+) -> None:
+    heading = table.header[position]
+    name = shorten(heading, MAX_NAME_LENGTH)
+    if name in questions or (name != heading and name in table.header):
+        name = f"{shorten(heading, MAX_NAME_LENGTH - 10)} ({position + 1})"
+    if name != heading:
+        keys = [f"column = {_string(heading)}", *keys]
+    if (label := table.labels.get(position, "")) not in heading:
+        keys = [f"# {_string(label)}", *keys]
+    questions[name] = keys
+
+
+def _several_choices(column: _Column) -> list[str]:
+    """Point out cells such as Tea;Juice, whose parts come back in other combinations."""
+    if column.numeric or len(column.values) > _LISTED_VALUES:
+        return []
+    for mark in ";|,":
+        cells = [{part.strip(' "[]') for part in cell.split(mark)} for cell in column.values]
+        uses = Counter(part for parts in cells for part in parts)
+        # Every part of "Paris, Texas" would not also be an answer, or a part of one.
+        if any(len(parts) > 1 and all(uses[part] > 1 for part in parts) for parts in cells):
+            choices = ", ".join(map(quote, sorted(uses)[:10])) + (", ..." if len(uses) > 10 else "")
+            return [
+                f"Column {quote(column.heading)} seems to hold several choices in a cell "
+                f"({choices}). Each combination is drafted as one value; for the share of each "
+                "choice, give it a yes/no column of its own."
+            ]
+    return []
 
 
 def _keys(table: Table, position: int, column: _Column, *, was_named: bool) -> list[str]:
     """Return the lines that describe a column's question."""
     if not column.values:
         raise _LeftOutError("it has no answers")
-    if not was_named and re.search(r"(^| )(id|uuid|guid|e ?mail)$", heading_key(column.heading)):
-        raise _LeftOutError("it seems to identify people")
     optional = ["optional = true"] if column.blanks else []
     cells = list(column.values)
     if not BooleanQuestion(name="q", column="q").encode({"q": cells}, len(cells)).bad.any():

@@ -2,7 +2,6 @@
 
 import csv
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from rrproto.questions.base import Answers, Encoded
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion, ListedQuestion
 from rrproto.randomness import SYSTEM, Randomness
 from rrproto_cli.tables.answers import check_file
-from rrproto_cli.tables.cells import NO_ANSWER_MARKERS
+from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, YES_OR_NO, quote
 from rrproto_cli.tables.plain import read_column
+from rrproto_cli.tables.source import DataFile
 
 _NAME = "answer"
 
@@ -31,7 +31,8 @@ class _Strict(ListedQuestion):
 
 @dataclass(frozen=True, kw_only=True)
 class _YesNo(BooleanQuestion, _Strict):
-    pass
+    def expected(self) -> str:
+        return f"{super().expected()}; name any other two answers with --values NO,YES"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,17 +40,18 @@ class _Choice(CategoryQuestion, _Strict):
     pass
 
 
-def survey_question(path: Path, column: str, values: str | None, *, yes_no: bool) -> ListedQuestion:
+def survey_question(
+    path: DataFile, column: str, values: str | None, *, yes_no: bool
+) -> ListedQuestion:
     """Take the values from the comma-separated `values`, or else from the file."""
     boolean = _YesNo(name=_NAME, column=column, optional=True)
-    if yes_no:
-        if values is not None:
-            # Nothing would tell which of them is the design's "yes".
-            raise InputError("--values is for krr and matrix; other designs read yes and no")
+    if yes_no and values is None:
         return boolean
     if values is not None:
         rows = csv.reader(values.splitlines(), skipinitialspace=True)
         listed = [value.strip() for row in rows for value in row]
+        if yes_no:
+            _check_no_then_yes(listed, boolean)
     else:
         listed = _found_values(path, column)
         if (boolean.vocabulary.positions(listed) >= 0).all():
@@ -62,8 +64,22 @@ def survey_question(path: Path, column: str, values: str | None, *, yes_no: bool
     return _Choice(name=_NAME, column=column, optional=True, values=tuple(listed))
 
 
+def _check_no_then_yes(listed: list[str], boolean: BooleanQuestion) -> None:
+    if len(listed) != 2:
+        raise InputError(
+            f"this design has two answers, and --values lists {len(listed):,}; give --values NO,YES"
+        )
+    # Words only: as codes, 1 may well stand for no.
+    for place, value in enumerate(listed):
+        if value.lower() in YES_OR_NO and boolean.vocabulary.positions([value])[0] != place:
+            raise InputError(
+                f"--values is NO,YES for this design, and {quote(value)} is in the other's place; "
+                "swap them"
+            )
+
+
 def count_answers(
-    path: Path, question: ListedQuestion, count_column: str | None
+    path: DataFile, question: ListedQuestion, count_column: str | None
 ) -> tuple[list[int], int]:
     """Return how many people reported each value, and how many left the question blank."""
     counts = np.zeros(question.domain_size, dtype=np.int64)
@@ -75,7 +91,7 @@ def count_answers(
     return answered, blank
 
 
-def _found_values(path: Path, column: str) -> list[str]:
+def _found_values(path: DataFile, column: str) -> list[str]:
     """List each value in its commonest spelling, sorted, with 9 before 10."""
     spellings: dict[str, str] = {}
     for cell, _ in read_column(path, column).most_common():

@@ -25,6 +25,19 @@ AnalyzerConfigOption: TypeAlias = Annotated[Path, config_option("The analyzer's"
 ShufflerConfigOption: TypeAlias = Annotated[Path, config_option("The shuffler's")]
 ServiceConfigOption: TypeAlias = Annotated[Path, config_option("Either service's")]
 ClientConfigOption: TypeAlias = Annotated[Path, config_option("The client's")]
+DataArgument: TypeAlias = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA.csv", help="A row for each person: CSV, JSON Lines, Excel or Parquet."
+    ),
+]
+EncodingOption: TypeAlias = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The data's encoding, such as cp1251, if it is not Unicode."),
+]
+SheetOption: TypeAlias = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The workbook's sheet; else its first.")
+]
 JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 

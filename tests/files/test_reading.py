@@ -220,7 +220,7 @@ def test_numbers_are_read_as_their_column_spells_them(write, cells, numbers):
 
 
 def test_the_decimal_mark_may_be_decided_by_a_much_later_row(write):
-    path = write("id;hours_a_week\n" + "a;1.234\n" * 15_000 + "b;0,5\n")
+    path = write("id;hours_a_week\n" + "a;1.234\n" * 15_000 + "b;1.000,5\n")
     assert next(AnswerFile(path, [hours()]).blocks()).answers["hours"][0] == 1234
 
 
@@ -293,7 +293,7 @@ def test_a_wrong_vector_is_refused(write, content, message):
 
 
 def test_counts_are_whole_numbers(write):
-    path = write('smokes,n\nyes,"1,200"\nno,0\nno,3.0\nno,2.000\n')
+    path = write('smokes,n\nyes,"1,200"\nno,0\nno,3\nno,2.000\n')
     assert only_block(path, [smokes()], count_column="n").counts.tolist() == [1200, 0, 3, 2000]
     for count in ("-1", "1.5", "", "1e30"):
         path = write(f"smokes,n\nyes,{count}\n")

@@ -173,3 +173,12 @@ def test_an_outage_is_reported_with_what_is_known(deployment, task, submit, monk
     deployment.start("shuffler")
     assert outcome.status == 2
     assert "120 of 200 reports were accepted, and up to 60 more may have been" in outcome.err
+
+
+def test_an_export_in_another_encoding_is_submitted(rrproto, deployment, task, submit, write):
+    rows = "".join(f"{n},yes,{'Чай' * (n % 2)},\n" for n in range(120))
+    data = write(f"Respondent ID,smokes,Напитки,\n,Response,Чай,Сок\n{rows}".encode("cp1251"))
+    options = "--id-column", "Respondent ID", "--config", deployment.client_config, "--json"
+    outcome = rrproto("submit", task, data, *options, "--encoding", "cp1251")
+    assert outcome.json["accepted"] == 120
+    assert "Напитки - Чай" in outcome.err

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import err, warn
+from rrproto_cli.terminal import DataArgument, EncodingOption, SheetOption, err, warn
 
 
 def draft(
-    data: Annotated[Path, typer.Argument(metavar="DATA.csv", help="A row for each person.")],
+    data: DataArgument,
     column: Annotated[
         list[str] | None, typer.Option(metavar="C", help="Ask only about this one; repeatable.")
     ] = None,
@@ -20,6 +20,8 @@ def draft(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="A new file, instead of printing."),
     ] = None,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
 ) -> None:
     """Write a task file to edit, from the columns of a data file.
 
@@ -27,11 +29,12 @@ def draft(
     """
     from rrproto_cli.drafting import WARNING, draft_task
     from rrproto_cli.setup.files import write_file
+    from rrproto_cli.tables.source import DataFile
 
     if output and output.exists():
         raise InputError(f"{output} exists, and may hold your edits; name another file")
     with err.status("Reading the file"):
-        text, notes = draft_task(data, name, column or [])
+        text, notes = draft_task(DataFile(data, encoding, sheet), name, column or [])
     if output:
         write_file(output, text.encode())
         notes.append(f"Wrote {output}. Edit it, then try `rrproto plan` and `rrproto run`.")

@@ -7,7 +7,15 @@ from typing import Annotated
 import typer
 
 from rrproto.wording import round_up
-from rrproto_cli.terminal import JsonOption, print_json, print_table, say, warn
+from rrproto_cli.terminal import (
+    EncodingOption,
+    JsonOption,
+    SheetOption,
+    print_json,
+    print_table,
+    say,
+    warn,
+)
 
 
 def estimate(
@@ -33,13 +41,17 @@ def estimate(
     values: Annotated[
         str | None,
         typer.Option(
-            metavar="A,B,C", help="For krr and matrix: all values, in the matrix's order."
+            metavar="A,B,C",
+            help="For krr and matrix, all values in the matrix's order. For the others, the two "
+            "answers as NO,YES.",
         ),
     ] = None,
     count_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="How many people each row stands for.")
     ] = None,
     json: JsonOption = False,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
 ) -> None:
     """Debias a survey's randomized answers."""
     from rrproto.mechanisms import designs
@@ -47,8 +59,10 @@ def estimate(
     from rrproto_analyzer.results.words import printable
     from rrproto_cli.surveys import count_answers, survey_question
     from rrproto_cli.tables.plain import read_matrix
+    from rrproto_cli.tables.source import DataFile
 
-    question = survey_question(answers, column, values, yes_no=design not in OPEN_DESIGNS)
+    file = DataFile(answers, encoding, sheet)
+    question = survey_question(file, column, values, yes_no=design not in OPEN_DESIGNS)
     chances = design_matrix(
         design,
         len(question.values),
@@ -61,7 +75,10 @@ def estimate(
     if design in OPEN_DESIGNS and values is None:
         listed = printable(", ".join(question.values), 500)
         warn(f"Taking the values, in order, to be {listed}. If not, give --values.")
-    counts, blank = count_answers(answers, question, count_column)
+    if design not in OPEN_DESIGNS and values is not None:
+        no, yes = map(printable, question.values)
+        warn(f"Taking {no} as no and {yes} as yes.")
+    counts, blank = count_answers(file, question, count_column)
     estimates = designs.debias(chances, counts, question.values)
     epsilon = designs.local_epsilon(chances)
     if json:

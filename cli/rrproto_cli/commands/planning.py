@@ -7,7 +7,7 @@ import typer
 
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
-from rrproto_cli.terminal import JsonOption, err, print_json, warn
+from rrproto_cli.terminal import EncodingOption, JsonOption, SheetOption, err, print_json, warn
 
 TaskArgument: TypeAlias = Annotated[
     Path, typer.Argument(metavar="TASK.toml", help="The task file.")
@@ -68,6 +68,8 @@ def simulate(
         str | None, typer.Option(metavar="NAME", help="How many clients each row stands for.")
     ] = None,
     json: JsonOption = False,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
 ) -> None:
     """Measure a task's error on a file, without network or encryption."""
     from rrproto import simulation
@@ -75,9 +77,12 @@ def simulate(
     from rrproto.planning.forecast import forecast
     from rrproto_cli.forecasts import print_simulation, progress
     from rrproto_cli.tables.answers import check_file
+    from rrproto_cli.tables.source import DataFile
 
     task_file = read_task_file(task)
-    file = check_file(data, task_file.questions, count_column=count_column)
+    file = check_file(
+        DataFile(data, encoding, sheet), task_file.questions, count_column=count_column
+    )
     if file.clients < task_file.min_batch:
         warn(
             f"{data} has {file.clients:,} clients, fewer than min_batch ({task_file.min_batch:,}). "

@@ -1,19 +1,27 @@
 """`submit`, with a client's config."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rrproto.errors import InputError, RRProtoError
-from rrproto_cli.terminal import ClientConfigOption, JsonOption, print_json, say, warn
+from rrproto_cli.terminal import (
+    ClientConfigOption,
+    DataArgument,
+    EncodingOption,
+    JsonOption,
+    SheetOption,
+    print_json,
+    say,
+    warn,
+)
 
 _LOOKUP_SECONDS = 10
 
 
 def submit(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA.csv", help="A row for each person.")],
+    data: DataArgument,
     id_column: Annotated[
         str, typer.Option(metavar="C", help="People's ids, which keep anyone from counting twice.")
     ],
@@ -25,6 +33,8 @@ def submit(
         int, typer.Option(min=1, metavar="SECONDS", help="How long the shuffler may stall.")
     ] = 120,
     as_json: JsonOption = False,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
 ) -> None:
     """Randomize, seal and upload a file's rows to a task's open round.
 
@@ -32,6 +42,7 @@ def submit(
     """
     from rrproto_cli.sending import SendingError, quiet_client, send
     from rrproto_cli.tables.answers import check_file
+    from rrproto_cli.tables.source import DataFile
 
     with quiet_client(config) as client:
         task, current = client.task(name, min(wait, _LOOKUP_SECONDS))
@@ -40,7 +51,8 @@ def submit(
                 f"{name!r} is collecting round {current}, not round {round_number}; "
                 "nothing was sent"
             )
-        file = check_file(data, task.terms.questionnaire.questions, id_column=id_column)
+        questions = task.terms.questionnaire.questions
+        file = check_file(DataFile(data, encoding, sheet), questions, id_column=id_column)
         try:
             send(client, name, current, file.blocks(), file.clients, wait)
         except SendingError as error:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rrproto_cli.terminal import JsonOption
+from rrproto_cli.terminal import DataArgument, EncodingOption, JsonOption, SheetOption
 
 
 def demo(as_json: JsonOption = False) -> None:
@@ -17,16 +17,19 @@ def demo(as_json: JsonOption = False) -> None:
 
 def run(
     task: Annotated[Path, typer.Argument(metavar="TASK.toml", help="The task file.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA.csv", help="A row for each person.")],
+    data: DataArgument,
     count_column: Annotated[
         str | None, typer.Option(metavar="C", help="How many people each row stands for.")
     ] = None,
     as_json: JsonOption = False,
+    encoding: EncodingOption = None,
+    sheet: SheetOption = None,
 ) -> None:
     """Run a task on your own file, through both real services on loopback.
 
     One machine plays every party, which protects people only against readers of the result.
     """
+    from rrproto_cli.tables.source import DataFile
     from rrproto_cli.trial import run_file
 
-    run_file(task, data, count_column, as_json)
+    run_file(task, DataFile(data, encoding, sheet), count_column, as_json)  # type: ignore[arg-type]

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError
 from rrproto.limits import MAX_CLIENTS
 from rrproto.questions.base import Answers, Question
-from rrproto_cli.tables.cells import quote
 from rrproto_cli.tables.fields import Remarks, column_names, find_fields
-from rrproto_cli.tables.numbers import readings
+from rrproto_cli.tables.number_columns import CountReader, NumberError
+from rrproto_cli.tables.source import DataFile
 from rrproto_cli.tables.table import Chunk, Table
 from rrproto_cli.terminal import err, warn
 
@@ -34,7 +34,7 @@ class AnswerFile:
 
     def __init__(
         self,
-        path: Path,
+        path: DataFile | Path,
         questions: Sequence[Question],
         *,
         id_column: str | None = None,
@@ -46,6 +46,7 @@ class AnswerFile:
         self._fields = find_fields(table, questions)
         self._id_position = None if id_column is None else table.position(id_column)
         self._count_position = None if count_column is None else table.position(count_column)
+        self._counts = CountReader(table, [self._count_position or 0])
         self.clients = 0
         # Sentences for the user on what was skipped, assumed or changed.
         self.notes: list[str] = []
@@ -98,23 +99,16 @@ class AnswerFile:
         if self._count_position is None:
             return np.ones(len(chunk.rows), dtype=np.int64)
         cells = chunk.cells(self._count_position)
-        counts = {}
-        for cell in dict.fromkeys(cells):
-            # Of the two readings of 1,234 only one is whole; nobody writes a count of 1 as 1,000.
-            whole = [x for x in readings(cell).values() if x.is_integer() and x <= MAX_CLIENTS]
-            if not whole or max(whole) < 0:
-                raise self._table.error(
-                    chunk.numbers[cells.index(cell)],
-                    self._count_position,
-                    f"{quote(cell)} is not a count (expected a whole number from 0 to "
-                    f"{MAX_CLIENTS:,})",
-                )
-            counts[cell] = int(max(whole))
+        try:
+            counts = {cell: self._counts.read(cell) for cell in dict.fromkeys(cells)}
+        except NumberError as error:
+            number = chunk.numbers[cells.index(error.cell)]
+            raise self._table.error(number, self._count_position, str(error)) from None
         return np.fromiter(map(counts.__getitem__, cells), np.int64)
 
 
 def check_file(
-    path: Path,
+    path: DataFile | Path,
     questions: Sequence[Question],
     *,
     id_column: str | None = None,

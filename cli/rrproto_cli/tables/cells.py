@@ -13,6 +13,8 @@ NO_ANSWER_MARKERS = frozenset(
     {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "?", "-", "."}
 )
 
+YES_OR_NO = frozenset({"yes", "no", "y", "n", "true", "false"})
+
 _QUOTED_LENGTH = 60
 _SUGGESTION_CANDIDATES = 5_000
 
@@ -28,7 +30,15 @@ def heading_key(heading: str) -> str:
 
 def quote(cell: str) -> str:
     """Show a cell in a message: short, and with no control character."""
-    return repr(cell[:_QUOTED_LENGTH]) + ("..." if len(cell) > _QUOTED_LENGTH else "")
+    return repr(shorten(cell, _QUOTED_LENGTH))
+
+
+def shorten(text: str, length: int) -> str:
+    """Drop the middle, since the headings of one question's columns differ at their ends."""
+    if len(text) <= length:
+        return text
+    kept = (length - 3) // 2
+    return f"{text[:kept].rstrip()}...{text[-kept:].lstrip()}"
 
 
 def suggest(cell: str, known: Sequence[str]) -> str:

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError
 from rrproto.questions.category import ListedQuestion
 from rrproto_cli.tables.cells import quote, tidy
+from rrproto_cli.tables.formats import open_source
+from rrproto_cli.tables.headers import find_delimiter
 from rrproto_cli.tables.numbers import readings
+from rrproto_cli.tables.source import DataFile
 from rrproto_cli.tables.table import Table
-from rrproto_cli.tables.text import TextFile
 
 _MAX_MATRIX_CELLS = 2_000_000
 
 
-def read_column(path: Path, column: str) -> Counter[str]:
+def read_column(path: DataFile | Path, column: str) -> Counter[str]:
     """Count a column's values, in order of appearance. A blank cell is the value ""."""
     table = Table(path, [column])
     position = table.position(column)
@@ -30,9 +32,11 @@ def read_column(path: Path, column: str) -> Counter[str]:
 
 def read_matrix(path: Path, question: ListedQuestion) -> NDArray[np.float64]:
     """Read a square of probabilities, written as decimals or as fractions such as 1/6."""
-    file = TextFile(path)
+    source = open_source(DataFile(path))
+    delimiter, _ = find_delimiter(source)
+    _check_order(path, source.names or [], question)
     matrix: list[list[float]] = []
-    for number, row in enumerate(file.rows(file.likely_delimiter), start=1):
+    for number, row in enumerate(source.rows(delimiter), start=1):
         cells = [cell for cell in map(tidy, row) if cell]
         chances = [_probability(cell) for cell in cells]
         if not cells or (not matrix and set(chances) == {None}):

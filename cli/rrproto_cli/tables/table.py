@@ -1,7 +1,6 @@
 """A file as a table: a header, and rows below it in chunks of bounded size."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import itemgetter
@@ -10,12 +9,13 @@ from pathlib import Path
 from rrproto.errors import InputError
 from rrproto.limits import MIB
 from rrproto_cli.tables.cells import PADDING, heading_key, quote, suggest, tidy
-from rrproto_cli.tables.text import DELIMITERS, NO_DELIMITER, TextFile
+from rrproto_cli.tables.formats import open_source
+from rrproto_cli.tables.headers import CELL_BYTES, extent, find_header
+from rrproto_cli.tables.source import DataFile
+from rrproto_cli.tables.units import judge_first_row
 
-_HEADER_SEARCH_ROWS = 100
 _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 16 * MIB
-_CELL_BYTES = 64  # what Python spends on a string besides its characters
 _LISTED_COLUMNS = 12
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
@@ -37,18 +37,27 @@ class Chunk:
 class Table:
     """A file whose header is the row that best matches the `wanted` column names."""
 
-    def __init__(self, path: Path, wanted: Collection[str] = ()) -> None:
-        self.path = path
-        self._file = TextFile(path)
-        self.delimiter, self._header_number, header = _find_header(self._file, wanted)
-        self._raw_header = header
-        self.header = [tidy(cell) for cell in header]
+    def __init__(self, file: DataFile | Path, wanted: Collection[str] = ()) -> None:
+        file = file if isinstance(file, DataFile) else DataFile(file)
+        self.path = file.path
+        self._source = open_source(file)
+        self.typed = self._source.typed
+        self.delimiter, self._header, below = find_header(self._source, wanted)
+        self.header, self.labels = self._header.names, self._header.labels
+        self.tool = self._header.tool
+        self._above = max(self._header.rows, default=0)  # rows before the first person
+        self._not_people = list(self._header.rows.values())
+        self._units: int | None = None
         # Known once `chunks` has been through the file.
         self.skipped = 0  # empty lines and copies of the header
         self._short = self._first_short = 0  # rows that were filled up
-        self._positions: dict[str, list[int]] = {}
-        for position, heading in enumerate(self.header):
-            self._positions.setdefault(heading_key(heading), []).append(position)
+        self._positions = _by_key(enumerate(self.header))
+        self._positions = _by_key(self.labels.items()) | self._positions
+        if below and not self.tool:
+            self._skip_units(below)
+        self._checkboxes: list[int] = []
+        if self._header.choices:
+            self._checkboxes = self._find_checkboxes()
 
     def has(self, column: str) -> bool:
         return heading_key(column) in self._positions
@@ -66,9 +75,9 @@ class Table:
             listed = ", ".join(map(quote, self.header[:_LISTED_COLUMNS]))
             more = ", ..." if len(self.header) > _LISTED_COLUMNS else ""
             hint = suggest(column, self.header)
+            where = f"its header, row {min(self._header.rows)}," if self._header.rows else "it"
             raise InputError(
-                f"{self.path} has no column {quote(column)} (its header, row "
-                f"{self._header_number}, has {listed}{more})"
+                f"{self.path} has no column {quote(column)} ({where} has {listed}{more})"
                 + (hint or "; name a column of the header")
             )
         return found[0]
@@ -79,11 +88,21 @@ class Table:
 
     def notes(self) -> list[str]:
         """Say what was assumed about the file as a whole, once it has been read."""
-        notes = []
-        if self._header_number > 1:
-            notes.append(f"The header is row {self._header_number}; what is above it was skipped.")
-        if not self._file.encoding.startswith("utf"):
-            notes.append(f"The file is not Unicode, and was read as {self._file.encoding}.")
+        notes = list(self._source.notes)
+        first, last = min(self._header.rows, default=0), max(self._header.rows, default=0)
+        if self.tool:
+            notes.append(
+                f"Read as an export of {self.tool}, with rows {first} to {last} as header."
+            )
+        elif first > 1:
+            notes.append(f"The header is row {first}; what is above it was skipped.")
+        if self._units:
+            notes.append(f"Row {self._units} holds units, and was skipped.")
+        if self._checkboxes:
+            notes.append(
+                f"Columns of checkboxes, in which a blank is no: {len(self._checkboxes):,}, such "
+                f"as {quote(self.header[self._checkboxes[0]])}."
+            )
         if self.skipped:
             notes.append(f"Empty lines and repeated headers skipped: {self.skipped:,}.")
         if self._short:
@@ -95,14 +114,16 @@ class Table:
 
     def chunks(self) -> Iterator[Chunk]:
         """Read the rows below the header. No chunk is empty."""
-        width, named = len(self.header), _extent(self.header)
+        width, named = len(self.header), extent(self.header)
         chunk, size = Chunk(), 0
         skipped = short = first_short = 0
-        numbered = enumerate(self._file.rows(self.delimiter), start=1)
-        for number, row in islice(numbered, self._header_number, None):
+        numbered = enumerate(self._source.rows(self.delimiter), start=1)
+        for number, row in islice(numbered, self._above, None):
             text = "".join(row)
-            if width > 1:
-                skip = not text.strip(PADDING) or row == self._raw_header
+            if self._source.names is not None:
+                skip = not row  # a record without answers is still a person
+            elif width > 1:
+                skip = not text.strip(PADDING) or row in self._not_people
             else:
                 # A lone "" is how CSV writers tell a blank cell from an empty line.
                 skip = not text.strip(PADDING) and row != [""]
@@ -110,19 +131,49 @@ class Table:
                 skipped += 1
                 continue
             if len(row) != width:
-                if len(row) < named:
+                if len(row) < named and not self.typed:
                     short, first_short = short + 1, first_short or number
                 row = self._fit(row, number)
+            for position in self._checkboxes:
+                row[position] = "yes" if _is_ticked(row[position]) else "no"
             if size > _CHUNK_BYTES or len(chunk.rows) == _CHUNK_ROWS:
                 yield chunk
                 chunk, size = Chunk(), 0
             chunk.numbers.append(number)
             chunk.rows.append(row)
-            size += len(text) + width * _CELL_BYTES
+            size += len(text) + width * CELL_BYTES
         self.skipped, self._short, self._first_short = skipped, short, first_short
         if chunk.rows:
             self._refuse_totals(chunk)
             yield chunk
+
+    def _skip_units(self, below: dict[int, list[str]]) -> None:
+        """Where questions are optional, a row of units would count as a person."""
+        number = min(below)
+        verdict = judge_first_row(list(below.values()))
+        if verdict == "unclear":
+            position = extent(below[number]) - 1
+            raise InputError(
+                f"{self.path}, row {number}: {quote(below[number][position])} seems to be in a "
+                "row of units; remove the row, or move it down if it holds answers"
+            )
+        if verdict == "units":
+            self._above = self._units = number
+            self._not_people.append(below[number])
+
+    def _find_checkboxes(self) -> list[int]:
+        """A checkbox's column holds the name of its choice, or nothing."""
+        choices = dict(self._header.choices)
+        ticked = set()
+        for chunk in self.chunks():
+            for position, (_, ticks) in list(choices.items()):
+                cells = {cell.casefold() for cell in chunk.cells(position) if _is_ticked(cell)}
+                if not cells <= set(map(str.casefold, ticks)):
+                    del choices[position]
+                elif cells:
+                    ticked.add(position)
+        questions = {choices[position][0] for position in ticked & choices.keys()}
+        return [position for position, (question, _) in choices.items() if question in questions]
 
     def _refuse_totals(self, last: Chunk) -> None:
         """A totals row would count as a person or, with a count column, as everybody again."""
@@ -140,66 +191,21 @@ class Table:
 
     def _fit(self, row: list[str], number: int) -> list[str]:
         width = len(self.header)
-        if _extent(row) > width:
+        if extent(row) > width:
+            quotes = f"put quotes around a value that holds {self.delimiter!r}"
             raise InputError(
-                f"{self.path}, row {number}: {_extent(row)} cells, but the header has {width}; "
-                f"put quotes around a value that holds {self.delimiter!r}"
+                f"{self.path}, row {number}: {extent(row)} cells, but the header has {width}; "
+                + ("give every column a heading" if self.typed else quotes)
             )
         return row[:width] + [""] * (width - len(row))
 
 
-def _find_header(file: TextFile, wanted: Collection[str]) -> tuple[str, int, list[str]]:
-    """Return the delimiter, and the header's number and cells."""
-    keys = set(map(heading_key, wanted))
-    best: tuple[int, str, int, list[str]] | None = None
-    for delimiter in dict.fromkeys((file.likely_delimiter, *DELIMITERS)):
-        rows = _first_rows(file, delimiter, must_parse=best is None)
-        if not rows and best is None:
-            raise InputError(f"{file.path} is empty; it needs a header and a row for each person")
-        if rows:
-            matches, number = _best_row(rows, keys)
-            if best is None or matches > best[0]:
-                best = matches, delimiter, number, rows[number]
-            if matches or not keys:
-                break
-    assert best is not None
-    _, delimiter, number, header = best
-    return delimiter if len(header) > 1 else NO_DELIMITER, number, header
+def _by_key(headings: Iterable[tuple[int, str]]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for position, heading in headings:
+        positions.setdefault(heading_key(heading), []).append(position)
+    return positions
 
 
-def _first_rows(file: TextFile, delimiter: str, *, must_parse: bool) -> dict[int, list[str]]:
-    rows: dict[int, list[str]] = {}
-    size = 0
-    try:
-        for number, row in enumerate(file.rows(delimiter), start=1):
-            if _extent(row):
-                rows[number] = row
-                size += sum(map(len, row)) + len(row) * _CELL_BYTES
-            if len(rows) == _HEADER_SEARCH_ROWS or size > _CHUNK_BYTES:
-                break
-    except InputError:
-        if must_parse:
-            raise
-    return rows
-
-
-def _best_row(rows: dict[int, list[str]], keys: set[str]) -> tuple[int, int]:
-    """Return the most wanted names that a row has, and that row's number."""
-    usual_extent = Counter(map(_extent, rows.values())).most_common(1)[0][0]
-
-    def likeness(number: int) -> tuple[int, bool, bool]:
-        row = rows[number]
-        # A title is narrower than the table, and a row of numbers names nothing.
-        return (
-            len(keys.intersection(heading_key(cell) for cell in row if cell)) if keys else 0,
-            any(map(str.isalpha, "".join(row))),
-            _extent(row) >= usual_extent,
-        )
-
-    number = max(rows, key=likeness)
-    return likeness(number)[0], number
-
-
-def _extent(row: list[str]) -> int:
-    """Count the cells up to the last that is not blank."""
-    return next((end for end in range(len(row), 0, -1) if row[end - 1].strip(PADDING)), 0)
+def _is_ticked(cell: str) -> bool:
+    return bool(cell.strip(PADDING))
