@@ -1,11 +1,13 @@
 """What a task costs. The planner, the analyzer and the shuffler all compute it here."""
 
+from collections.abc import Sequence
+
 from rrproto.accounting import one_of, shuffled_epsilon
 from rrproto.accounting.budgets import Cost, Rule
 from rrproto.accounting.gaussian import ROUND_TAU, round_mu_squared
 from rrproto.atoms import Randomizer
-from rrproto.limits import MAX_CLIENTS
 from rrproto.questions.questionnaire import Questionnaire
+from rrproto.release import Privacy
 from rrproto.task import Terms
 
 
@@ -20,10 +22,53 @@ def task_epsilon(terms: Terms) -> float:
     return _epsilon(terms, terms.honest_clients, terms.schedule.rounds)
 
 
-def round_epsilon(terms: Terms, clients: int) -> float:
-    """Return the proven epsilon of one round with this many honest clients, before sampling."""
-    # More clients only help, and the protected one is always there.
-    return _epsilon(terms, min(max(clients, 1), MAX_CLIENTS), 1)
+def task_privacy(terms: Terms) -> Privacy:
+    """Return what a plan or a release may claim, while every round is as large as promised.
+
+    No figure uses a round's real size, which a source can pad with forged users.
+    """
+    promise, rounds = terms.promise, terms.schedule.rounds
+    against_shuffler = promise.epsilon
+    if promise.sample_rate < 1:
+        against_shuffler = _epsilon(terms, terms.honest_clients, rounds, sample_known=True)
+    privacy: Privacy = {
+        "epsilon": promise.epsilon,
+        "delta": promise.delta,
+        "epsilon_against_shuffler": max(against_shuffler, promise.epsilon),
+        "round_epsilon": _epsilon(terms, terms.honest_clients, 1),
+        "honest_clients": terms.honest_clients,
+        "promise_met": True,
+        "local_epsilon": terms.questionnaire.local_epsilon,
+        "local_epsilon_total": terms.local_epsilon_total,
+    }
+    if promise.publish_epsilon is not None:
+        # Pure epsilons add up (Dwork and Roth 2014, theorem 3.14).
+        total = promise.publish_epsilon * rounds
+        privacy["publish_epsilon"] = promise.publish_epsilon
+        privacy["publish_epsilon_total"] = total
+        # The shuffler sees only releases, and this noise holds whatever it knows of the batch.
+        privacy["epsilon_against_shuffler"] = max(min(against_shuffler, total), promise.epsilon)
+    return privacy
+
+
+def round_privacy(terms: Terms, honest: int, earlier: Sequence[int]) -> Privacy:
+    """Return a round's figures, given its honest clients and those of the withheld rounds so far.
+
+    A round that is short of the promised size is withheld, but the analyzer has opened it.
+    """
+    privacy = task_privacy(terms)
+    # The protected client is always there.
+    short = [max(clients, 1) for clients in (honest, *earlier) if clients < terms.honest_clients]
+    if not short:
+        return privacy
+    all_that_small = _epsilon(terms, min(short), terms.schedule.rounds)
+    those_unshuffled = terms.promise.epsilon + len(short) * terms.questionnaire.local_epsilon
+    privacy["epsilon"] = max(min(all_that_small, those_unshuffled), terms.promise.epsilon)
+    privacy["promise_met"] = False
+    if honest < terms.honest_clients:
+        privacy["honest_clients"] = honest
+        privacy["round_epsilon"] = _epsilon(terms, short[0], 1)
+    return privacy
 
 
 def task_cost(terms: Terms, rule: Rule) -> Cost:
@@ -37,11 +82,12 @@ def task_cost(terms: Terms, rule: Rule) -> Cost:
     return Cost(promise.epsilon, promise.delta, mu_squared, ROUND_TAU)
 
 
-def _epsilon(terms: Terms, clients: int, rounds: int) -> float:
+def _epsilon(terms: Terms, clients: int, rounds: int, *, sample_known: bool = False) -> float:
     return shuffled_epsilon(
         randomizers(terms.questionnaire),
         clients=clients,
         delta=terms.promise.delta,
         rounds=rounds,
         sample_rate=terms.promise.sample_rate,
+        sample_known=sample_known,
     ).epsilon

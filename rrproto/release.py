@@ -12,6 +12,8 @@ class Interval(TypedDict):
     stderr: float
     low: float
     high: float
+    # Present, and true, where the data cannot support the figure.
+    unsupported: NotRequired[bool]
 
 
 class ShareEstimate(TypedDict):
@@ -25,6 +27,7 @@ class ShareEstimate(TypedDict):
     low: float
     high: float
     adjusted: float
+    unsupported: NotRequired[bool]
 
 
 class GroupInterval(Interval):
@@ -39,6 +42,7 @@ class Quantile(TypedDict):
     level: float
     group: NotRequired[dict[str, str]]
     estimate: float
+    unsupported: NotRequired[bool]
 
 
 class VectorMean(TypedDict):
@@ -46,6 +50,7 @@ class VectorMean(TypedDict):
 
     estimate: list[float]
     stderr: float
+    unsupported: NotRequired[bool]
 
 
 class Figures(TypedDict, total=False):
@@ -71,14 +76,18 @@ class QuestionRelease(Figures):
 
 
 class Privacy(TypedDict):
-    """Proven upper bounds."""
+    """Proven upper bounds. Stored releases from earlier versions lack what is not required."""
 
     epsilon: float
     delta: float
+    epsilon_against_shuffler: NotRequired[float]
     round_epsilon: float
+    honest_clients: NotRequired[int]
+    promise_met: NotRequired[bool]
     local_epsilon: float
     local_epsilon_total: float
     publish_epsilon: NotRequired[float]
+    publish_epsilon_total: NotRequired[float]
 
 
 class Release(TypedDict):

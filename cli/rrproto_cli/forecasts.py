@@ -13,7 +13,7 @@ from rrproto.planning.forecast import Forecast, Price, QuestionForecast
 from rrproto.simulation import Accuracy, QuestionAccuracy
 from rrproto.task import Terms
 from rrproto.wording import round_up
-from rrproto_analyzer.results.words import printable
+from rrproto_analyzer.results.words import printable, privacy_statement
 from rrproto_cli.terminal import err, print_table, say
 
 _STRINGS_SHOWN = 10
@@ -146,18 +146,7 @@ def _notes(question: QuestionForecast) -> Iterator[str]:
 
 
 def _print_privacy(found: Forecast) -> None:
-    privacy = found["privacy"]
-    local = round_up(privacy["local_epsilon"])
-    if found["rounds"] > 1:
-        local += f" a round, {round_up(privacy['local_epsilon_total'])} over all rounds"
-    say(
-        f"Promise: epsilon {round_up(privacy['epsilon'])} and delta {round_up(privacy['delta'])} "
-        "for the whole task; one round of this size has epsilon "
-        f"{round_up(privacy['round_epsilon'])}."
-    )
-    if "publish_epsilon" in privacy:
-        say(f"Readers get epsilon {round_up(privacy['publish_epsilon'])} a round from added noise.")
-    say(f"If the shuffler and the analyzer collude, the local epsilon holds: {local}.")
+    say(f"Promise: {privacy_statement(found['privacy'])}")
     if not found["shuffling_helps"]:
         say("Shuffling gains nothing here: the clients' own noise keeps the promise by itself.")
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from rrproto.accounting.composition import composed_epsilon
 from rrproto.accounting.curves import split_round
-from rrproto.accounting.randomizers import check_randomizers
+from rrproto.accounting.randomizers import Sample, check_randomizers
 from rrproto.atoms import Randomizer
 from rrproto.errors import InputError
 from rrproto.limits import MAX_CLIENTS, MAX_QUESTIONS, MAX_ROUNDS
@@ -40,15 +40,19 @@ def shuffled_epsilon(
     delta: float,
     rounds: int = 1,
     sample_rate: float = 1.0,
+    sample_known: bool = False,
 ) -> Bound:
     """Bound what `rounds` shuffled batches reveal about one client.
 
     A sequence of randomizers is one round's sub-batches, each shuffled and sampled separately.
     `clients` counts the honest ones before sampling, the protected one included. The number of
-    rounds and the randomizers must be fixed in advance. Raises InputError for a bad argument.
+    rounds and the randomizers must be fixed in advance. With `sample_known` the bound holds
+    against someone who knows whose reports were kept, as the shuffler does. Raises InputError for
+    a bad argument.
     """
     check_setting(clients, delta, rounds, sample_rate)
-    return _bound(sub_batches(randomizers), int(clients), delta, int(rounds), sample_rate)
+    sample = Sample(sample_rate, known=sample_known and sample_rate < 1)
+    return _bound(sub_batches(randomizers), int(clients), delta, int(rounds), sample)
 
 
 def sub_batches(randomizers: Randomizer | Sequence[Randomizer]) -> tuple[Randomizer, ...]:
@@ -73,14 +77,14 @@ def check_setting(clients: int, delta: float, rounds: int, sample_rate: float) -
 
 @lru_cache(maxsize=256)
 def _bound(
-    randomizers: tuple[Randomizer, ...], clients: int, delta: float, rounds: int, sample_rate: float
+    randomizers: tuple[Randomizer, ...], clients: int, delta: float, rounds: int, sample: Sample
 ) -> Bound:
     each = [randomizer.local_epsilon for randomizer in randomizers]
     if sum(each) * rounds == math.inf:
         raise InputError("the local epsilon is too large to add up over the rounds")
     local_epsilon = math.fsum(each)
     unshuffled = Bound(local_epsilon * rounds, delta, local_epsilon, "local")
-    parts = split_round(randomizers, clients, sample_rate)
+    parts = split_round(randomizers, clients, sample)
     if not parts.curves:
         return unshuffled
     curves = {curve: copies * rounds for curve, copies in parts.curves.items()}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rrproto.accounting.randomizers import Sample
 from rrproto.accounting.sums import Floats
 
 # From this standard deviation of the noise, a transform is quicker than a convolution.
@@ -69,13 +70,15 @@ class BinaryCurve:
 
 
 class SampledBinaryCurve:
-    """The same where each report is kept with probability `rate`.
+    """The same where each report is kept with some probability.
 
     Given that m reports are kept, they are a uniform subset, so δ(ε) ≤ (m/n)·δₘ(ε′) with
     e^ε′ − 1 = (e^ε − 1)·n/m (Balle, Barthe and Gaboardi 2018). Ever wider ranges cover m.
+    Where the subset is known, ε′ = ε.
     """
 
-    def __init__(self, bit_epsilon: float, clients: int, rate: float, blocks: int) -> None:
+    def __init__(self, bit_epsilon: float, clients: int, sample: Sample, blocks: int) -> None:
+        rate = sample.rate
         # The factor m/n turns the law of m into `rate` times that of 1 + the others kept.
         mean = 1 + (clients - 1) * rate
         variance = (clients - 1) * rate * (1 - rate)
@@ -87,7 +90,7 @@ class SampledBinaryCurve:
             fewest = max(1, math.floor(mean - reach))
             most = min(clients, math.ceil(mean + reach))
             curve = BinaryCurve(bit_epsilon, fewest, blocks // 8 if self._ranges else blocks // 2)
-            self._ranges.append((self._uncovered, curve, clients / most))
+            self._ranges.append((self._uncovered, curve, 1 if sample.known else clients / most))
             self._uncovered = 2 * rate * math.exp(-exponent)
 
     def __call__(self, epsilons: Floats) -> Floats:

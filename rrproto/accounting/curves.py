@@ -10,7 +10,7 @@ import numpy as np
 
 from rrproto.accounting.binary import BinaryCurve, SampledBinaryCurve
 from rrproto.accounting.blanket import BlanketCurve
-from rrproto.accounting.randomizers import LARGEST_AMPLIFIED, as_blanket, sampled
+from rrproto.accounting.randomizers import LARGEST_AMPLIFIED, Sample, as_blanket, sampled
 from rrproto.accounting.search import LEAST_EPSILON
 from rrproto.accounting.sums import Floats
 from rrproto.atoms import BinaryResponse, Blanket, Randomizer, UnknownRandomizer
@@ -28,7 +28,7 @@ class Curve:
 
     randomizer: Randomizer
     clients: int
-    sample_rate: float
+    sample: Sample
     # From 1 down. Less effort is quicker and a little looser, and just as sound.
     effort: float
 
@@ -63,12 +63,12 @@ class Round:
     plain: dict[float, int]
 
 
-def split_round(randomizers: Sequence[Randomizer], clients: int, sample_rate: float) -> Round:
+def split_round(randomizers: Sequence[Randomizer], clients: int, sample: Sample) -> Round:
     parts: Counter[Randomizer] = Counter()
     plain: Counter[float] = Counter()
     for randomizer, copies in Counter(randomizers).items():
         if isinstance(randomizer, BinaryResponse) and randomizer.bits > 1:
-            if sample_rate < 1:
+            if sample.rate < 1:
                 raise InputError("sampling cannot be combined with counts of several bits")
             randomizer, copies = BinaryResponse(randomizer.bit_epsilon), copies * randomizer.bits
         if not LEAST_EPSILON**2 < randomizer.local_epsilon <= LARGEST_AMPLIFIED:
@@ -83,7 +83,7 @@ def split_round(randomizers: Sequence[Randomizer], clients: int, sample_rate: fl
             break
         parts[UnknownRandomizer(heaviest.local_epsilon)] += parts.pop(heaviest)
     effort = _FULL_EFFORT_LOAD / max(load, _FULL_EFFORT_LOAD)
-    curves = {Curve(part, clients, sample_rate, effort): copies for part, copies in parts.items()}
+    curves = {Curve(part, clients, sample, effort): copies for part, copies in parts.items()}
     return Round(curves, plain)
 
 
@@ -96,15 +96,14 @@ def _load(randomizer: Randomizer) -> int:
 @lru_cache(maxsize=4)  # a binary curve holds a few megabytes
 def _bounds(curve: Curve) -> list[Callable[[Floats], Floats]]:
     bounds: list[Callable[[Floats], Floats]] = []
+    sample = curve.sample
     if curve.method == "binary":
-        # This holds under sampling too, which could be done after the shuffle.
         blocks = max(100, round(400 * math.sqrt(curve.effort)))
-        bounds.append(BinaryCurve(curve.local_epsilon, curve.clients, blocks))
-        if curve.sample_rate < 1:
-            bounds.append(
-                SampledBinaryCurve(curve.local_epsilon, curve.clients, curve.sample_rate, blocks)
-            )
-    if curve.method != "binary" or curve.sample_rate < 1:
-        blanket = sampled(as_blanket(curve.randomizer), curve.sample_rate)
+        if not sample.known:  # a secret sample could be drawn after the shuffle
+            bounds.append(BinaryCurve(curve.local_epsilon, curve.clients, blocks))
+        if sample.rate < 1:
+            bounds.append(SampledBinaryCurve(curve.local_epsilon, curve.clients, sample, blocks))
+    if curve.method != "binary" or sample.rate < 1:
+        blanket = sampled(as_blanket(curve.randomizer), sample)
         bounds.append(BlanketCurve(blanket, curve.clients, curve.max_frequencies))
     return bounds

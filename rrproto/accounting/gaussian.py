@@ -13,6 +13,7 @@ import numpy as np
 from rrproto.accounting.accountant import sub_batches
 from rrproto.accounting.composition import Losses, losses
 from rrproto.accounting.curves import split_round
+from rrproto.accounting.randomizers import Sample
 from rrproto.accounting.sums import ROUNDING
 from rrproto.atoms import Randomizer
 
@@ -21,7 +22,7 @@ ROUND_TAU = 1e-11
 
 def round_mu_squared(randomizers: Sequence[Randomizer], clients: int, sample_rate: float) -> float:
     """Return the μ² of one round, at a τ of ROUND_TAU."""
-    parts = split_round(sub_batches(randomizers), clients, sample_rate)
+    parts = split_round(sub_batches(randomizers), clients, Sample(sample_rate))
     costs = [copies * _pure_mu(epsilon) ** 2 for epsilon, copies in parts.plain.items()]
     for curve, copies in parts.curves.items():
         tau = ROUND_TAU / sum(parts.curves.values())

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from rrproto.atoms import (
     Atom,
@@ -21,6 +22,13 @@ LARGEST_AMPLIFIED = 50.0
 IDEAL_MECHANISMS = ("krr", "oue", "sue", "subset", "hashing", "generic")
 
 _MAX_COMBINATIONS = 32
+
+
+class Sample(NamedTuple):
+    """The chance that the shuffler keeps a report, and whether the observer knows which it kept."""
+
+    rate: float
+    known: bool = False
 
 
 def ideal_randomizer(
@@ -106,12 +114,15 @@ def as_blanket(randomizer: Randomizer) -> Blanket:
     return Blanket(randomizer.local_epsilon, tuple(pairs))
 
 
-def sampled(blanket: Blanket, rate: float) -> Blanket:
-    """Count a dropped report as one more output, which every input gives equally often."""
-    if rate == 1:
+def sampled(blanket: Blanket, sample: Sample) -> Blanket:
+    """Count a dropped report as one more output, which every input gives equally often.
+
+    To someone who knows the sample, that output names its sender, and so hides nobody.
+    """
+    if sample.rate == 1:
         return blanket
-    dropped = Atom((1 - rate) / rate, 1.0, 1.0)
-    pairs = tuple(_merged((*pair, dropped), rate) for pair in blanket.pairs)
+    dropped = () if sample.known else (Atom((1 - sample.rate) / sample.rate, 1.0, 1.0),)
+    pairs = tuple(_merged((*pair, *dropped), sample.rate) for pair in blanket.pairs)
     return Blanket(blanket.local_epsilon, pairs)
 
 

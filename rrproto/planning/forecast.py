@@ -7,7 +7,7 @@ from functools import cache
 from typing import NotRequired, TypedDict
 
 from rrproto.accounting.budgets import Budget, Charge, spent
-from rrproto.cost import round_epsilon, task_cost, task_epsilon
+from rrproto.cost import task_cost, task_epsilon, task_privacy
 from rrproto.errors import InputError
 from rrproto.limits import MAX_CLIENTS
 from rrproto.mechanisms.base import Mechanism
@@ -83,23 +83,14 @@ class Forecast(TypedDict):
 def forecast(task_file: TaskFile, terms: Terms, clients: int | None = None) -> Forecast:
     """Describe planned terms, for a round of `clients` contributors or else the smallest one."""
     sized = task_file.with_min_batch(clients or task_file.min_batch)
-    questionnaire, promise = terms.questionnaire, terms.promise
-    privacy: Privacy = {
-        "epsilon": promise.epsilon,
-        "delta": promise.delta,
-        "round_epsilon": round_epsilon(terms, sized.honest_clients),
-        "local_epsilon": questionnaire.local_epsilon,
-        "local_epsilon_total": terms.local_epsilon_total,
-    }
-    if promise.publish_epsilon:
-        privacy["publish_epsilon"] = promise.publish_epsilon
+    questionnaire = terms.questionnaire
     sealed = questionnaire.sub_batches * (questionnaire.width + SEAL_OVERHEAD)
     return {
         "task": terms.name,
         "clients": sized.min_batch,
         "rounds": terms.schedule.rounds,
         "ask": questionnaire.ask,
-        "privacy": privacy,
+        "privacy": task_privacy(terms),
         "proven_epsilon": task_epsilon(terms),
         "shuffling_helps": _shuffling_helps(terms),
         "report_bytes": sealed + questionnaire.masked_bytes,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rrproto.accounting.randomizers import as_blanket, sampled
+from rrproto.accounting.randomizers import Sample, as_blanket, sampled
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.planning.question_tables import Request
@@ -36,7 +36,7 @@ class Chooser:
 
     def cover(self, mechanism: Mechanism) -> float:
         """Return about -log of the chance that the batch shows more than `epsilon`."""
-        blanket = sampled(as_blanket(mechanism.describe()), self.sample_rate)
+        blanket = sampled(as_blanket(mechanism.describe()), Sample(self.sample_rate))
         weights, a0, a1 = np.array(blanket.pairs[0]).T
         gains = a0 - math.exp(self.epsilon) * a1
         if gains.max() <= 0:

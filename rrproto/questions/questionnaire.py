@@ -132,9 +132,14 @@ class Questionnaire:
         label: bytes,
         masked_sum: bytes = b"",
         publish_epsilon: float | None = None,
-        randomness: Randomness = SYSTEM,
+        randomness: Randomness | Sequence[Randomness] = SYSTEM,
     ) -> list[QuestionRelease]:
-        """Estimate every question. `valid` is what `count_valid` gave."""
+        """Estimate every question. `valid` is what `count_valid` gave.
+
+        `randomness` is the source of the published noise, for all questions or for each.
+        """
+        if isinstance(randomness, Randomness):
+            randomness = [randomness] * len(self.questions)
         # A client has one report in each sub-batch, so these share the noise's epsilon.
         noise_epsilon = None if publish_epsilon is None else publish_epsilon / self.sub_batches
         releases: list[QuestionRelease] = []
@@ -146,7 +151,7 @@ class Questionnaire:
                 contributors=max(contributors, valid[position]),
                 masked_sum=masked_sum,
                 publish_epsilon=noise_epsilon,
-                randomness=randomness,
+                randomness=randomness[position],
             )
             releases.append(
                 {

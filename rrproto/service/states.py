@@ -38,7 +38,8 @@ _TASK_WORDS = {
 _ROUND_WORDS = {
     analyzer_pb2.ROUND_STATE_SCHEDULED: "opens at {due}.",
     analyzer_pb2.ROUND_STATE_SHORT: (
-        "was due at {due}, and stays open until it has {min_batch:,} contributors."
+        "was due at {due}, and stays open until it has {min_batch:,} contributors. It ends at "
+        "once with 5% more, and otherwise with a period."
     ),
     analyzer_pb2.ROUND_STATE_GRACE: "has ended, and takes stragglers until {due}.",
     analyzer_pb2.ROUND_STATE_FROZEN: "has ended, and waits to be cut by the shuffler.",

@@ -9,10 +9,11 @@ import numpy as np
 import sqlalchemy as sa
 
 from rrproto.clock import format_time
-from rrproto.cost import round_epsilon
+from rrproto.cost import round_privacy
 from rrproto.errors import SpoiledBatchError
 from rrproto.mechanisms.base import Reports
-from rrproto.release import SCHEMA_VERSION, Privacy, Release
+from rrproto.randomness import SYSTEM
+from rrproto.release import SCHEMA_VERSION, Release
 from rrproto.sealing import round_label
 from rrproto.service.batch import batch_digest, chunk_ranges
 from rrproto.service.database import Database
@@ -20,19 +21,23 @@ from rrproto.service.signed_tasks import read_pieces
 from rrproto.task import Terms
 from rrproto.v1.analyzer_pb2 import BatchHeader
 from rrproto.wire import join_pieces, parse_task
-from rrproto_analyzer.tables import opened_chunks
+from rrproto_analyzer.honest_count import honest_contributors
+from rrproto_analyzer.noise import batch_randomness
+from rrproto_analyzer.tables import batches, opened_chunks, releases
 
 _CHUNKS_A_READ = 16
 
 
-def estimate_at(url: sa.URL, batch_id: int, header: bytes) -> tuple[str, str]:
-    """Return the release's state and its JSON."""
+def estimate_at(
+    url: sa.URL, batch_id: int, header: bytes, round_key: bytes | None
+) -> tuple[str, str]:
+    """Return the release's state and its JSON. `round_key` is None once it was deleted."""
     with Database(url) as db:
-        release = _release(db, batch_id, BatchHeader.FromString(header))
+        release = _release(db, batch_id, BatchHeader.FromString(header), round_key)
     return release["state"], json.dumps(release, allow_nan=False)
 
 
-def _release(db: Database, batch_id: int, header: BatchHeader) -> Release:
+def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes | None) -> Release:
     terms = parse_task(join_pieces(read_pieces(db, header.task_id)).task).terms
     questionnaire = terms.questionnaire
     # First, so that what is counted below is a whole batch or none that is published.
@@ -44,12 +49,9 @@ def _release(db: Database, batch_id: int, header: BatchHeader) -> Release:
     valid = questionnaire.count_valid(streams)
     valid_by_sub_batch = [sum(valid)] if questionnaire.picks else valid
     delivered = [sub_batch.reports for sub_batch in header.sub_batches]
-    # Invalid reports hide nobody, so only the valid share of the contributors counts.
-    contributors = min(
-        header.contributors * good // max(total, 1)
-        for good, total in zip(valid_by_sub_batch, delivered, strict=True)
-    )
-    honest = min(terms.promise.honest_among(header.contributors), contributors)
+    counts = list(zip(valid_by_sub_batch, delivered, strict=True))
+    # Nothing is known of the contributors to a batch that is not what its header says.
+    honest = 0 if flaw else min(honest_contributors(terms, header.contributors, *c) for c in counts)
     release: Release = {
         "schema_version": SCHEMA_VERSION,
         "task": terms.name,
@@ -60,19 +62,22 @@ def _release(db: Database, batch_id: int, header: BatchHeader) -> Release:
         "closed_at": format_time(header.closed_at_ms),
         "reports": header.contributors,
         "invalid": sum(delivered) - sum(valid),
-        "privacy": _privacy(terms, honest),
+        "privacy": round_privacy(terms, honest, _withheld_sizes(db, header.task_id)),
         "questions": [],
     }
     try:
         if flaw := flaw or _flaw_in_counts(terms, honest, release["invalid"]):
             raise SpoiledBatchError(flaw)
+        if round_key is None and terms.promise.publish_epsilon is not None:
+            raise SpoiledBatchError("the round's key, from which its noise is derived, is deleted")
         release["questions"] = questionnaire.estimate(
             streams,
             valid=valid,
-            contributors=contributors,
+            contributors=min(header.contributors * good // total for good, total in counts),
             label=round_label(header.task_id, header.round),
             masked_sum=header.masked_sum,
             publish_epsilon=terms.promise.publish_epsilon,
+            randomness=batch_randomness(round_key, header, len(valid)) if round_key else SYSTEM,
         )
     except SpoiledBatchError as error:
         release["state"], release["reason"] = "withheld", str(error)
@@ -95,17 +100,12 @@ def _plaintexts(db: Database, batch_id: int, indexes: range, width: int) -> Iter
         start = rows[-1].position + 1
 
 
-def _privacy(terms: Terms, honest: int) -> Privacy:
-    privacy: Privacy = {
-        "epsilon": terms.promise.epsilon,
-        "delta": terms.promise.delta,
-        "round_epsilon": round_epsilon(terms, honest),
-        "local_epsilon": terms.questionnaire.local_epsilon,
-        "local_epsilon_total": terms.local_epsilon_total,
-    }
-    if terms.promise.publish_epsilon is not None:
-        privacy["publish_epsilon"] = terms.promise.publish_epsilon
-    return privacy
+def _withheld_sizes(db: Database, task_id: bytes) -> list[int]:
+    """The honest clients of the task's withheld rounds; none where a release does not say."""
+    same_round = (batches.c.task_id == releases.c.task_id) & (batches.c.number == releases.c.number)
+    query = sa.select(releases.c.document).join_from(releases, batches, same_round)
+    rows = db.rows(query.where(batches.c.task_id == task_id, batches.c.outcome == "withheld"))
+    return [json.loads(row.document)["privacy"].get("honest_clients", 0) for row in rows]
 
 
 def _flaw_in_chunks(db: Database, batch_id: int, header: BatchHeader) -> str | None:
@@ -129,7 +129,7 @@ def _flaw_in_chunks(db: Database, batch_id: int, header: BatchHeader) -> str | N
 def _flaw_in_counts(terms: Terms, honest: int, invalid: int) -> str | None:
     if honest < terms.honest_clients:
         return (
-            f"only {honest:,} contributors count as honest with a valid report, and the promise "
+            f"only {honest:,} contributors are known to have sent a valid report, and the promise "
             f"needs {terms.honest_clients:,}"
         )
     if invalid and terms.questionnaire.masked_bytes:

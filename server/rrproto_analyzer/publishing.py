@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from rrproto.service.database import Database, Row
+from rrproto.service.keys import Keys
 from rrproto.service.logs import log
 from rrproto.service.states import TaskState
 from rrproto.service.workers import Run
@@ -27,9 +28,12 @@ def batches_to_publish(db: Database) -> list[Row]:
     return db.rows(_READY)
 
 
-def publish(db: Database, batch: Row, run: Run) -> str | None:
+def publish(db: Database, keys: Keys, batch: Row, run: Run) -> str | None:
     """Release a batch and return the release's state; None if another replica was first."""
-    outcome, document = run(estimate_at, db.url, batch.id, batch.header)
+    this_key = (round_keys.c.task_id == batch.task_id) & (round_keys.c.number == batch.number)
+    stored = db.row(sa.select(round_keys.c.wrapped_key).where(this_key))
+    round_key = keys.unwrap(stored.wrapped_key) if stored else None
+    outcome, document = run(estimate_at, db.url, batch.id, batch.header, round_key)
     unreleased = (batches.c.id == batch.id) & batches.c.outcome.is_(None)
     claim = sa.update(batches).where(unreleased).values(outcome=outcome, to_purge=True)
     with db.write() as connection:
@@ -44,7 +48,6 @@ def publish(db: Database, batch: Row, run: Run) -> str | None:
                 document=document,
             )
         )
-        this_key = (round_keys.c.task_id == task.id) & (round_keys.c.number == batch.number)
         connection.execute(sa.delete(round_keys).where(this_key))
         connection.execute(sa.delete(headers).where(headers.c.batch_id == batch.id))
         # The round's own charge became final when its header was pinned.

@@ -46,7 +46,7 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
         servicer=AnalyzerServicer(db, receiver, config.shuffler_names, now_ms),
         max_calls=MAX_CALLS,
         client_authorities=authorities,
-        jobs=_jobs(db, Leases(db, now_ms, config.lease_seconds), monitor, estimator.run),
+        jobs=_jobs(db, keys, Leases(db, now_ms, config.lease_seconds), monitor, estimator.run),
         workers=[openers, estimator],
         gauges=partial(status.gauges, db),
         https=https,
@@ -57,10 +57,10 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
         db.close()
 
 
-def _jobs(db: Database, leases: Leases, monitor: Monitor, estimate: Run) -> list[Job]:
+def _jobs(db: Database, keys: Keys, leases: Leases, monitor: Monitor, estimate: Run) -> list[Job]:
     def publish(batch: Row) -> None:
         with leases.hold(f"publish {batch.id}") as held:
-            if held and (outcome := publishing.publish(db, batch, estimate)):
+            if held and (outcome := publishing.publish(db, keys, batch, estimate)):
                 monitor.count(f"rounds_{outcome}")
 
     return [

@@ -33,6 +33,7 @@ class TaskStatus:
     epsilon: float
     delta: float
     local_epsilon: float
+    sampled: bool
     min_batch: int
     rounds: int
     rounds_released: int
@@ -143,6 +144,7 @@ def _status(db: Database, task: Row) -> TaskStatus:
         epsilon=task.epsilon,
         delta=task.delta,
         local_epsilon=task.local_epsilon,
+        sampled=task.sampled,
         min_batch=task.min_batch,
         rounds=task.rounds,
         rounds_released=len(released),

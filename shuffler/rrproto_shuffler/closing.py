@@ -1,5 +1,6 @@
 """When rounds and tasks end."""
 
+import math
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import sqlalchemy as sa
 
 from rrproto.clock import Clock
 from rrproto.errors import InputError
+from rrproto.limits import MAX_CLIENTS
 from rrproto.service import ledger
 from rrproto.service.database import Database, Row
 from rrproto.service.jobs import for_each
@@ -17,6 +19,7 @@ from rrproto.task import check_name
 from rrproto_shuffler.deduplication import Survivors
 from rrproto_shuffler.tables import ROUND_AND_TASK, UNCUT, RoundState, rounds, tasks
 
+_SPARE_SHARE = 0.05
 _OPEN_ROUNDS = ROUND_AND_TASK.where(rounds.c.state == RoundState.OPEN)
 _UNCUT_ROUNDS = ROUND_AND_TASK.where(rounds.c.state.in_(UNCUT))
 
@@ -49,10 +52,8 @@ def lock_active_task(connection: sa.Connection, task_id: bytes) -> Row | None:
 
 
 def open_round(connection: sa.Connection, task: Row, number: int, now_ms: int) -> None:
-    opened_at_ms, due_at_ms = max(now_ms, task.start_ms), None
-    if task.period_ms:
-        periods = (opened_at_ms - task.start_ms) // task.period_ms + 1
-        due_at_ms = task.start_ms + periods * task.period_ms
+    opened_at_ms = max(now_ms, task.start_ms)
+    due_at_ms = _period_end_ms(task, opened_at_ms) if task.period_ms else None
     connection.execute(
         sa.insert(rounds).values(
             task_id=task.id,
@@ -102,10 +103,31 @@ def _advance(db: Database, clock: Clock, scratch: Path, current: Row) -> None:
             in_grace = (rounds.c.id == current.id) & (rounds.c.state == RoundState.GRACE)
             connection.execute(sa.update(rounds).where(in_grace).values(state=RoundState.FROZEN))
     elif current.state == RoundState.OPEN:
-        wanted = current.min_batch if due else current.close_at
+        extended = now_ms < (current.extended_until_ms or 0)
+        wanted = _wanted_when_due(current, extended) if due else current.close_at
         at_most = current.contributors + current.received - current.counted
         if wanted and at_most >= wanted and _trial_count(db, current, wanted, scratch) >= wanted:
             _end_round(db, current, clock())
+        elif due and not extended:
+            _extend(db, current, _period_end_ms(current, now_ms))
+
+
+def _period_end_ms(task: Row, now_ms: int) -> int:
+    return int(task.start_ms + ((now_ms - task.start_ms) // task.period_ms + 1) * task.period_ms)
+
+
+def _wanted_when_due(current: Row, extended: bool) -> int:
+    """Ending a late round at exactly `min_batch` would let one invalid report withhold it."""
+    spare = math.ceil(current.min_batch * _SPARE_SHARE) if extended else 0
+    return int(min(current.min_batch + spare, current.close_at or MAX_CLIENTS))
+
+
+def _extend(db: Database, current: Row, until_ms: int) -> None:
+    # Waiting for spare contributors must not run into the expiry, which would lose the round.
+    if current.expires_at_ms is None or until_ms + current.grace_ms < current.expires_at_ms:
+        with db.write() as connection:
+            this_round = sa.update(rounds).where(rounds.c.id == current.id)
+            connection.execute(this_round.values(extended_until_ms=until_ms))
 
 
 def _trial_count(db: Database, current: Row, wanted: int, scratch: Path) -> int:

@@ -4,5 +4,5 @@ from pathlib import Path
 
 from rrproto.service.schema import Schema
 
-SCHEMA = Schema(Path(__file__).parent / "migrations", "shuffler_1")
+SCHEMA = Schema(Path(__file__).parent / "migrations", "shuffler_2")
 open_store = SCHEMA.open

@@ -73,6 +73,8 @@ rounds = sa.Table(
     column("state", sa.Text, index=True),
     column("opened_at_ms", sa.BigInteger),
     column("due_at_ms", sa.BigInteger, nullable=True),  # the end of its period, then of its grace
+    # Set once it was short when due: the period's end until which it waits for spare contributors.
+    column("extended_until_ms", sa.BigInteger, nullable=True),
     column("closed_at_ms", sa.BigInteger, nullable=True),
     column("cut_at_ms", sa.BigInteger, nullable=True),  # or discarded
     column("received", sa.BigInteger, default=0),

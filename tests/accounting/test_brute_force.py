@@ -207,3 +207,31 @@ def test_the_gaussian_cost_covers_every_epsilon(kind):
     for epsilon in np.linspace(0, 3, 40):
         low, high = norm.cdf([-mu / 2 - epsilon / mu, mu / 2 - epsilon / mu])
         assert true_delta(pairs, epsilon) <= ROUND_TAU + high - math.exp(epsilon) * low
+
+
+def with_known_sample(matrix, clients, rate):
+    """Yield the laws of (who was kept, the histogram of their reports) for all neighbours."""
+    for others in itertools.combinations_with_replacement(matrix.tolist(), clients - 1):
+        laws = [[np.array([1 - rate])] for _ in matrix]  # the protected client was dropped
+        for kept in itertools.product((0, 1), repeat=clients - 1):
+            law = {0: rate * math.prod(rate if flag else 1 - rate for flag in kept)}
+            for row in itertools.compress(others, kept):
+                law = add_client(law, row)
+            for parts, row in zip(laws, matrix.tolist(), strict=True):
+                parts.append(np.array(list(add_client(law, row).values())))
+        yield from itertools.permutations(map(np.concatenate, laws), 2)
+
+
+@pytest.mark.parametrize("kind", ["binary", "krr", "matrix", "unknown krr"])
+@pytest.mark.parametrize(("clients", "rounds"), [(6, 1), (3, 2)])
+def test_against_whoever_knows_the_sample(kind, clients, rounds):
+    matrix, randomizer = KINDS[kind]
+    pairs = list(with_known_sample(matrix, clients, 0.5))
+    setting = {"clients": clients, "rounds": rounds, "sample_rate": 0.5}
+    assert_sound(composed(*[pairs] * rounds), randomizer, sample_known=True, **setting)
+
+
+def test_the_bound_for_a_secret_sample_is_false_once_it_is_known():
+    matrix, randomizer = KINDS["binary"]
+    bound = shuffled_epsilon(randomizer, clients=10, delta=0.003, sample_rate=0.2)
+    assert true_delta(with_known_sample(matrix, 10, 0.2), bound.epsilon) > 5 * bound.delta

@@ -19,9 +19,16 @@ def test_json(epsilon):
     assert epsilon(f"{KRR} --rounds 7 --json").json == {
         "epsilon": pytest.approx(0.3108, abs=1e-4),
         "delta": 1e-6,
+        "epsilon_against_shuffler": pytest.approx(0.3108, abs=1e-4),
         "local_epsilon": 4,
         "method": "blanket, composed",
     }
+
+
+def test_a_sample_hides_less_from_the_shuffler(epsilon):
+    found = epsilon(f"{KRR} --sample-rate 0.1 --json").json
+    assert found["epsilon_against_shuffler"] > 5 * found["epsilon"]
+    assert "Against the shuffler" in epsilon(f"{KRR} --sample-rate 0.1").out
 
 
 def test_text_rounds_up_and_shows_delta_and_the_local_epsilon(epsilon):

@@ -3,7 +3,7 @@ import pytest
 from rrproto.accounting import ideal_randomizer, largest_local_epsilon, shuffled_epsilon
 from rrproto.accounting.accountant import TOLERANCE
 from rrproto.accounting.budgets import Budget, Charge, Cost, fits
-from rrproto.cost import randomizers, round_epsilon, task_cost, task_epsilon
+from rrproto.cost import randomizers, round_privacy, task_cost, task_epsilon, task_privacy
 from rrproto.mechanisms.krr import KaryResponse
 from rrproto.questions.category import CategoryQuestion
 from rrproto.questions.questionnaire import Questionnaire
@@ -26,7 +26,22 @@ def terms_of(local=4, questions=1, ask="all", rounds=1, min_batch=100_000, **pro
 def test_the_promise_counts_on_the_honest_clients_only():
     terms = terms_of(rounds=7, min_batch=200_000, honest_fraction=0.5)
     assert task_epsilon(terms) == pytest.approx(0.3108, abs=1e-4)
-    assert round_epsilon(terms, 10_000) == pytest.approx(0.3805, abs=1e-4)
+    assert task_privacy(terms)["round_epsilon"] == task_epsilon(terms_of(min_batch=100_000))
+    assert round_privacy(terms, 10_000, [])["round_epsilon"] == pytest.approx(0.3805, abs=1e-4)
+
+
+def test_one_short_round_of_many_costs_no_more_than_its_local_epsilon():
+    terms = terms_of(rounds=50)
+    privacy = round_privacy(terms, 100_000, [100_000, 3])
+    assert privacy["epsilon"] == pytest.approx(1 + 4, abs=1e-6) and not privacy["promise_met"]
+    assert round_privacy(terms, 100_000, [100_000]) == task_privacy(terms)
+
+
+def test_published_noise_is_for_each_round_and_holds_against_the_shuffler():
+    sampled = {"local": 7, "rounds": 3, "min_batch": 2_000, "sample_weight": 2**28}
+    assert task_privacy(terms_of(**sampled))["epsilon_against_shuffler"] > 10
+    privacy = task_privacy(terms_of(**sampled, publish_epsilon=0.5))
+    assert privacy["publish_epsilon_total"] == privacy["epsilon_against_shuffler"] == 1.5
 
 
 def test_questions_that_are_all_asked_compose_like_rounds():

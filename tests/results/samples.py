@@ -26,7 +26,10 @@ HOSTILE = (
 PRIVACY = {
     "epsilon": 1.0,
     "delta": 1e-6,
+    "epsilon_against_shuffler": 1.0,
     "round_epsilon": 0.30001,
+    "honest_clients": 3_000,
+    "promise_met": True,
     "local_epsilon": 6.861,
     "local_epsilon_total": 68.61,
 }

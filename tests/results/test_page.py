@@ -86,7 +86,7 @@ def test_a_browser_shows_it_on_a_desktop_and_a_phone(seen):
 def test_the_page_forbids_scripts_and_requests_and_states_the_privacy():
     page = html.unescape(render("poll", [samples.release(), samples.withheld(1)], STATUS))
     assert "default-src 'none'; style-src 'sha256-" in page
-    assert "only the local epsilon protects them: 6.87" in page
+    assert "only the local epsilon protects a person: 6.87" in page
     assert "Round 1 was withheld: too few reports were valid" in page
     assert "Round 4 is open." in page
 

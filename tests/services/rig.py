@@ -151,7 +151,7 @@ class Rig:
 
     def publish(self):
         return [
-            publishing.publish(self.analyzer_db, batch, inline)
+            publishing.publish(self.analyzer_db, self.keys, batch, inline)
             for batch in publishing.batches_to_publish(self.analyzer_db)
         ]
 

@@ -66,7 +66,7 @@ def test_a_report_moved_to_another_sub_batch_does_not_open(rig):
 
 
 def test_invalid_reports_hide_nobody(rig):
-    task = rig.add_task(make_terms(values=4, promise={"delta": 1e-3}))
+    task = rig.add_task(make_terms(values=4, min_batch=6_000, promise={"delta": 1e-3}))
     rig.upload(upload_of(task, 0, range(3_000), values=[0] * 3_000))
     rig.upload(
         upload_of(task, 0, range(3_000, 6_000), sealed=[os.urandom(49) for _ in range(3_000)])
@@ -192,7 +192,9 @@ def test_two_replicas_that_open_and_publish_at_once_count_and_release_once(rig):
         assert list(rig.link.finish(first.header).missing) == [1]
         rig.link.deliver(second)
         (batch,) = publishing.batches_to_publish(rig.analyzer_db)
-        outcomes = pool.map(lambda _: publishing.publish(rig.analyzer_db, batch, together), "ab")
+        outcomes = pool.map(
+            lambda _: publishing.publish(rig.analyzer_db, rig.keys, batch, together), "ab"
+        )
         assert Counter(outcomes) == {"published": 1, None: 1}
     (release,) = rig.releases()
     assert counted(release, task.terms) == Counter(range(12))

@@ -116,3 +116,31 @@ def test_a_name_passes_to_a_later_task_only_once_the_first_has_ended(rig):
     rig.upload(upload_of(second, 0, range(11)))
     assert rig.release()["task_id"] == second.id.hex()
     assert [release["reports"] for release in rig.releases()] == [10, 11]
+
+
+def test_a_late_round_leaves_room_for_invalid_reports(rig):
+    task = rig.add_task(make_terms(values=256, min_batch=100, period_ms=DAY))
+    rig.upload(upload_of(task, 0, range(50)))
+    rig.advance(DAY)
+    rig.upload(upload_of(task, 0, range(50, 99)))
+    for user in range(99, 105):
+        assert rig.releases() == []
+        rig.upload(upload_of(task, 0, [user], sealed=[bytes(49)] if user == 99 else None))
+        rig.settle()
+    (release,) = rig.releases()
+    assert (release["state"], release["reports"], release["invalid"]) == ("published", 105, 1)
+
+
+@pytest.mark.parametrize(("lifetime_ms", "waits"), [(None, True), (2 * DAY, False)])
+def test_a_late_round_without_spares_ends_with_a_period_or_before_the_expiry(
+    rig, lifetime_ms, waits
+):
+    task = rig.add_task(make_terms(period_ms=DAY, lifetime_ms=lifetime_ms))
+    rig.advance(DAY)
+    rig.upload(upload_of(task, 0, range(10)))
+    rig.now += DAY - 1
+    rig.settle()
+    assert len(rig.releases()) == (0 if waits else 1)
+    rig.now += 1
+    rig.settle()
+    assert [release["reports"] for release in rig.releases()] == [10]

@@ -43,7 +43,7 @@ class Analyzer(Replica):
         publishing.purge_batches(self.db)
 
     def _publish(self, batch):
-        if publishing.publish(self.db, batch, self.world.stage.run):
+        if publishing.publish(self.db, self.world.stage.keys, batch, self.world.stage.run):
             self.world.witness.saw_once("published", batch.task_id, batch.number)
         else:
             self.world.scheduler.note("estimates overtaken")

@@ -71,7 +71,7 @@ class Stage:
         return function(*arguments)
 
     def remembering(self, accountant):
-        def ask(terms, argument):
+        def ask(terms, *arguments):
             schedule, questions = terms.schedule, terms.questionnaire.sub_batches
             key = (
                 accountant,
@@ -79,10 +79,10 @@ class Stage:
                 schedule.min_batch,
                 schedule.rounds,
                 questions,
-                argument,
+                repr(arguments),
             )
             if key not in self._answers:
-                self._answers[key] = accountant(terms, argument)
+                self._answers[key] = accountant(terms, *arguments)
             return self._answers[key]
 
         return ask
@@ -97,7 +97,7 @@ class Stage:
             patch.object(cutting, "CHUNK_REPORTS", random.choice((2, 2, 3, 100))),
             patch.object(cutting, "_CHUNKS_A_COMMIT", random.choice((1, 2))),
             patch.object(estimating, "Database", lambda url: self.analyzer.db),
-            patch.object(estimating, "round_epsilon", self.remembering(estimating.round_epsilon)),
+            patch.object(estimating, "round_privacy", self.remembering(estimating.round_privacy)),
         ):
             yield
 

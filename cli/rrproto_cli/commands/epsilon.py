@@ -1,6 +1,7 @@
 """`rrproto epsilon`: the accountant alone."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -31,18 +32,23 @@ def epsilon(
     """Compute the proven epsilon of shuffled reports."""
     from rrproto.accounting import ideal_randomizer, shuffled_epsilon
 
-    bound = shuffled_epsilon(
+    bound_for = partial(
+        shuffled_epsilon,
         ideal_randomizer(mechanism, local_epsilon, domain_size),
         clients=clients,
         delta=delta,
         rounds=rounds,
         sample_rate=sample_rate,
     )
+    bound = bound_for()
+    against_shuffler = max(bound_for(sample_known=True).epsilon, bound.epsilon)
     if json:
-        print_json(asdict(bound))
+        print_json({**asdict(bound), "epsilon_against_shuffler": against_shuffler})
         return
     over = f" over {rounds:,} rounds" if rounds > 1 else ""
     say(f"Epsilon {round_up(bound.epsilon)} at delta {delta}{over} (method: {bound.method}).")
+    if against_shuffler > bound.epsilon:
+        say(f"Against the shuffler, which knows whom it sampled: {round_up(against_shuffler)}.")
     local = f"the local epsilon of {round_up(bound.local_epsilon)}"
     if rounds > 1:
         local += f" a round, {round_up(bound.local_epsilon * rounds)} in all"
@@ -51,4 +57,4 @@ def epsilon(
             f"Shuffling gains nothing here: this is {local}. More clients or more noise would help."
         )
     else:
-        say(f"If the shuffler and the analyzer collude, what holds is {local}.")
+        say(f"With forged users, or if both services collude, what holds is {local}.")

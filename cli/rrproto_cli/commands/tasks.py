@@ -83,6 +83,7 @@ def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
             for task in tasks
         ]
         print_table(("task", "id", "state", "released", "epsilon", "delta", "local epsilon"), rows)
+        say(_limits_of_promise(tasks))
 
 
 def status(name: _Name, config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
@@ -116,6 +117,13 @@ def _wait_while(db: "Database", name: str, states: Collection[str], seconds: flo
     return current
 
 
+def _limits_of_promise(tasks: Collection["TaskStatus"]) -> str:
+    words = "Forged users defeat a promise, and so do services that collude"
+    if sampled := ", ".join(dict.fromkeys(task.name for task in tasks if task.sampled)):
+        words += f". Where it samples ({sampled}), so can a shuffler that reads the results"
+    return f"{words}. The local epsilon is then left."
+
+
 def _show(db: "Database", task: "TaskStatus", as_json: bool) -> None:
     from rrproto_analyzer.status import problems
 
@@ -126,8 +134,9 @@ def _show(db: "Database", task: "TaskStatus", as_json: bool) -> None:
     say(f"{task.name}: {task.state}, {task.rounds_released} of {task.rounds} rounds released")
     say(f"Id {task.task_id}")
     say(
-        f"Epsilon {round_up(task.epsilon)} and delta {round_up(task.delta)} on the budget "
-        f"{task.budget!r}; local epsilon {round_up(task.local_epsilon)} a round."
+        f"Promise: epsilon {round_up(task.epsilon)} and delta {round_up(task.delta)}, on the "
+        f"budget {task.budget!r}; local epsilon {round_up(task.local_epsilon)} a round."
     )
+    say(_limits_of_promise([task]))
     for sentence in (task.explanation, *troubles):
         say(sentence)

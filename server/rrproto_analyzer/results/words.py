@@ -10,30 +10,70 @@ from rrproto_analyzer.results.figures import Section
 
 # Beyond this, "at most so many times as likely" tells a reader nothing.
 _LARGEST_EXPLAINED_EPSILON = 10
+# A round's own epsilon is worth a mention below this share of the task's.
+_ROUND_MATTERS = 0.99
 # Controls, surrogates and line breaks, and the marks that reorder the text around them.
 _UNSAFE_CATEGORIES = frozenset({"Cc", "Cs", "Zl", "Zp"})
 _REORDERING_MARKS = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
 
 
 def privacy_statement(privacy: Privacy) -> str:
-    """Say in one sentence what the epsilons mean. Every figure is rounded up."""
-    epsilon, local = privacy["epsilon"], round_up(privacy["local_epsilon"])
-    effect = "has only a bounded effect on the results"
-    if epsilon <= _LARGEST_EXPLAINED_EPSILON:
-        effect = f"makes any result at most about {round_up(math.exp(epsilon))} times as likely"
-    terms = [
-        f"epsilon {round_up(epsilon)} and delta {round_up(privacy['delta'])} for the whole task",
-        f"epsilon {round_up(privacy['round_epsilon'])} for this round alone",
-    ]
-    if "publish_epsilon" in privacy:
-        added = round_up(privacy["publish_epsilon"])
-        terms.append(f"epsilon {added} a round for readers even if the batch holds forgeries")
-    if privacy["local_epsilon_total"] > privacy["local_epsilon"]:
-        local += f" a round, {round_up(privacy['local_epsilon_total'])} over all rounds"
-    return (
-        f"Changing one person's answers {effect} ({'; '.join(terms)}), but if the shuffler and "
-        f"the analyzer collude, only the local epsilon protects them: {local}."
+    """Say what each epsilon means, and against whom it holds. Every figure is rounded up."""
+    epsilon, delta = privacy["epsilon"], round_up(privacy["delta"])
+    figures = f"epsilon {round_up(epsilon)} and delta {delta} for the whole task"
+    if "honest_clients" in privacy and privacy["round_epsilon"] < _ROUND_MATTERS * epsilon:
+        figures += f"; epsilon {round_up(privacy['round_epsilon'])} for one round"
+    if privacy.get("promise_met", True):
+        effect = "has only a bounded effect on the results"
+        if epsilon <= _LARGEST_EXPLAINED_EPSILON:
+            effect = f"makes any result at most about {round_up(math.exp(epsilon))} times as likely"
+        sentences = [f"Changing one person's answers {effect} ({figures})."]
+    else:
+        sentences = [
+            "The task's promise was not met: the analyzer opened a round with too few valid "
+            f"reports, which was withheld. What holds against the analyzer is {figures}."
+        ]
+    if (against_shuffler := privacy.get("epsilon_against_shuffler", epsilon)) > epsilon:
+        sentences.append(
+            f"Against the shuffler, which knows whom it sampled, epsilon is "
+            f"{round_up(against_shuffler)} if it reads the results."
+        )
+    local = _each_and_total(privacy["local_epsilon"], privacy["local_epsilon_total"])
+    sentences.append(
+        "Forged users defeat this, and so do a shuffler and an analyzer that collude. Then only "
+        f"the local epsilon protects a person: {local}."
     )
+    if "publish_epsilon" in privacy:
+        added = privacy["publish_epsilon"]
+        total = privacy.get("publish_epsilon_total", added * _rounds(privacy))
+        sentences.append(
+            "Even with forged users, added noise holds those who see only the results to "
+            f"epsilon {_each_and_total(added, total)}."
+        )
+    return " ".join(sentences)
+
+
+def release_privacy(release: Release) -> Privacy:
+    """Return a release's figures, with safe ones where an earlier version stored none."""
+    privacy = release["privacy"]
+    if "promise_met" in privacy:
+        return privacy
+    unshuffled = max(privacy["local_epsilon_total"], privacy["epsilon"])
+    if release["state"] == "withheld":
+        return privacy | {"epsilon": unshuffled, "promise_met": False}
+    delivered = release["invalid"] + sum(each["reports"] for each in release["questions"])
+    if delivered not in (release["reports"], release["reports"] * len(release["questions"])):
+        return privacy | {"epsilon_against_shuffler": unshuffled}  # it was sampled
+    return privacy
+
+
+def _rounds(privacy: Privacy) -> int:
+    return round(privacy["local_epsilon_total"] / privacy["local_epsilon"])
+
+
+def _each_and_total(each: float, total: float) -> str:
+    over_all = f" a round, {round_up(total)} over all rounds" if total > each else ""
+    return round_up(each) + over_all
 
 
 def round_summary(release: Release) -> str:
