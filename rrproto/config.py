@@ -1,12 +1,14 @@
 """Reading any party's config.toml."""
 
+import logging
+import operator
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -17,6 +19,22 @@ from pydantic_settings import (
 from rrproto.errors import InputError
 
 SOURCE_TOKEN_PREFIX = "rrs_"
+
+_log = logging.getLogger("rrproto")
+
+# Whether a policy setting's new value allows something that its old one does not.
+Loosens: TypeAlias = Callable[[Any, Any], bool]
+CEILING: Loosens = operator.gt  # or an opt-in, since True > False
+FLOOR: Loosens = operator.lt
+
+
+def adds_a_pin(new: Collection[object], old: Collection[object]) -> bool:
+    return not set(new) <= set(old)
+
+
+def adds_an_authority(new: Collection[object], old: Collection[object]) -> bool:
+    """With none pinned, the system's authorities are trusted."""
+    return adds_a_pin(new, old) if new else bool(old)
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -61,7 +79,12 @@ def suggest(unknown: str, known: Iterable[str]) -> str:
 
 
 class Config(BaseSettings):
-    """One party's settings. RRPROTO_<SETTING> in the environment overrides the file."""
+    """One party's settings. RRPROTO_<SETTING> in the environment overrides a file or a keyword.
+
+    The exception is a policy setting that is given as a keyword, which it can only tighten.
+    """
+
+    policy_settings: ClassVar[Mapping[str, Loosens]] = {}
 
     model_config = SettingsConfigDict(
         env_prefix="RRPROTO_",
@@ -73,6 +96,33 @@ class Config(BaseSettings):
 
     # The folder of the config file, which relative paths start from.
     folder: Path = Path()
+
+    def __init__(self, _file: Path | None = None, **values: Any) -> None:
+        super().__init__(**values)
+        given = {name.lower(): value for name, value in values.items()}
+        for name, loosens in self.policy_settings.items():
+            field, variable = type(self).model_fields[name], f"RRPROTO_{name.upper()}"
+            effective, stated = getattr(self, name), given.get(name, field.default)
+            if effective == stated:
+                continue
+            try:
+                stated = TypeAdapter(field.rebuild_annotation()).validate_python(stated)
+            except ValidationError:
+                if not _file:
+                    raise InputError(f"setting {name!r} is not valid") from None
+                stated = field.default  # the file has a placeholder, for the environment to fill
+            if not loosens(effective, stated):
+                continue
+            change = "" if isinstance(stated, tuple) else f" from {stated} to {effective}"
+            if name in given and not _file:
+                self.__dict__[name] = stated  # the model is frozen
+                _log.warning(
+                    "%s is ignored: it would loosen %s%s, which is set in code",
+                    *(variable, name, change),
+                )
+            else:
+                origin = _file if name in given else "the default"
+                _log.warning("%s loosens %s%s, overriding %s", variable, name, change, origin)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -88,7 +138,7 @@ class Config(BaseSettings):
         for key in values.keys() - cls.model_fields.keys():
             raise InputError(f"{path}: unknown setting {key!r}{suggest(key, cls.model_fields)}")
         try:
-            return cls(**{"folder": path.absolute().parent, **values})
+            return cls(_file=path, **{"folder": path.absolute().parent, **values})
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{path}: setting {first['loc'][0]!r}: {first['msg']}") from None

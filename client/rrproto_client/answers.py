@@ -1,15 +1,17 @@
 """Raw answers: taking them from the caller, checking them, and sealing them."""
 
 import copy
-import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import islice
 from typing import Any, TypeAlias
 from uuid import UUID
 
 import numpy as np
 
 from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.limits import MAX_NAME_LENGTH
+from rrproto.questions.answers import is_missing, unboxed
 from rrproto.questions.base import Answers, Question
 from rrproto.questions.vector import VectorQuestion
 from rrproto.sealing import round_label, seal
@@ -20,25 +22,14 @@ UserId: TypeAlias = str | int | UUID
 Row: TypeAlias = Mapping[str, object]
 
 _MAX_USER_ID_BYTES = 1_024
-_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
+IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 _SPELLED_IDS = (int, np.integer, UUID)
 # These have a length, but give letters, keys or any order in place of each user's entry.
 _NOT_COLUMNS = (str, bytes, Mapping, Set)
 _NUMBERS_AT_ONCE = 1 << 20
 _MAX_DEPTH = 32
-_UNREADABLE = object()  # in no question's domain
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class RawAnswers:
-    """One user's true answers. They never leave this process's memory."""
-
-    user_id: str
-    row: Row
-
-    @property
-    def size(self) -> int:
-        return sys.getsizeof(self.user_id) + _size(self.row)
+_NAMES_COMPARED = 16
+UNREADABLE = object()  # in no question's domain
 
 
 def user_id_text(user_id: object) -> str:
@@ -62,11 +53,11 @@ def copy_row(answers: Row) -> Row:
     except Exception:  # the caller's own types may raise anything
         return {}
     for name, value in row.items():
-        if type(value) not in _IMMUTABLE:
-            try:
-                row[name] = _copy(value)
-            except Exception:
-                row[name] = _UNREADABLE
+        try:
+            if type(value) not in IMMUTABLE:
+                row[name] = None if is_missing(value) else _copy(value)
+        except Exception:
+            row[name] = UNREADABLE
     return row
 
 
@@ -88,19 +79,40 @@ def rows_of(answers: Answers, count: int) -> Iterator[Row]:
         raise InputError("answers must map each name to a sequence with one entry for each user")
     return (
         copy_row(dict(zip(columns, values, strict=True)))
-        for _, *values in zip(range(count), *columns.values(), strict=True)
+        for _, *values in zip(range(count), *map(_entries, columns.values()), strict=True)
     )
 
 
 def check_rows(questions: Sequence[Question], rows: Sequence[Row]) -> None:
     """Raise InputError, quoting no answer, for what would otherwise be replaced or ignored."""
-    names = _names(questions)
+    names = names_of(questions)
     if any(name not in names for row in rows for name in row):
         raise InputError(f"an answer's name is not one of the task's: {', '.join(names)}")
     columns = _columns(questions, rows)
     for question in questions:
         if question.encode(columns, len(rows)).bad.any():
             raise InputError(f"the answer to {question.name!r} must be {question.expected()}")
+
+
+def unknown_names(
+    task_name: str, questions: Sequence[Question], rows: Sequence[Row]
+) -> tuple[int, list[str]]:
+    """Count the rows with a name that the task lacks, and say so in words that are safe to log.
+
+    Such a name could be anything, even an answer, so only the task's own names are quoted.
+    """
+    names = names_of(questions)
+    known = names.keys()
+    odd = [row for row in rows if not row.keys() <= known]
+    unknown = {name for row in odd for name in row if name not in known}
+    by_lower_case = {name.lower(): name for name in names}
+    messages = set()
+    for name in islice(unknown, _NAMES_COMPARED):
+        spelled = name[:MAX_NAME_LENGTH].lower() if isinstance(name, str) else ""
+        nearest = get_close_matches(spelled, by_lower_case, n=1)
+        hint = f"did you mean {by_lower_case[nearest[0]]!r}?" if nearest else f"it has {[*names]}"
+        messages.add(f"an answer was ignored, since task {task_name!r} lacks its name; {hint}")
+    return len(odd), sorted(messages)
 
 
 def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[bytes], int]:
@@ -127,6 +139,11 @@ def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[
     return sealed, bad
 
 
+def _entries(column: Any) -> Any:
+    # An array's rows stay arrays, since a list of all their numbers would be far larger.
+    return column if getattr(column, "ndim", 1) > 1 else unboxed(column)
+
+
 def _column_length(column: Any) -> int | None:
     try:
         return None if isinstance(column, _NOT_COLUMNS) else len(column)
@@ -134,38 +151,33 @@ def _column_length(column: Any) -> int | None:
         return None
 
 
-def _names(questions: Sequence[Question]) -> dict[str, None]:
+def names_of(questions: Sequence[Question]) -> dict[str, None]:
     breakdowns = (by.name for question in questions for by in question.by)
     return dict.fromkeys([*(question.name for question in questions), *breakdowns])
 
 
 def _columns(questions: Sequence[Question], rows: Sequence[Row]) -> Answers:
-    return {name: [row.get(name) for row in rows] for name in _names(questions)}
+    return {name: [row.get(name) for row in rows] for name in names_of(questions)}
 
 
 def _copy(value: object, depth: int = 0) -> object:
-    if type(value) in _IMMUTABLE or isinstance(value, np.generic):
+    if type(value) in IMMUTABLE or isinstance(value, np.generic):
         return value
+    if is_missing(value):
+        return None
     if depth > _MAX_DEPTH:
         raise RecursionError
     if isinstance(value, list | tuple):
         return list(value) if _is_flat(value) else [_copy(part, depth + 1) for part in value]
     if isinstance(value, Mapping):
         return {name: _copy(part, depth + 1) for name, part in value.items()}
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        return value.tolist()  # as an array it would show what the mask hides
     if hasattr(value, "__array__"):
         return np.asarray(value).copy()
     return copy.copy(value)
 
 
-def _size(value: object) -> int:
-    size = sys.getsizeof(value, 0)
-    if type(value) is dict:
-        return size + sum(map(_size, value.values()))
-    if type(value) is list:
-        return size + sum(map(sys.getsizeof, value) if _is_flat(value) else map(_size, value))
-    return size
-
-
 def _is_flat(values: Sequence[object]) -> bool:
     """A vector's numbers are too many to visit one by one in Python."""
-    return _IMMUTABLE.issuperset(map(type, values))
+    return IMMUTABLE.issuperset(map(type, values))

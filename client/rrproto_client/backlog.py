@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Literal, NamedTuple
 
 from rrproto.limits import MAX_LIVE_TASKS
-from rrproto_client.answers import RawAnswers
 from rrproto_client.backoff import Backoff
+from rrproto_client.holding import LEAST_ROOM, ROOM_FOR_ANY_VECTOR, Needs, RawAnswers
 from rrproto_client.outbox import Stored
 from rrproto_client.sealed import RelayedReport, SealedUpload
 from rrproto_client.stats import Tally
@@ -19,8 +19,7 @@ from rrproto_client.stats import Tally
 # This many reports are worth an upload at once: more would save little.
 FULL_UPLOAD = 1_000
 
-_ENTRY_BYTES = 640
-_COST_STEP = 1_024
+_ENTRY_BYTES = 640  # what a report with a few short answers takes
 
 
 class Route(NamedTuple):
@@ -38,6 +37,7 @@ class Entry:
     serial: int
     due: float
     cost: int
+    room: int  # the most that its answers were allowed to take
     report: RawAnswers | RelayedReport
 
 
@@ -59,6 +59,8 @@ class Lane:
     uploads: deque[Pending] = field(default_factory=deque)
     uploads_in_memory: int = 0
     cost: int = 0
+    charged_for: set[int] = field(default_factory=set)  # each `Needs.room` that its entries met
+    looked_up: bool = False
     due: float = math.inf
     sealing: Backoff = field(default_factory=Backoff)
     uploading: Backoff = field(default_factory=Backoff)
@@ -75,6 +77,11 @@ class Backlog:
 
     A lane may hold only as much as is still free, so one that is stuck fills half of the memory
     at most and there is room for the others.
+
+    No answer has a say in whether or when a report is queued, dropped or sent. A report is charged
+    what its task needs, as far as that is known. The task may turn out to need more, so the n-th
+    report of a lane may take an n-th of the lane's share: if the task needs more than that, the
+    report would not have fitted, and `charge_for` drops it whatever it holds.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -87,22 +94,47 @@ class Backlog:
         self._serial = 0
         self._flushed_to = 0
 
-    def add(self, route: Route, report: RawAnswers | RelayedReport, linger: float) -> bool:
+    def add(
+        self, route: Route, report: RawAnswers | RelayedReport, needs: Needs, linger: float
+    ) -> bool:
         """Queue a report if there is room. What it holds has no say in that."""
-        size = report.size
-        # In coarse steps, so that ordinary answers do not decide whether the next report fits.
-        cost = _ENTRY_BYTES + size - size % _COST_STEP
         with self.lock:
             if not self._has_room(route):
                 return False
             lane = self._lane(route)
+            if isinstance(report, RawAnswers):
+                room, cost = max(needs.room, self._spare_room(lane)), _cost(needs.room)
+                report = report.within(room, needs.names)
+                lane.charged_for.add(needs.room)
+            else:  # sealed, so of one length whatever the answer
+                room, cost = report.size, _cost(report.size)
             self._serial += 1
             self.tally.reported += 1
             due = monotonic() + linger
-            lane.entries.append(Entry(self._serial, due, cost, report))
+            lane.entries.append(Entry(self._serial, due, cost, room, report))
             self._charge(lane, cost)
             self._hasten(lane, 0 if self._is_pressed(lane) else due)
             return True
+
+    def charge_for(self, lane: Lane, room: int, first: int) -> tuple[int, int]:
+        """Charge a lane's answers the room that their task needs, and drop those that had less.
+
+        Return how many of the `first` entries are left, and how many entries were dropped.
+        """
+        with self.lock:
+            if self.stopped or lane.charged_for <= {room}:
+                return first, 0
+            lane.charged_for = {room}
+            left = sum(entry.room >= room for entry in islice(lane.entries, first))
+            kept = deque(entry for entry in lane.entries if entry.room >= room)
+            dropped = len(lane.entries) - len(kept)
+            self._charge(lane, len(kept) * _cost(room) - sum(entry.cost for entry in lane.entries))
+            for entry in kept:
+                entry.cost = _cost(room)
+            lane.entries = kept
+            self.tally.dropped += Counter(queue_full=dropped)
+            self._reschedule(lane)
+            return left, dropped
 
     def turn_away(self, reason: str, count: int = 1) -> None:
         with self.lock:
@@ -156,7 +188,7 @@ class Backlog:
         count: int,
         uploads: Sequence[SealedUpload | Stored],
         dropped: Mapping[str, int],
-        bad_answers: int = 0,
+        flawed: Mapping[str, int] | None = None,
     ) -> None:
         """Replace a lane's first `count` entries with what became of them."""
         with self.lock:
@@ -167,14 +199,8 @@ class Backlog:
             for upload in uploads:
                 self._append(lane, entries[0].serial, upload)
             self.tally.dropped.update(dropped)
-            self.tally.bad_answers += bad_answers
-            if lane.entries and (
-                lane.entries[0].serial <= self._flushed_to or self._is_pressed(lane)
-            ):
-                lane.due = 0
-            else:
-                lane.due = min((entry.due for entry in lane.entries), default=math.inf)
-            self._tidy(lane)
+            self.tally.flawed.update(flawed)
+            self._reschedule(lane)
 
     def recover(self, uploads: Sequence[Stored]) -> None:
         with self.lock:
@@ -227,6 +253,10 @@ class Backlog:
             return False
         return (lane.cost if lane else 0) < self._free
 
+    def _spare_room(self, lane: Lane) -> int:
+        share = (lane.cost + self._free) // (2 * len(self._lanes))
+        return share // len(lane.entries) if lane.entries else max(share, ROOM_FOR_ANY_VECTOR)
+
     def _is_pressed(self, lane: Lane) -> bool:
         return len(lane.entries) >= FULL_UPLOAD or 2 * lane.cost >= self._free
 
@@ -257,7 +287,18 @@ class Backlog:
             if lane.entries:
                 self._hasten(lane, 0)
 
+    def _reschedule(self, lane: Lane) -> None:
+        if lane.entries and (lane.entries[0].serial <= self._flushed_to or self._is_pressed(lane)):
+            lane.due = 0
+        else:
+            lane.due = min((entry.due for entry in lane.entries), default=math.inf)
+        self._tidy(lane)
+
     def _tidy(self, lane: Lane) -> None:
         if not lane.entries and not lane.uploads:
             del self._lanes[lane.route]
         self._changed.notify_all()
+
+
+def _cost(room: int) -> int:
+    return _ENTRY_BYTES + max(room - LEAST_ROOM, 0)

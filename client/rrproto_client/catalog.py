@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass, replace
 from time import monotonic
-from typing import Self
+from typing import Self, TypeAlias
 
 from rrproto.errors import UntrustedTaskError
 from rrproto.task import Task
 from rrproto.v1 import shuffler_pb2, task_pb2
 from rrproto_client.errors import UnavailableError
 from rrproto_client.forks import between_forks
+from rrproto_client.holding import Needs
 from rrproto_client.policy import Policy, check_round
 from rrproto_client.transport import Transport
+
+_Accepted: TypeAlias = tuple[Task, task_pb2.SignedTask, Needs]
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,6 +22,7 @@ class Current:
 
     task: Task
     signed: task_pb2.SignedTask
+    needs: Needs
     round: shuffler_pb2.Round
 
     def at_last_round(self) -> Self:
@@ -35,7 +39,7 @@ class Catalog:
         self._deadline_seconds = deadline_seconds
         self._known: dict[str, Current] = {}
         # For each name, the id last seen and either its task or why that was refused.
-        self._verdicts: dict[str, tuple[bytes, tuple[Task, task_pb2.SignedTask] | str]] = {}
+        self._verdicts: dict[str, tuple[bytes, _Accepted | str]] = {}
         self._outage_until = 0.0
         self._outage_cause = ""
 
@@ -46,9 +50,9 @@ class Catalog:
         """Ask the shuffler. Fetching a task that is new has a deadline of its own."""
         current = self._transport.get_round(name, timeout)
         self._outage_until = 0.0
-        task, signed = self._task(name, current.task_id)
+        task, signed, needs = self._task(name, current.task_id)
         check_round(task, current.number)
-        self._known[name] = found = Current(task, signed, current)
+        self._known[name] = found = Current(task, signed, needs, current)
         return found
 
     def look_up_or_recall(self, name: str, timeout: float) -> Current:
@@ -64,14 +68,15 @@ class Catalog:
             return known
         raise UnavailableError(self._outage_cause)
 
-    def _task(self, name: str, task_id: bytes) -> tuple[Task, task_pb2.SignedTask]:
+    def _task(self, name: str, task_id: bytes) -> _Accepted:
         judged_id, verdict = self._verdicts.get(name, (None, ""))
         if judged_id != task_id:
             self._known.pop(name, None)
             try:
                 signed = self._transport.get_task(name, task_id, self._deadline_seconds)
                 with between_forks():
-                    verdict = self._policy.accept(signed, name, task_id), signed
+                    task = self._policy.accept(signed, name, task_id)
+                    verdict = task, signed, Needs.of(task.terms.questionnaire.questions)
             except UntrustedTaskError as error:
                 verdict = str(error)
             self._verdicts[name] = task_id, verdict

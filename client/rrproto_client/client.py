@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -10,14 +11,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.errors import InputError
+from rrproto.errors import InputError, RRProtoError
 from rrproto.limits import MAX_LIVE_TASKS, MAX_ROUNDS
 from rrproto.questions.base import Answers
 from rrproto.signing import verify_outer_key
 from rrproto.task import Task, check_name
 from rrproto.v1 import device_pb2
 from rrproto_client.answers import (
-    RawAnswers,
     Row,
     UserId,
     check_rows,
@@ -32,6 +32,7 @@ from rrproto_client.catalog import Current
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
 from rrproto_client.forks import process_key
+from rrproto_client.holding import LEAST_ROOM, Needs, RawAnswers
 from rrproto_client.pipeline import Pipeline
 from rrproto_client.sealed import RelayedReport, relayed_bytes
 from rrproto_client.stats import Stats
@@ -39,6 +40,12 @@ from rrproto_client.tokens import mint_token
 
 # A bulk sender's reports gather this long at least, so that they fill whole uploads.
 _BULK_LINGER_SECONDS = 10.0
+_BULK_LOOK_UP_SECONDS = 3.0
+
+# What a task that has not been fetched is taken to need. Reports are dropped if it needs much
+# more, so a caller who would rather wait assumes a wide task.
+_SMALL_TASK = Needs((), LEAST_ROOM)
+_WIDE_TASK = Needs((), 32 * LEAST_ROOM)
 
 
 class Client:
@@ -82,12 +89,14 @@ class Client:
         strict = self._strict if strict is None else strict
         try:
             route = self._route(name, round)
-            report = RawAnswers(user_id_text(user_id), copy_row(answers))
+            user_id = user_id_text(user_id)
         except InputError as error:
             self._turn_away("bad_argument", error, raising=strict)
             return
+        row = copy_row(answers)
         if strict:
-            self._check(route, [report.row])
+            self._check(route, [row])
+        report = RawAnswers.of(user_id, row)
         self._queue(route, report, self._config.linger_seconds, raising=strict)
 
     def report_many(
@@ -121,11 +130,14 @@ class Client:
         if self._strict:
             rows = list(rows)
             self._check(route, rows)
+        elif wait:
+            with suppress(RRProtoError):  # the sealer will meet it too, and try again
+                self._look_up_or_recall(name, min(timeout, _BULK_LOOK_UP_SECONDS))
         linger = max(self._config.linger_seconds, _BULK_LINGER_SECONDS if wait else 0)
         patience = timeout if wait else 0
         for user_id, row in zip(user_ids, rows, strict=True):
             try:
-                report = RawAnswers(user_id_text(user_id), row)
+                report = RawAnswers.of(user_id_text(user_id), row)
             except InputError as error:
                 self._turn_away("bad_argument", error, raising=False)
             else:
@@ -136,7 +148,7 @@ class Client:
 
         It asks the shuffler. In an outage it gives the last known round, or else raises.
         """
-        current = self._current_for_device(name, timeout)
+        current = self._look_up_or_recall(name, timeout)
         verify_outer_key(current.round, self._config.shuffler_identities)
         return device_pb2.Invitation(task=current.signed, round=current.round).SerializeToString()
 
@@ -168,7 +180,7 @@ class Client:
     ) -> str:
         """Return a JWT with which this user's `Device.upload` reports for the current round."""
         user_id = user_id_text(user_id)
-        current = self._current_for_device(name, timeout)
+        current = self._look_up_or_recall(name, timeout)
         return mint_token(self._config, current.task.id, current.round.number, user_id, seconds)
 
     def task(self, name: str, timeout: float = 10) -> tuple[Task, int]:
@@ -256,7 +268,9 @@ class Client:
         backlog, problems = pipeline.backlog, pipeline.problems
         while not self._closed:
             pipeline.start()
-            if backlog.add(route, report, linger):
+            known = pipeline.catalog.last_known(route.task)
+            needs = known.needs if known else _WIDE_TASK if patience else _SMALL_TASK
+            if backlog.add(route, report, needs, linger):
                 return True
             if not patience or not backlog.wait_for_room(route, patience, problems.denied):
                 break
@@ -279,7 +293,7 @@ class Client:
         if self._closed or not self._config.enabled:
             raise UnavailableError("the client is closed, or reporting is turned off")
 
-    def _current_for_device(self, name: str, timeout: float) -> Current:
+    def _look_up_or_recall(self, name: str, timeout: float) -> Current:
         self._check_can_look_up(name)
         return self._pipeline().catalog.look_up_or_recall(name, timeout)
 

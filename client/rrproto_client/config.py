@@ -1,18 +1,43 @@
-"""The settings of a source's client, and of a reader of results."""
+"""The settings of a source's client, of a device, and of a reader of results."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from pydantic import Field, field_validator
 
-from rrproto.config import SOURCE_TOKEN_PREFIX, Address, Config, Key
+from rrproto.config import (
+    CEILING,
+    SOURCE_TOKEN_PREFIX,
+    Address,
+    Config,
+    Key,
+    Loosens,
+    adds_a_pin,
+    adds_an_authority,
+)
 
 # It travels in a header, where any other character is an error that would quote it.
 _Token: TypeAlias = Annotated[str, Field(pattern=r"^[!-~]*$")]
 
+_TASK_POLICY = {
+    "analyzer_identities": adds_a_pin,
+    "shuffler_identities": adds_a_pin,
+    "max_local_epsilon": CEILING,
+    "allow_secure_aggregation": CEILING,
+}
+
 
 class ClientConfig(Config):
     """docs/configuration.md explains each setting."""
+
+    policy_settings: ClassVar[Mapping[str, Loosens]] = {
+        **_TASK_POLICY,
+        "shuffler_authorities": adds_an_authority,
+        "enabled": CEILING,
+        "max_queued_mib": CEILING,
+        "max_outbox_mib": CEILING,
+    }
 
     role: Literal["client"] = "client"
     source: str = ""
@@ -44,8 +69,22 @@ class ClientConfig(Config):
     close_seconds: float = Field(default=5, ge=0, le=3600)
 
 
+class DeviceConfig(Config):
+    """A `Device`'s arguments, once the environment has had its chance to tighten them."""
+
+    policy_settings: ClassVar[Mapping[str, Loosens]] = _TASK_POLICY | {"max_total_epsilon": CEILING}
+
+    analyzer_identities: tuple[Key, ...]
+    shuffler_identities: tuple[Key, ...]
+    max_local_epsilon: float = Field(gt=0)
+    max_total_epsilon: float = Field(gt=0, allow_inf_nan=True)
+    allow_secure_aggregation: bool
+
+
 class ReaderConfig(Config):
     """docs/configuration.md explains each setting."""
+
+    policy_settings: ClassVar[Mapping[str, Loosens]] = {"analyzer_authorities": adds_an_authority}
 
     role: Literal["reader"] = "reader"
     results_url: str = Field(default="https://127.0.0.1:7403", pattern=r"^https://[!-~]+$")

@@ -1,12 +1,15 @@
 """A device that randomizes and seals for itself, so that its backend never holds an answer."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
+from pydantic import ValidationError
+from pydantic_settings import SettingsError
 
 from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.limits import MAX_TASK_BYTES, MIB
@@ -14,11 +17,14 @@ from rrproto.sealing import round_label, seal_outer
 from rrproto.signing import verify_outer_key
 from rrproto.task import Task, check_name
 from rrproto.v1 import device_pb2, shuffler_pb2, task_pb2
-from rrproto_client.answers import Row, check_rows, copy_row, seal_rows
+from rrproto_client.answers import Row, check_rows, copy_row, seal_rows, unknown_names
 from rrproto_client.backoff import retry_until
+from rrproto_client.config import DeviceConfig
 from rrproto_client.errors import RefusedError, UnavailableError
+from rrproto_client.holding import plain_row
 from rrproto_client.policy import Policy, check_round
 from rrproto_client.sealed import SealedUpload
+from rrproto_client.stats import Problems
 from rrproto_client.tokens import read_token
 from rrproto_client.transport import Transport
 
@@ -28,8 +34,11 @@ class Device:
 
     It draws one report for a round and gives the same bytes to whoever asks again. It stops once
     its reports' local epsilons would add up to more than `max_total_epsilon`. Both hold across
-    restarts only with `state`, a file that it keeps them in. With `strict`, for development, a
-    bad answer raises; otherwise a random valid one takes its place, and `bad_answers` counts it.
+    restarts only with `state`, a file that it keeps them in, so it warns without one. The
+    environment can tighten its policy, and never loosen it.
+
+    With `strict`, for development, a bad answer or an unknown name raises. Otherwise a random valid
+    answer takes a bad one's place, and `bad_answers` and `unknown_names` count such reports.
     """
 
     def __init__(
@@ -47,14 +56,35 @@ class Device:
 
         if not (0 < max_local_epsilon < math.inf and max_total_epsilon > 0):
             raise InputError("max_local_epsilon and max_total_epsilon must be numbers above 0")
-        self.bad_answers = 0
+        try:
+            config = DeviceConfig(
+                analyzer_identities=_identities(analyzer_identities),
+                shuffler_identities=_identities(shuffler_identities),
+                max_local_epsilon=float(max_local_epsilon),
+                max_total_epsilon=float(max_total_epsilon),
+                allow_secure_aggregation=bool(allow_secure_aggregation),
+            )
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"RRPROTO_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+        except SettingsError as error:
+            raise InputError(f"{error}; a list in the environment is written in JSON") from None
+        if state is None:
+            warnings.warn(
+                "this Device has no `state`, so each restart forgets what it has revealed: it can "
+                "be made to report again and again, past max_total_epsilon, until its answer is "
+                "known. Pass state= a file that is kept",
+                stacklevel=2,
+            )
+        self.bad_answers = self.unknown_names = 0
         self._policy = Policy(
-            _identities(analyzer_identities), max_local_epsilon, allow_secure_aggregation
+            config.analyzer_identities, config.max_local_epsilon, config.allow_secure_aggregation
         )
-        self._shuffler_identities = _identities(shuffler_identities)
+        self._shuffler_identities = config.shuffler_identities
         self._strict = strict
+        self._problems = Problems()
         self._memory = DeviceMemory(
-            None if state is None else Path(state).absolute(), max_total_epsilon
+            None if state is None else Path(state).absolute(), config.max_total_epsilon
         )
 
     @property
@@ -126,6 +156,7 @@ class Device:
         row = copy_row(answers)
         if self._strict:
             check_rows(questionnaire.questions, [row])
+        row = plain_row(row)
         # The opt-in to secure aggregation stands in for both limits.
         cost = 0 if questionnaire.masked_bytes else questionnaire.local_epsilon
         draw = partial(self._draw, task, current.number, outer_key, row)
@@ -134,6 +165,10 @@ class Device:
     def _draw(self, task: Task, round_number: int, outer_key: bytes, row: Row) -> bytes:
         (sealed,), bad = seal_rows(task, round_number, [row])
         self.bad_answers += bad
+        terms = task.terms
+        unknown, messages = unknown_names(terms.name, terms.questionnaire.questions, [row])
+        self.unknown_names += unknown
+        self._problems.warn_of_names(messages, "of the Device")
         try:
             return seal_outer(sealed, outer_key, round_label(task.id, round_number))
         except ValueError:  # such as a point of small order

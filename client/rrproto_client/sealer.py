@@ -8,13 +8,14 @@ from time import monotonic
 from rrproto.errors import RRProtoError, UntrustedTaskError
 from rrproto.sealing import contributor_tag, round_label
 from rrproto.v1.shuffler_pb2 import Contribution
-from rrproto_client.answers import RawAnswers, seal_rows
+from rrproto_client.answers import seal_rows, unknown_names
 from rrproto_client.backlog import FULL_UPLOAD, Backlog, Lane, Route
 from rrproto_client.backoff import Backoff
 from rrproto_client.catalog import Catalog, Current
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import UnknownTaskError
 from rrproto_client.forks import between_forks
+from rrproto_client.holding import RawAnswers
 from rrproto_client.outbox import Outbox, OutboxError, Stored
 from rrproto_client.sealed import (
     RelayedReport,
@@ -31,6 +32,11 @@ _LARGEST_UPLOAD = 2 * FULL_UPLOAD
 _LOOK_UP_SECONDS = 3.0
 _OUTAGE_RETRY_WITH_OUTBOX = 1.0
 _ADOPT_SECONDS = 2.0
+
+_FLAWS = {
+    "bad_answers": "an invalid answer was replaced by a random one; try strict=True",
+    "shortened": "answers were cut to fit the queue; give only those that the task asks for",
+}
 
 SEALER = "sealer"
 
@@ -78,6 +84,8 @@ class Sealer(Worker):
         return self._next_adoption
 
     def _due(self, lane: Lane) -> float:
+        if lane.charged_for and not (lane.looked_up or self._catalog.last_known(lane.route.task)):
+            return 0  # the queue has yet to learn what these reports cost
         # One upload at a time in memory: sealing further ahead risks more at a round's end.
         return math.inf if lane.uploads_in_memory else max(lane.due, lane.sealing.until)
 
@@ -86,23 +94,34 @@ class Sealer(Worker):
 
     def _serve(self, lane: Lane) -> None:
         name = lane.route.task
+        lane.looked_up = True
+        is_due = lane.due <= monotonic()
         made_before = min(len(lane.entries), _LARGEST_UPLOAD)
         try:
             current = self._look_up(lane.route)
             self._note_answer()
+            made_before = self._charge_for(lane, current, made_before)
             if not _is_open(lane.route, current):
                 raise RRProtoError(f"reports for task {name!r} wait for their round to open")
         except UntrustedTaskError as error:
             self._note_answer()
             self._problems.start(("task", name), error)
-            self._backlog.advance(lane, made_before, (), {"untrusted_task": made_before})
+            if is_due:
+                self._backlog.advance(lane, made_before, (), {"untrusted_task": made_before})
         except RRProtoError as error:
             if self._outbox and is_outage(error):
                 self._seal_for_last_known_rounds()
             raise
         else:
             self._problems.end(("task", name))
-            self._seal(lane, made_before, current, fresh=True)
+            if is_due and made_before:
+                self._seal(lane, made_before, current, fresh=True)
+
+    def _charge_for(self, lane: Lane, current: Current, first: int) -> int:
+        left, dropped = self._backlog.charge_for(lane, current.needs.room, first)
+        if dropped:
+            self._problems.warn_once("dropped['queue_full']", "reports were dropped: queue_full")
+        return left
 
     def _look_up(self, route: Route) -> Current:
         try:
@@ -118,7 +137,7 @@ class Sealer(Worker):
         for lane in self._backlog.lanes():
             known = self._catalog.last_known(lane.route.task)
             if known and _is_open(lane.route, known):
-                left = len(lane.entries)
+                left = self._charge_for(lane, known, len(lane.entries))
                 while left and not lane.uploads_in_memory and not self._backlog.stopped:
                     left -= self._seal(lane, min(left, _LARGEST_UPLOAD), known, fresh=False)
 
@@ -130,13 +149,13 @@ class Sealer(Worker):
         round_number = current.round.number if lane.route.round is None else lane.route.round
         uploads: list[SealedUpload] = []
         dropped: Counter[str] = Counter()
-        bad_answers = 0
+        flawed: dict[str, int] = {}
         self.busy = True
         try:
             if relayed:
                 uploads, dropped = self._pack(relayed, current, fresh=fresh)
             elif round_number < len(current.task.round_keys):
-                upload, bad_answers = self._seal_answers(answers, current, round_number)
+                upload, flawed = self._seal_answers(answers, current, round_number)
                 uploads = [upload]
             else:
                 dropped["no_such_round"] = len(reports)
@@ -146,18 +165,17 @@ class Sealer(Worker):
             dropped[reason] = len(reports)
         for reason in dropped:
             self._problems.warn_once(f"dropped[{reason!r}]", f"reports were dropped: {reason}")
-        if bad_answers:
-            self._problems.warn_once(
-                "bad_answers", "an invalid answer was replaced by a random one; try strict=True"
-            )
+        for flaw, message in _FLAWS.items():
+            if flawed.get(flaw):
+                self._problems.warn_once(flaw, message)
         kept = [self._keep(upload) for upload in uploads]
-        self._backlog.advance(lane, len(reports), kept, dropped, bad_answers)
+        self._backlog.advance(lane, len(reports), kept, dropped, flawed)
         self.busy = False
         return len(reports)
 
     def _seal_answers(
         self, answers: Sequence[RawAnswers], current: Current, round_number: int
-    ) -> tuple[SealedUpload, int]:
+    ) -> tuple[SealedUpload, dict[str, int]]:
         rows = [each.row for each in answers]
         with between_forks():
             bodies, bad_answers = seal_rows(current.task, round_number, rows)
@@ -166,7 +184,15 @@ class Sealer(Worker):
         add = upload.request.contributions.add  # in place, which spares a copy of each
         for each, body in zip(answers, bodies, strict=True):
             add(tag=contributor_tag(self._tag_secret, label, each.user_id), sealed=body)
-        return upload, bad_answers
+        terms = current.task.terms
+        unknown, messages = unknown_names(terms.name, terms.questionnaire.questions, rows)
+        self._problems.warn_of_names(messages)
+        shortened = sum(each.shortened for each in answers)
+        return upload, {
+            "bad_answers": bad_answers,
+            "unknown_names": unknown,
+            "shortened": shortened,
+        }
 
     def _pack(
         self, reports: Sequence[RelayedReport], current: Current, *, fresh: bool

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import TypedDict
 
 from rrproto.errors import RRProtoError
@@ -23,6 +23,8 @@ class Stats(TypedDict):
     dropped: dict[str, int]  # never sent, by reason
     refused: dict[str, int]  # sent and not stored, by the shuffler's reason
     bad_answers: int  # sent with a random valid answer in place of an invalid one
+    unknown_names: int  # sent without an answer whose name the task does not have
+    shortened: int  # sent with answers that were cut to fit their room in the queue
     retries: int  # calls to the shuffler that failed
     outbox_errors: int  # reads and writes of the outbox that failed
     problems: list[str]  # why reports wait or are dropped now
@@ -33,7 +35,8 @@ class Tally:
 
     def __init__(self) -> None:
         self.reported = self.recovered = self.accepted = self.in_outbox = 0
-        self.bad_answers = self.retries = self.outbox_errors = 0
+        self.retries = self.outbox_errors = 0
+        self.flawed: Counter[str] = Counter()  # sealed, though not as they were given
         self.dropped: Counter[str] = Counter()
         self.refused: Counter[str] = Counter()
 
@@ -54,7 +57,9 @@ class Tally:
             "in_outbox": self.in_outbox,
             "dropped": dict(self.dropped),
             "refused": dict(self.refused),
-            "bad_answers": self.bad_answers,
+            "bad_answers": self.flawed["bad_answers"],
+            "unknown_names": self.flawed["unknown_names"],
+            "shortened": self.flawed["shortened"],
             "retries": self.retries,
             "outbox_errors": self.outbox_errors,
             "problems": problems,
@@ -88,6 +93,13 @@ class Problems:
         if kind not in self._warned:
             self._warned.add(kind)
             _log.warning("%s (%s in stats() counts these)", message, kind)
+
+    def warn_of_names(self, messages: Iterable[str], counter: str = "in stats()") -> None:
+        """Log each of the messages from `unknown_names` once. A task has few."""
+        for message in messages:
+            if message not in self._warned:
+                self._warned.add(message)
+                _log.warning("%s (unknown_names %s counts these)", message, counter)
 
     def messages(self) -> list[str]:
         with self._lock:

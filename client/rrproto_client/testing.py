@@ -17,6 +17,7 @@ from rrproto_client.answers import (
     copy_row,
     count_users,
     rows_of,
+    unknown_names,
     user_id_text,
 )
 from rrproto_client.client import Client
@@ -40,8 +41,9 @@ class Recorded:
 class FakeClient(Client):
     """Checks answers against task files and records them. It sends nothing.
 
-    It always raises InputError for a bad argument or answer. `reports` holds what was reported,
-    and `relayed` the task's name, the user's id and the bytes of each `relay` that was taken.
+    It always raises InputError for a bad argument or answer. A name that the task lacks is also
+    logged and counted, as a real client would. `reports` holds what was reported, and `relayed`
+    the task's name, the user's id and the bytes of each `relay` that was taken.
     """
 
     def __init__(self, *task_files: str | Path) -> None:
@@ -107,6 +109,9 @@ class FakeClient(Client):
     ) -> None:
         self._check_name(name)
         route = self._route(name, round_number)
+        unknown, messages = unknown_names(name, self._questions[name], rows)
+        self._pipeline().backlog.tally.flawed["unknown_names"] += unknown
+        self._pipeline().problems.warn_of_names(messages)
         check_rows(self._questions[name], rows)
         self.reports += [
             Recorded(name, user_id_text(user_id), row, route.round)

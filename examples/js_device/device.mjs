@@ -24,15 +24,19 @@ function verify(signed, message, pinned, subject) {
   demand(valid, `${subject} has a wrong signature`);
 }
 
+/** The state of a device that has never reported. */
+export const firstState = () => ({ spent: 0, reports: {} });
+
 export class Device {
   /**
    * `policy` ships with the app: analyzerIdentities and shufflerIdentities (lower-case hex),
    * maxLocalEpsilon and maxTotalEpsilon. `state` is plain JSON. Store it after each `seal`,
    * before the bytes leave the device, and give it back at the next start.
    */
-  constructor(policy, state = { spent: 0, reports: {} }) {
+  constructor(policy, state) {
+    if (!state) console.warn("A Device without saved state can be made to report again and again.");
     this.policy = policy;
-    this.state = state;
+    this.state = state ?? firstState();
   }
 
   /** Turn an Invitation into a RelayedContribution. It throws for a task, never for an answer. */

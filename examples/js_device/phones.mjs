@@ -1,10 +1,12 @@
 // Plays many phones against examples/fastapi_backend. See README.md.
 //
-//   node phones.mjs BACKEND_URL ANALYZER_IDENTITY SHUFFLER_IDENTITY COUNT THEME
+//   node phones.mjs BACKEND_URL ANALYZER_IDENTITY SHUFFLER_IDENTITY COUNT THEME [STATE_FOLDER]
 
-import { Device } from "./device.mjs";
+import fs from "node:fs";
 
-const [backend, analyzer, shuffler, count, theme] = process.argv.slice(2);
+import { Device, firstState } from "./device.mjs";
+
+const [backend, analyzer, shuffler, count, theme, folder = "deployment/phones"] = process.argv.slice(2);
 const policy = {
   analyzerIdentities: [analyzer],
   shufflerIdentities: [shuffler],
@@ -19,10 +21,15 @@ async function call(path, user, options = {}) {
   return Buffer.from(await response.arrayBuffer());
 }
 
+fs.mkdirSync(folder, { recursive: true });
 for (let phone = 0; phone < Number(count); phone++) {
   const user = `js-${theme}-${phone}`;
   const invitation = await call("/invitation", user);
-  const body = new Device(policy).seal("usage", invitation, { theme });
+  const file = `${folder}/${encodeURIComponent(user)}.json`;
+  const state = fs.existsSync(file) ? JSON.parse(fs.readFileSync(file, "utf8")) : firstState();
+  const device = new Device(policy, state);
+  const body = device.seal("usage", invitation, { theme });
+  fs.writeFileSync(file, JSON.stringify(device.state)); // before the bytes leave the phone
   await call("/relay", user, { method: "POST", body });
 }
 console.log(`${count} phones reported`);

@@ -1,9 +1,11 @@
-"""Reading answers, which may be any Python object or the text of a cell. Nothing here raises."""
+"""Reading answers, which may be any Python object or the text of a cell. No answer raises."""
 
 import itertools
 import math
+import sys
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from enum import Enum
 from functools import cached_property
 from typing import Any
@@ -26,7 +28,39 @@ def column_of(
     column = answers[name] if name in answers else [None] * count
     if len(column) != count:
         raise InputError(f"{name!r} has {len(column):,} answers for {count:,} clients")
-    return column
+    return unboxed(column)
+
+
+def unboxed(column: Any) -> Sequence[object] | NDArray[Any]:
+    """Give a masked or Arrow array as plain values, with None for those that are missing."""
+    plain: Sequence[object] | NDArray[Any] = column
+    if isinstance(column, np.ma.MaskedArray):
+        plain = column.tolist()
+    elif hasattr(column, "to_pylist"):
+        plain = column.to_pylist()
+    return plain
+
+
+def is_missing(answer: object) -> bool:
+    """Whether Python, NumPy, pandas or Arrow means "no value" by this. Its methods may raise."""
+    match answer:
+        case None:
+            return True
+        case str() | int():
+            return False
+        case float() | complex() | np.inexact():
+            return bool(answer != answer)
+        case np.datetime64() | np.timedelta64():
+            return bool(np.isnat(answer))
+        case Decimal():
+            return answer.is_nan()
+        case np.ndarray():
+            return not answer.ndim and (np.ma.is_masked(answer) or is_missing(answer[()]))
+    # Whoever holds one of these has imported its library, so rrproto need not.
+    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if pandas and (answer is pandas.NA or answer is pandas.NaT):
+        return True
+    return bool(arrow and isinstance(answer, arrow.Scalar) and not answer.is_valid)
 
 
 class Vocabulary:
@@ -117,19 +151,17 @@ def _read_each(
 def _text(answer: object) -> str:
     if isinstance(answer, Enum):
         answer = answer.value
+    if is_missing(answer):
+        return ""
     if isinstance(answer, np.generic):
-        answer = answer.item()
+        answer = float(answer) if isinstance(answer, np.floating) else answer.item()
     match answer:
-        case None:
-            return ""
         case str():
             return str.__str__(answer)
         case bool():
             return str(answer).lower()
         case int():
             return int.__repr__(answer)
-        case float() if math.isnan(answer):
-            return ""
         case float():
             # A column of integers with blanks in it arrives as floats.
             return str(int(answer)) if answer.is_integer() else float.__repr__(answer)
@@ -139,7 +171,9 @@ def _text(answer: object) -> str:
 def _number(answer: Any) -> float:
     try:
         try:
-            return math.nan if isinstance(answer, np.complexfloating) else float(answer)
+            if is_missing(answer) or isinstance(answer, np.complexfloating):
+                return math.nan
+            return float(answer)
         except OverflowError:
             return math.inf if answer > 0 else -math.inf
     except Exception:  # an answer's own methods may raise anything

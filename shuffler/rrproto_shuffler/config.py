@@ -1,16 +1,26 @@
 """The shuffler's settings."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from rrproto.config import Address, Key
+from rrproto.config import CEILING, FLOOR, Address, Key, Loosens, adds_a_pin, adds_an_authority
 from rrproto.service.config import ServiceConfig
 
 
 class ShufflerConfig(ServiceConfig):
     """docs/configuration.md explains each setting."""
+
+    policy_settings: ClassVar[Mapping[str, Loosens]] = {
+        "analyzer_identities": adds_a_pin,
+        "analyzer_authorities": adds_an_authority,
+        "min_batch": FLOOR,
+        "max_local_epsilon": CEILING,
+        "max_honest_fraction": CEILING,
+        "allow_secure_aggregation": CEILING,
+    }
 
     role: Literal["shuffler"] = "shuffler"
     listen: Address = "127.0.0.1:7401"

@@ -2,6 +2,7 @@
 
 import socket
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from rrproto.mechanisms.krr import KaryResponse
 from rrproto.questions.category import CategoryQuestion
 from rrproto.questions.questionnaire import Questionnaire
+from rrproto.questions.vector import VectorQuestion
 from rrproto.sealing import SUITE, outer_info, report_bytes, report_info, round_label
 from rrproto.signing import sign_outer_key, sign_task, task_id
 from rrproto.task import Promise, Schedule, Terms
@@ -42,6 +44,13 @@ def terms_of(name="poll", *, local_epsilon=TRUTHFUL, values=COLOURS, questions=1
 def terms_with(name, questionnaire, rounds=3):
     promise = Promise(epsilon=questionnaire.local_epsilon * rounds + 1, delta=1e-6)
     return Terms(name, questionnaire, promise, Schedule(min_batch=2, rounds=rounds))
+
+
+def vector_terms(dimension, mechanism="auto", *, secure=False):
+    question = VectorQuestion(name="v", column="v", dimension=dimension, clip=1, secure=secure)
+    local_epsilon = dimension if secure else 4
+    mechanisms = (question.candidates(local_epsilon, mechanism)[0],)
+    return terms_with("poll", Questionnaire((question,), mechanisms))
 
 
 def public(private_key):
@@ -147,15 +156,17 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
         return ClientConfig(**self.settings(**overrides))
 
     def device(self, **overrides):
-        return Device(
-            **{
-                "analyzer_identities": [public(self.analyzer)],
-                "shuffler_identities": [public(self.identity)],
-                "max_local_epsilon": 20,
-                "max_total_epsilon": 1_000,
-                **overrides,
-            }
-        )
+        settings = {
+            "analyzer_identities": [public(self.analyzer)],
+            "shuffler_identities": [public(self.identity)],
+            "max_local_epsilon": 20,
+            "max_total_epsilon": 1_000,
+            **overrides,
+        }
+        if "state" in overrides:
+            return Device(**settings)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return Device(**settings)
 
     def fail(self, method, code, details="planted details"):
         self.before[method] = lambda request, context: context.abort(code, details)

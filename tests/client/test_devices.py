@@ -31,6 +31,14 @@ def test_a_device_gives_one_report_for_a_round_through_threads_and_restarts(shuf
     assert b"planted" not in state.read_bytes()
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_device_warns_unless_it_keeps_state(shuffler, tmp_path):
+    with pytest.warns(UserWarning, match="no `state`.*again and again") as caught:
+        shuffler.device(state=None)
+    assert caught[0].filename.endswith("scripted.py")  # the line that made it
+    shuffler.device(state=tmp_path / "device.db")
+
+
 def test_a_round_whose_bytes_were_forgotten_is_not_drawn_again(shuffler):
     task, device = shuffler.serve(terms_of(rounds=6)), shuffler.device()
     for task.number in (0, 5):

@@ -115,7 +115,9 @@ def is_alive(pid):
 
 
 @needs_node
-def test_javascript_and_python_devices_land_in_one_release_through_fastapi(deployment, address):
+def test_javascript_and_python_devices_land_in_one_release_through_fastapi(
+    deployment, address, tmp_path
+):
     deployment.add_task(EXAMPLES / "fastapi_backend" / "task.toml")
     settings = read_toml(deployment.client_config)
     pinned = {key: settings[key] for key in ("analyzer_identities", "shuffler_identities")}
@@ -126,16 +128,18 @@ def test_javascript_and_python_devices_land_in_one_release_through_fastapi(deplo
         eventually(lambda: call(address, "GET", "/invitation")[0] == 200)
         phones = [EXAMPLES / "js_device" / "phones.mjs", f"http://{address}"]
         identities = [keys[0] for keys in pinned.values()]
-        subprocess.run(["node", *phones, *identities, "160", "dark"], check=True, timeout=200)
+        subprocess.run(
+            ["node", *phones, *identities, "160", "dark", tmp_path], check=True, timeout=200
+        )
 
         _, invitation = call(address, "GET", "/invitation")
         for user in range(110):
-            device = Device(**pinned, max_total_epsilon=10)
+            device = Device(**pinned, max_total_epsilon=10, state=tmp_path / f"{user}.db")
             payload = device.seal("usage", invitation, {"theme": "light"})
             assert call(address, "POST", "/relay", user, payload)[0] == 202
         assert call(address, "POST", "/relay", "rogue", b"garbage")[0] == 400
         assert call(address, "POST", "/relay", "rogue", bytes(5_000))[0] == 413
-        Device(**pinned, max_total_epsilon=10).upload(
+        Device(**pinned, max_total_epsilon=10, state=tmp_path / "direct.db").upload(
             "usage",
             json.loads(call(address, "POST", "/token", "direct")[1])["token"],
             {"theme": "system"},

@@ -15,8 +15,7 @@ from rrproto.limits import MAX_MESSAGE_BYTES
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto_cli.setup.certificates import Authority, certificate_pem
 from rrproto_client import UnavailableError, backoff
-from rrproto_client.answers import RawAnswers
-from rrproto_client.backlog import Backlog, Route
+from rrproto_client.holding import RawAnswers
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.transport import Transport
 from tests.client.scripted import BLUE, GREEN, RED, TAG_SECRET, TOKEN, eventually, terms_of
@@ -64,16 +63,6 @@ def test_every_bad_answer_is_sent_as_a_uniform_valid_one(shuffler, connect):
     assert client.stats()["bad_answers"] == 600
     uploads = shuffler.stored.values()
     assert len({len(each.sealed) for upload in uploads for each in upload.contributions}) == 1
-
-
-def test_whether_a_report_fits_the_queue_does_not_depend_on_its_answer():
-    def places(answer, last):
-        backlog, count = Backlog(100_000), 0
-        while count < 78 and backlog.add(Route("poll"), RawAnswers("u", {"q": answer}), 1):
-            count += 1
-        return count, backlog.add(Route("poll"), RawAnswers("u", {"q": last}), 1)
-
-    assert places("a", "a") == places("a", "x" * 10**6) == places("y" * 60, None) == (78, True)
 
 
 @pytest.mark.parametrize(

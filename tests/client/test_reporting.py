@@ -11,8 +11,6 @@ import pytest
 
 from rrproto.errors import InputError
 from rrproto.limits import MAX_MESSAGE_BYTES, MAX_VECTOR_DIMENSION, MIB
-from rrproto.questions.questionnaire import Questionnaire
-from rrproto.questions.vector import VectorQuestion
 from rrproto.sealing import contributor_tag, round_label
 from rrproto.signing import verify_task
 from rrproto.v1.device_pb2 import RelayedContribution
@@ -26,19 +24,12 @@ from tests.client.scripted import (
     TAG_SECRET,
     eventually,
     terms_of,
-    terms_with,
+    vector_terms,
 )
 
 
 def sizes(shuffler):
     return [len(upload.contributions) for upload in shuffler.stored.values()]
-
-
-def vector_terms(dimension, mechanism="auto", *, secure=False):
-    question = VectorQuestion(name="v", column="v", dimension=dimension, clip=1, secure=secure)
-    local_epsilon = dimension if secure else 4
-    mechanisms = (question.candidates(local_epsilon, mechanism)[0],)
-    return terms_with("poll", Questionnaire((question,), mechanisms))
 
 
 def test_reports_share_an_upload_and_keep_their_order(shuffler, connect):

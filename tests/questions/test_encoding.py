@@ -14,7 +14,10 @@ from scipy import stats
 from rrproto.errors import InputError
 from rrproto.mechanisms import MatrixResponse, WindowResponse, designs
 from rrproto.questions.base import Breakdown
+from rrproto.questions.text import TextQuestion
+from rrproto.questions.vector import VectorQuestion
 from rrproto.seeded import SeededRandomness
+from tests.questions.missing import COLUMNS, MISSING
 from tests.questions.survey import PLATFORM, boolean, category, number
 
 QUESTIONS = [
@@ -102,6 +105,33 @@ def test_arrays_and_absent_columns():
     assert question.encode({}, 2).inputs.tolist() == [3, 3]
     with pytest.raises(InputError, match="1 answers for 2 clients"):
         question.encode({"q": ["0"]}, 2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "question",
+    [
+        *QUESTIONS,
+        category("01", other="0", optional=True),
+        boolean(by=(Breakdown("platform", ("1", "nan", "<NA>", "NaT", "0")),)),
+        TextQuestion(name="q", column="q", max_bytes=4, optional=True),
+        VectorQuestion(name="q", column="q", dimension=1, clip=1),
+    ],
+    ids=lambda question: question.type,
+)
+def test_every_usual_missing_value_is_read_as_none_is(question):
+    def encode(column):
+        encoded = question.encode({"q": column, "platform": column}, 2, SeededRandomness(0))
+        return encoded.inputs[1], encoded.bad[1]
+
+    for column in (*([1, value] for value in MISSING), *COLUMNS):
+        np.testing.assert_equal(encode(column), encode([1, None]), repr(column))
+
+
+def test_the_values_beside_a_missing_one_are_read():
+    for column in COLUMNS:
+        assert category("01", optional=True).encode({"q": column}, 2).inputs.tolist() == [1, 2]
+        assert number(0, 1, optional=True).encode({"q": column}, 2).inputs[0, 0] == 1
 
 
 def test_groups_are_numbered_with_the_first_breakdown_most_significant():

@@ -1,0 +1,168 @@
+"""The form in which true answers wait in the queue: plain values, of a size that can be bounded.
+
+The queue gives each report room without looking at it. Answers are then made to fit that room,
+so their size can change what their own report says, and nothing else.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from sys import getsizeof
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rrproto.limits import MAX_TEXT_BYTES, MAX_VECTOR_DIMENSION
+from rrproto.questions.base import Question
+from rrproto.questions.category import ListedQuestion
+from rrproto.questions.text import TextQuestion
+from rrproto.questions.vector import VectorQuestion
+from rrproto_client.answers import IMMUTABLE, UNREADABLE, Row, names_of
+
+LEAST_ROOM = 1_024
+ROOM_FOR_ANY_VECTOR = LEAST_ROOM + 8 * MAX_VECTOR_DIMENSION
+
+_SLOT_BYTES = 40  # a dict's own, for each name
+_NUMBER_BYTES = 128  # a Decimal, or an array without its numbers
+_SPELLING_BYTES = 32  # for a value with spaces around it, or in another Unicode form
+# Stands for names that were not kept. No question's name is blank.
+_OTHER_NAME = ""
+# Ends text that was cut. With a lone surrogate it is no number and no listed value.
+_CUT = "\ud800"
+_TEXT_BYTES = getsizeof("\U0010ffff" * MAX_TEXT_BYTES + _CUT)
+
+
+class Needs(NamedTuple):
+    """A task's names, and the bytes that hold valid answers to all of them."""
+
+    names: Collection[str]
+    room: int
+
+    @classmethod
+    def of(cls, questions: Sequence[Question]) -> Self:
+        largest = dict.fromkeys([_OTHER_NAME, *names_of(questions)], 0)
+        for question in questions:
+            sizes = {by.name: _listed_bytes(by.values) for by in question.by}
+            for name, size in {question.name: _answer_bytes(question), **sizes}.items():
+                largest[name] = max(largest[name], size)
+        room = sum(_size(name, None) + size for name, size in largest.items())
+        return cls(frozenset(names_of(questions)), max(room, LEAST_ROOM))
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class RawAnswers:
+    """One user's true answers. They never leave this process's memory."""
+
+    user_id: str
+    row: Row
+    shortened: bool = False
+
+    @classmethod
+    def of(cls, user_id: str, copied: Row) -> Self:
+        return cls(user_id, plain_row(copied))
+
+    def within(self, room: int, names: Collection[str]) -> "RawAnswers":
+        """Fit into `room` bytes, losing what matters least. `names` is empty if unknown."""
+        row = self.row
+        if _row_size(row) <= room:
+            return self
+        if names:
+            row = {name: value for name, value in row.items() if name in names}
+            if len(row) < len(self.row):
+                row[_OTHER_NAME] = None
+        excess = _row_size(row) - room
+        return RawAnswers(self.user_id, _shorten(row, excess), shortened=excess > 0)
+
+
+def plain_row(copied: Row) -> Row:
+    """Take a row from `copy_row`, and keep no object that could hide its size or raise."""
+    return {_plain_name(name): _plain(value) for name, value in copied.items()}
+
+
+def _shorten(row: Row, excess: int) -> Row:
+    """Cut text, then make answers invalid, then drop names: each from the largest down."""
+    kept = dict(row)
+    for smaller in (_unpadded, _cut, lambda _: UNREADABLE):
+        for name in sorted(kept, key=lambda name: getsizeof(kept[name]), reverse=True):
+            if excess > 0:
+                value = smaller(kept[name])
+                if (saved := getsizeof(kept[name]) - getsizeof(value)) > 0:
+                    kept[name] = value
+                    excess -= saved
+    for name in sorted(kept, key=len, reverse=True):
+        if excess > 0:
+            excess -= _size(name, kept.pop(name))
+    return dict(kept.items())  # a dict does not give back the memory of what it popped
+
+
+def _unpadded(value: object) -> object:
+    if isinstance(value, str):
+        return value[:MAX_TEXT_BYTES] + value[MAX_TEXT_BYTES:].rstrip()
+    return value
+
+
+def _cut(value: object) -> object:
+    """Keep all that a text question reads."""
+    if isinstance(value, bytes):
+        try:
+            value = value.decode()
+        except UnicodeDecodeError:
+            return UNREADABLE
+    return value[:MAX_TEXT_BYTES] + _CUT if isinstance(value, str) else value
+
+
+def _plain_name(name: Any) -> str:
+    return str.__str__(name) if issubclass(type(name), str) else _OTHER_NAME
+
+
+def _plain(value: Any) -> object:
+    """Return what every question reads as it would read `value`."""
+    try:
+        if type(value) in IMMUTABLE or type(value) is Decimal:
+            return value
+        if isinstance(value, Enum | np.number | np.bool_):
+            return value
+        for kind, exact in _SUBCLASSED:
+            if isinstance(value, kind):
+                return exact(value)
+        array = np.asarray(value)
+        if not array.ndim:
+            return np.array(float(value))  # a number, which no list of values has
+        if array.ndim == 1 and array.dtype.kind in "biufO":
+            with np.errstate(over="ignore"):
+                return array.astype(np.float64)
+    except Exception:  # the caller's own types may raise anything
+        pass
+    return UNREADABLE
+
+
+_SUBCLASSED: list[tuple[type, Any]] = [
+    (str, str.__str__),
+    (bytes, bytes.__bytes__),
+    (int, int.__int__),
+    (float, float.__float__),
+]
+
+
+def _size(name: str, value: object) -> int:
+    return _SLOT_BYTES + getsizeof(name) + getsizeof(value)
+
+
+def _row_size(row: Row) -> int:
+    return sum(map(_size, row, row.values()))
+
+
+def _answer_bytes(question: Question) -> int:
+    match question:
+        case ListedQuestion():
+            return _listed_bytes(question.values)
+        case TextQuestion():
+            return _TEXT_BYTES
+        case VectorQuestion():
+            return _NUMBER_BYTES + 8 * question.dimension
+    return _NUMBER_BYTES
+
+
+def _listed_bytes(values: Sequence[str]) -> int:
+    return max(map(getsizeof, values)) + _SPELLING_BYTES
