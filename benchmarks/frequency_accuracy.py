@@ -1,6 +1,6 @@
 """Error and interval coverage of the frequency and mean mechanisms. Draws are seeded.
 
-python benchmarks/frequency_accuracy.py [optimal] [adjusted] [mean] [coverage]
+python benchmarks/frequency_accuracy.py [optimal] [adjusted] [mean] [coverage] [binned]
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 from rrproto.mechanisms import WindowResponse, frequency_mechanism
 from rrproto.mechanisms.shrinkage import project
 from rrproto.questions.base import Breakdown, Evidence, Question
+from rrproto.questions.bins import equal_edges
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.seeded import SeededRandomness
@@ -170,7 +171,33 @@ def coverage() -> None:
         cover("5 bins, groups, blanks", number(0, 20, 30, 40, 60, 100), hours, epsilon)
 
 
+def binned(trials: int = 2000) -> None:
+    """Coverage of the mean of numbers from 0 to 100, in equal bins."""
+    generator = np.random.default_rng(0)
+    print("| Clients | Bins | Local epsilon | Skewed | Uniform | Ratings | Constant |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for clients, bins, epsilon in [(2000, 10, 4), (300, 10, 7), (300, 50, 9), (2000, 5, 8)]:
+        question = NumberQuestion(
+            name="q", column="q", minimum=0, maximum=100, edges=equal_edges(0, 100, bins)
+        )
+        mechanism, cells = question.candidates(epsilon)[0], []
+        for numbers in (
+            generator.gamma(4, 8, clients).clip(max=100),
+            generator.uniform(0, 100, clients),
+            generator.choice([10, 30, 50, 70, 90], clients),
+            np.full(clients, 35),
+        ):
+            randomness, hits = SeededRandomness(len(cells)), 0
+            for _ in range(trials):
+                inputs = question.encode({"q": numbers}, clients, randomness).inputs
+                reports = mechanism.randomize(inputs, randomness)
+                found = question.estimate(mechanism, Evidence([reports].copy, clients, clients))
+                hits += found["mean"]["low"] <= numbers.mean() <= found["mean"]["high"]
+            cells.append(f"{100 * hits / trials:.1f}")
+        print(f"| {clients:,} | {bins} | {epsilon} | {' | '.join(cells)} |", flush=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (optimal, adjusted, mean, coverage)}
+    parts = {part.__name__: part for part in (optimal, adjusted, mean, coverage, binned)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -30,12 +30,14 @@ _MEMORY_FOR_REPORTS = 32 * MIB
 
 
 class Accuracy(TypedDict):
-    """Means over all trials and all figures of one kind. None where there was no figure."""
+    """Means over all trials and all supported figures of one kind. None where there was none."""
 
     mse: float | None
     adjusted_mse: float | None
     # How often the 95% interval held the truth.
     coverage: float | None
+    # If any: the share of the figures with a true value that the reports could not support.
+    unsupported: NotRequired[float]
 
 
 class QuestionAccuracy(Accuracy):
@@ -150,6 +152,7 @@ class _Errors:
     squared: float = 0.0
     adjusted_squared: float = 0.0
     covered: int = 0
+    unsupported: int = 0
     # How many figures make one error: a vector's adds up over its coordinates.
     parts: int = 1
 
@@ -161,18 +164,46 @@ class _Errors:
         self.adjusted_squared += float(adjusted @ adjusted)
         self.covered += int(np.count_nonzero((low <= 0) & (high >= 0)))
 
+    def add_shares(self, truth: Sequence[float | None], found: Sequence[ShareEstimate]) -> None:
+        """Take None for a share of nobody, which has no true value."""
+        rows = [(each["share"], each["adjusted"], each["low"], each["high"]) for each in found]
+        self._add_supported(truth, found, rows)
+
     def add_means(self, truth: Sequence[Interval], found: Sequence[Interval]) -> None:
         rows = [(each["estimate"], each["estimate"], each["low"], each["high"]) for each in found]
-        self.add([each["estimate"] for each in truth], rows)
+        exact = [None if each.get("unsupported") else each["estimate"] for each in truth]
+        self._add_supported(exact, found, rows)
+
+    def add_vector(self, truth: VectorMean, found: VectorMean) -> None:
+        self.parts, reach = len(truth["estimate"]), Z * found["stderr"]
+        if found.get("unsupported"):
+            self.unsupported += self.parts
+        else:
+            self.add(truth["estimate"], [(x, x, x - reach, x + reach) for x in found["estimate"]])
+
+    def _add_supported(
+        self,
+        truth: Sequence[float | None],
+        found: Sequence[Interval | ShareEstimate],
+        rows: Sequence[Sequence[float]],
+    ) -> None:
+        scored = [
+            (exact, row)
+            for exact, entry, row in zip(truth, found, rows, strict=True)
+            if exact is not None and not entry.get("unsupported")
+        ]
+        self.unsupported += len(truth) - truth.count(None) - len(scored)
+        self.add([exact for exact, _ in scored], [row for _, row in scored])
 
     def accuracy(self) -> Accuracy:
-        if not self.figures:
-            return {"mse": None, "adjusted_mse": None, "coverage": None}
-        return {
-            "mse": self.squared / self.figures * self.parts,
-            "adjusted_mse": self.adjusted_squared / self.figures * self.parts,
-            "coverage": self.covered / self.figures,
-        }
+        found: Accuracy = {"mse": None, "adjusted_mse": None, "coverage": None}
+        if self.figures:
+            found["mse"] = self.squared / self.figures * self.parts
+            found["adjusted_mse"] = self.adjusted_squared / self.figures * self.parts
+            found["coverage"] = self.covered / self.figures
+        if self.unsupported:
+            found["unsupported"] = self.unsupported / (self.unsupported + self.figures)
+        return found
 
 
 class _Score:
@@ -180,22 +211,18 @@ class _Score:
 
     def __init__(self, truth: Figures) -> None:
         self._truth = truth
-        self._true_shares = {_key(each): each["share"] for each in truth.get("estimates", ())}
+        self._true_shares = {
+            _key(each): None if each.get("unsupported") else each["share"]
+            for each in truth.get("estimates", ())
+        }
         self._shares, self._mean, self._group_means = _Errors(), _Errors(), _Errors()
 
     def add(self, release: QuestionRelease) -> None:
         found = release.get("estimates", ())
-        self._shares.add(
-            [self._true_shares.get(_key(each), 0.0) for each in found],
-            [(each["share"], each["adjusted"], each["low"], each["high"]) for each in found],
-        )
+        self._shares.add_shares([self._true_shares.get(_key(each), 0.0) for each in found], found)
         if release["type"] == "vector":
             mean, truth = cast(VectorMean, release["mean"]), cast(VectorMean, self._truth["mean"])
-            self._mean.parts = len(truth["estimate"])
-            reach = Z * mean["stderr"]
-            self._mean.add(
-                truth["estimate"], [(x, x, x - reach, x + reach) for x in mean["estimate"]]
-            )
+            self._mean.add_vector(truth, mean)
         elif "mean" in release:
             self._mean.add_means(
                 [cast(Interval, self._truth["mean"])], [cast(Interval, release["mean"])]
@@ -207,9 +234,9 @@ class _Score:
         summary = cast(
             QuestionAccuracy, (self._mean if "mean" in last else self._shares).accuracy()
         )
-        if "mean" in last and self._shares.figures:
+        if "mean" in last and "estimates" in last:
             summary["bins"] = self._shares.accuracy()
-        if self._group_means.figures:
+        if "group_means" in last:
             summary["group_means"] = self._group_means.accuracy()
         if last["type"] == "text":
             summary["estimates"] = found = last["estimates"]

@@ -35,7 +35,7 @@ def print_release(release: Release, truths: Mapping[str, Figures] | None = None)
     for question in release.get("questions", ()):
         _print_question(question, (truths or {}).get(question["name"]))
     out.print()
-    _print(words.privacy_statement(release["privacy"]))
+    _print(words.privacy_statement(words.release_privacy(release)))
 
 
 def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
@@ -45,7 +45,7 @@ def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
     exact = None
     if truth is not None:
         keys = {figure.key for section in shown for figure in section.figures}
-        exact = {figure.key: figure.estimate for figure in all_figures(truth) if figure.key in keys}
+        exact = {figure.key: figure for figure in all_figures(truth) if figure.key in keys}
     headings = ["", "estimate", "95% interval", *([] if exact is None else ["truth"])]
     cells = [_cells(section, exact) for section in shown]
     *widths, bar_width = _widths([headings, *chain(*cells)])
@@ -69,7 +69,7 @@ def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
         _print(sentence, "dim")
 
 
-def _cells(section: Section, exact: Mapping[Key, float] | None) -> list[list[str]]:
+def _cells(section: Section, exact: Mapping[Key, Figure] | None) -> list[list[str]]:
     show = words.number_format(section)
     rows = []
     for figure in section.figures:
@@ -78,7 +78,8 @@ def _cells(section: Section, exact: Mapping[Key, float] | None) -> list[list[str
         rows.append([label, show(figure.estimate), interval])
         if exact is not None:
             # A string that nobody holds has no entry in the truth.
-            rows[-1].append(show(exact.get(figure.key, 0)))
+            true = exact.get(figure.key, figure._replace(estimate=0))
+            rows[-1].append(show(true.estimate) if true.supported else "-")
     return rows
 
 

@@ -15,6 +15,9 @@ Z = 1.959963984540054
 _CORRECTION = 0.53
 _FADE = 0.08
 
+# Noise alone passes this many standard errors about once in 700 times.
+_STANDING_OUT = 3.0
+
 
 def score_interval(
     part: Floats, whole: Floats, variance: Callable[[float], Floats], step: float | Floats
@@ -32,6 +35,13 @@ def score_interval(
     slack = np.maximum(_CORRECTION * step - _FADE * _root(at_ratio), 0)
     low = 1 - _upper_end(whole - part + slack, whole, at_one, at_zero, curve)
     return low, _upper_end(part + slack, whole, at_zero, at_one, curve)
+
+
+def stands_out(size: Floats, stderr_if_zero: Floats, step: float | Floats) -> NDArray[np.bool_]:
+    """Say whether an estimated size can be told from zero. One report moves it by `step`."""
+    # A few stray reports have Poisson's long tail; this is Cornish and Fisher's term for it.
+    skew = (_STANDING_OUT**2 - 1) / 6 * step
+    return size > _STANDING_OUT * stderr_if_zero + skew
 
 
 def _upper_end(

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.mechanisms.intervals import Floats, score_interval
+from rrproto.mechanisms.intervals import Floats, score_interval, stands_out
 from rrproto.mechanisms.shrinkage import normalised, project, shrink
 from rrproto.release import Interval, ShareEstimate
 
@@ -90,6 +90,10 @@ class Tally(ABC):
     def within(self, parts: Cells, wholes: Cells) -> Estimates:
         """Estimate the share that the cells parts[g, v] have of the cells wholes[g]."""
 
+    @abstractmethod
+    def inhabited(self, wholes: Cells) -> NDArray[np.bool_]:
+        """Say for each g whether the data show that somebody is in the cells wholes[g]."""
+
     def each(self) -> Estimates:
         """Estimate every cell's share."""
         cells = np.arange(len(self.shares))
@@ -145,6 +149,12 @@ class RandomizedTally(Tally):
         part = self.shares[parts].sum(axis=2)
         return self._ratio(part, wholes, variance, self._step(parts), neutral)
 
+    def inhabited(self, wholes: Cells) -> NDArray[np.bool_]:
+        if not self.reports or wholes.shape[1] == len(self.shares):
+            return np.full(len(wholes), self.reports > 0)
+        stderr = self._stderr_if_empty(wholes, self.noise_variance / self.reports * _LAPLACE_TAIL)
+        return stands_out(self.shares[wholes].sum(axis=1), stderr, self._step(wholes[None])).ravel()
+
     @property
     def _unasked(self) -> float:
         return 1 - self.reports / self.contributors
@@ -161,7 +171,7 @@ class RandomizedTally(Tally):
         if not self.reports:
             return unknown
         noise = self.noise_variance / self.reports
-        known = self._occupied(wholes, noise)
+        known = self._divisible(wholes, noise)
         # All cells sum to 1, which adding up very noisy shares would lose to rounding.
         summed = known & (wholes.shape[1] < len(self.shares))
         whole = np.where(summed, self.shares[wholes].sum(axis=1, keepdims=True), 1)
@@ -176,14 +186,18 @@ class RandomizedTally(Tally):
         found = (estimate, np.sqrt(spread) / whole, low, high)
         return Estimates(*(np.where(known, *pair) for pair in zip(found, unknown, strict=True)))
 
-    def _occupied(self, wholes: Cells, noise: float) -> NDArray[np.bool_]:
-        """Say which wholes stand out from their own noise; dividing by another means nothing."""
+    def _divisible(self, wholes: Cells, noise: float) -> NDArray[np.bool_]:
+        """Say which wholes are far enough from zero to divide by, which is less than inhabited."""
         if wholes.shape[1] == len(self.shares):
             return np.ones((1, 1), dtype=np.bool_)
-        everything = np.arange(len(self.shares))[None]
-        if_empty = self._part_variance(wholes[None], everything, np.zeros((1, len(wholes))), noise)
-        stderr = np.sqrt(np.maximum(if_empty.T, 0) / self.reports)
+        stderr = self._stderr_if_empty(wholes, noise).T
         return self._size(wholes) > np.maximum(stderr, 0.5 / self.reports).clip(max=0.5)
+
+    def _stderr_if_empty(self, wholes: Cells, noise: float) -> Floats:
+        """Return one row, with the standard error of each whole's size if nobody is in it."""
+        everything = np.arange(len(self.shares))[None]
+        variance = self._part_variance(wholes[None], everything, np.zeros((1, len(wholes))), noise)
+        return np.sqrt(np.maximum(variance, 0) / self.reports)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,6 +218,9 @@ class ExactTally(Tally):
         part, whole = self.shares[parts].sum(axis=2), self._size(wholes)
         neutral = np.full_like(part, parts.shape[2] / wholes.shape[1])
         return Estimates.exact(np.divide(part, whole, out=neutral, where=whole > 0))
+
+    def inhabited(self, wholes: Cells) -> NDArray[np.bool_]:
+        return self._size(wholes)[:, 0] > 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +263,11 @@ class SymmetricTally(RandomizedTally):
             sampled: Floats = held * self._unasked + dithered * (1 - self._unasked)
             return randomized + sampled
 
-        found = self._ratio(part, wholes, variance, self._step(wholes), neutral=0.5)
+        # A report moves a share by a whole step. It moves a mean by the gap that it was rounded
+        # across or, if it strayed, by its cell's distance from the mean.
+        stray = np.sqrt(values.var() + (values.mean() - centre) ** 2)
+        step = self._step(wholes) * np.clip(stray, np.diff(values).max(), 1)
+        found = self._ratio(part, wholes, variance, step, neutral=0.5)
         return Estimates(*(column[:, 0] for column in found))
 
     def _with(self, noise: float) -> Spread:

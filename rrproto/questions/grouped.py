@@ -20,6 +20,7 @@ from rrproto.mechanisms.tally import Cells, Estimates, Tally
 from rrproto.mechanisms.window import WindowResponse
 from rrproto.questions.answers import column_of
 from rrproto.questions.base import Answers, Evidence, Question
+from rrproto.questions.support import marked
 from rrproto.randomness import Randomness
 from rrproto.release import Figures, GroupInterval
 
@@ -123,28 +124,39 @@ class GroupedQuestion(Question):
     def _grid(self, tally: Tally) -> Cells:
         return np.arange(len(tally.shares)).reshape(self.group_count, -1)
 
+    def _supported(self, tally: Tally, answer_cells: int) -> NDArray[np.bool_]:
+        """Say whether the data show that somebody answered: at all, and then in each group."""
+        grid = self._grid(tally)
+        answered = grid[:, :answer_cells]
+        in_groups = tally.inhabited(answered) & tally.inhabited(grid)
+        return np.append(tally.inhabited(answered.reshape(1, -1)), in_groups)
+
     def _share_figures(self, tally: Tally, labels: tuple[str, ...]) -> Figures:
         """Give the share of each label among those who answered. Labels split a row evenly."""
         parts = self._grid(tally)[:, : self.answer_cells].reshape(self.group_count, len(labels), -1)
-        estimates = tally.share_estimates(parts, labels, tally.contributors)
+        supported = self._supported(tally, self.answer_cells)
+        estimates = marked(tally.share_estimates(parts, labels, tally.contributors), supported[1:])
         if not self.by:
             return {"estimates": estimates}
         for position, estimate in enumerate(estimates):
             estimate["group"] = self._groups[position // len(labels)]
         pooled = parts.transpose(1, 0, 2).reshape(1, len(labels), -1)
-        overall = tally.share_estimates(pooled, labels, tally.contributors)
+        overall = marked(tally.share_estimates(pooled, labels, tally.contributors), supported[0])
         return {"estimates": estimates, "overall": overall}
 
     def _population_figures(self, tally: Tally, answer_cells: int) -> Figures:
         """Give the sizes of the groups, and the share that gave no answer."""
         grid = self._grid(tally)
         everything = grid.reshape(1, -1)
+        anybody = tally.inhabited(everything)
         figures: Figures = {}
         if self.by:
-            figures["groups"] = self._by_group(tally.within(grid[None], everything))
+            figures["groups"] = marked(
+                self._by_group(tally.within(grid[None], everything)), anybody
+            )
         if self.optional:
             blanks = grid[:, answer_cells:].reshape(1, 1, -1)
-            figures["missing"] = tally.within(blanks, everything).intervals()[0]
+            figures["missing"] = marked(tally.within(blanks, everything).intervals(), anybody)[0]
         return figures
 
     def _by_group(self, estimates: Estimates) -> list[GroupInterval]:

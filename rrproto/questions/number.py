@@ -24,6 +24,7 @@ from rrproto.questions.answers import column_of, read_numbers
 from rrproto.questions.base import Answers, Encoded, Evidence
 from rrproto.questions.bins import Bins
 from rrproto.questions.grouped import GroupedQuestion
+from rrproto.questions.support import marked
 from rrproto.randomness import CERTAIN, SYSTEM, Randomness
 from rrproto.release import Figures, Quantile
 
@@ -97,11 +98,12 @@ class NumberQuestion(GroupedQuestion):
             found = tally.mean(wholes, np.resize(values, wholes.shape[1]), dither)
             return found.scaled(self.minimum, self.maximum)
 
-        figures = self._mean_figures(mean(answered.reshape(1, -1)), mean(answered))
+        supported = self._supported(tally, len(values))
+        figures = self._mean_figures(mean(answered.reshape(1, -1)), mean(answered), supported)
         if self.edges:
             weights = tally.adjusted[answered]
             rows = [weights.sum(axis=0), *(weights if self.by else [])]
-            figures["quantiles"] = self._quantiles([self._interpolate(row) for row in rows])
+            figures["quantiles"] = self._quantiles(list(map(self._interpolate, rows)), supported)
             figures |= self._share_figures(tally, self._bins.labels)
         return figures | self._population_figures(tally, len(values))
 
@@ -118,10 +120,11 @@ class NumberQuestion(GroupedQuestion):
                 ordered, np.searchsorted(groups[ordered], range(1, self.group_count))
             )
         summaries = np.array([self._summarise(numbers[rows], people[rows]) for rows in members])
-        means = summaries[:, 0]
-        figures = self._mean_figures(Estimates.exact(means[:1]), Estimates.exact(means[1:]))
+        means, supported = summaries[:, 0], self._supported(tally, self.answer_cells)
+        overall, by_group = Estimates.exact(means[:1]), Estimates.exact(means[1:])
+        figures = self._mean_figures(overall, by_group, supported)
         if self.edges:
-            figures["quantiles"] = self._quantiles(list(summaries[:, 1:]))
+            figures["quantiles"] = self._quantiles(list(summaries[:, 1:]), supported)
             figures |= self._share_figures(tally, self._bins.labels)
         return figures | self._population_figures(tally, self.answer_cells)
 
@@ -204,13 +207,15 @@ class NumberQuestion(GroupedQuestion):
         quantiles = np.quantile(numbers, QUANTILE_LEVELS, weights=people, method="inverted_cdf")
         return [float(np.average(numbers, weights=people)), *quantiles]
 
-    def _mean_figures(self, overall: Estimates, by_group: Estimates) -> Figures:
-        figures: Figures = {"mean": overall.intervals()[0]}
+    def _mean_figures(
+        self, overall: Estimates, by_group: Estimates, supported: NDArray[np.bool_]
+    ) -> Figures:
+        figures: Figures = {"mean": marked(overall.intervals(), supported[0])[0]}
         if self.by:
-            figures["group_means"] = self._by_group(by_group)
+            figures["group_means"] = marked(self._by_group(by_group), supported[1:])
         return figures
 
-    def _quantiles(self, rows: list[Floats]) -> list[Quantile]:
+    def _quantiles(self, rows: list[Floats], supported: NDArray[np.bool_]) -> list[Quantile]:
         """Label the quantiles of everybody, then those of each group."""
         quantiles: list[Quantile] = []
         for group, row in zip([None, *self._groups], rows, strict=False):
@@ -218,4 +223,4 @@ class NumberQuestion(GroupedQuestion):
                 quantiles.append({"level": level, "estimate": estimate})
                 if group:
                     quantiles[-1]["group"] = group
-        return quantiles
+        return marked(quantiles, supported[: len(rows)])

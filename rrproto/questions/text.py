@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError
 from rrproto.limits import MAX_TEXT_BYTES
 from rrproto.mechanisms.base import Mechanism
-from rrproto.mechanisms.intervals import Floats, score_interval
+from rrproto.mechanisms.intervals import Floats, score_interval, stands_out
 from rrproto.mechanisms.prefix import MAX_SYMBOL_BITS, MIN_SYMBOL_BITS, PrefixExtension, pad
 from rrproto.mechanisms.prefix_search import (
     FALSE_DISCOVERY_LEVEL,
@@ -24,6 +24,7 @@ from rrproto.mechanisms.tally import Estimates
 from rrproto.mechanisms.weights import check_epsilon
 from rrproto.questions.answers import column_of
 from rrproto.questions.base import Answers, Encoded, Evidence
+from rrproto.questions.support import marked
 from rrproto.questions.ungrouped import UngroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
 from rrproto.release import Figures, ShareEstimate
@@ -82,16 +83,17 @@ class TextQuestion(UngroupedQuestion):
         prefix, people = self._prefix(mechanism), evidence.contributors
         found, empty = find_strings(prefix, evidence.read)
         figures: Figures = {"false_discovery_level": FALSE_DISCOVERY_LEVEL}
-        answered, answered_variance = 1.0, 0.0
+        answered, answered_variance, supported = 1.0, 0.0, True
         if self.optional:
             missing = _shares(prefix, [empty], people)
-            figures["missing"] = missing.intervals()[0]
+            figures["missing"] = marked(missing.intervals(), empty.reports > 0)[0]
+            supported = _somebody_answered(prefix, empty, people)
             # Where nearly nobody answered, noise must not turn the denominator negative.
             answered_variance = float(missing.stderr[0]) ** 2
             answered = max(1 - float(missing.estimate[0]), float(missing.stderr[0]), 1e-9)
         shares = _shares(prefix, found, people, answered, answered_variance)
         strings = [each.string for each in found]
-        figures["estimates"] = _listed(strings, shares, answered * people)
+        figures["estimates"] = marked(_listed(strings, shares, answered * people), supported)
         return figures
 
     def expected_mse(self, mechanism: Mechanism, reports: float, contributors: float) -> float:
@@ -117,7 +119,8 @@ class TextQuestion(UngroupedQuestion):
         shares = Estimates.exact(np.array(list(holders.values()), dtype=np.float64) / answered)
         figures: Figures = {"estimates": _listed(list(holders), shares, answered)}
         if self.optional:
-            figures["missing"] = Estimates.exact(np.array([blank / people])).intervals()[0]
+            missing = Estimates.exact(np.array([blank / people]))
+            figures["missing"] = marked(missing.intervals(), counts.any())[0]
         return figures
 
     def _prefix(self, mechanism: Mechanism) -> PrefixExtension:
@@ -157,6 +160,15 @@ def _variance(
     support = prefix.noise + share * prefix.signal
     binomial = support * (1 - support) / prefix.signal**2 / reports
     return binomial - share * (1 - share) / people
+
+
+def _somebody_answered(prefix: PrefixExtension, empty: Measured, people: int) -> bool:
+    if not empty.reports:
+        return False
+    reports = np.array(empty.reports, dtype=np.float64)
+    answered = 1 - (empty.hits / reports - prefix.noise) / prefix.signal
+    stderr = np.sqrt(_variance(prefix, 1.0, reports, people))
+    return bool(stands_out(answered, stderr, 1 / (reports * prefix.signal)))
 
 
 def _shares(

@@ -18,9 +18,10 @@ from rrproto.mechanisms.vectors import VectorMechanism, into_unit_ball
 from rrproto.questions.answers import column_of
 from rrproto.questions.base import Answers, Encoded, Evidence
 from rrproto.questions.number import MAX_MAGNITUDE
+from rrproto.questions.support import marked
 from rrproto.questions.ungrouped import UngroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
-from rrproto.release import Figures
+from rrproto.release import Figures, VectorMean
 
 # Favouring fewer coordinates than suits a local epsilon earns a larger one from shuffling.
 _NARROWING = (1, 3, 10)
@@ -94,9 +95,9 @@ class VectorQuestion(UngroupedQuestion):
         if self.secure and not 0 < reports == evidence.contributors:
             raise SpoiledBatchError("a pad's seed is missing, so the sum cannot be unmasked")
         if not reports:
-            return self._figures(np.zeros(self.dimension), squared_error=1.0)
+            return self._figures(np.zeros(self.dimension), squared_error=1.0, supported=False)
         mean = fitting.mean(evidence.read(), reports, evidence.masked_sum)
-        return self._figures(mean, fitting.squared_error(reports))
+        return self._figures(mean, fitting.squared_error(reports), supported=True)
 
     def expected_mse(self, mechanism: Mechanism, reports: float, contributors: float) -> float:
         """The squared distance from the true mean, summed over coordinates, for any answers."""
@@ -104,7 +105,8 @@ class VectorQuestion(UngroupedQuestion):
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
         inputs, _ = self._read(answers, len(counts))
-        return self._figures(counts @ inputs / max(counts.sum(), 1), squared_error=0.0)
+        mean = counts @ inputs / max(counts.sum(), 1)
+        return self._figures(mean, squared_error=0.0, supported=bool(counts.any()))
 
     def _fitting(self, mechanism: Mechanism) -> VectorMechanism:
         if not isinstance(mechanism, VectorMechanism) or mechanism.dimension != self.dimension:
@@ -113,9 +115,10 @@ class VectorQuestion(UngroupedQuestion):
             raise InputError(f"the mechanism of {self.name!r} is for another aggregation")
         return mechanism
 
-    def _figures(self, mean: Floats, squared_error: float) -> Figures:
+    def _figures(self, mean: Floats, squared_error: float, *, supported: bool) -> Figures:
         stderr = self.clip * math.sqrt(squared_error / self.dimension)
-        return {"mean": {"estimate": (self.clip * mean).tolist(), "stderr": stderr}}
+        found = VectorMean(estimate=(self.clip * mean).tolist(), stderr=stderr)
+        return {"mean": marked([found], supported)[0]}
 
     def _read(self, answers: Answers, count: int) -> tuple[Floats, NDArray[np.bool_]]:
         """Return the answers in the unit ball, with zeros for bad ones, and which those are."""

@@ -75,7 +75,7 @@ def test_intervals_cover_and_estimates_are_centred(question, mechanism, answers,
 
 def shape(figures):
     if isinstance(figures, dict):
-        return {key: shape(value) for key, value in figures.items()}
+        return {key: shape(value) for key, value in figures.items() if key != "unsupported"}
     if isinstance(figures, list):
         return [shape(each) for each in figures]
     return figures if isinstance(figures, str) else type(figures)
@@ -110,6 +110,7 @@ def test_an_empty_group_is_reported_as_unknown():
         "stderr": 50,
         "low": 0,
         "high": 100,
+        "unsupported": True,
     }
 
 

@@ -91,7 +91,7 @@ def large_question(values, name="large"):
     """Value n has a share in proportion to n."""
     shares = (2 * n / values / (values - 1) for n in range(values))
     estimates = [
-        {"value": f"v{n}", "share": x, "count": x, "stderr": x, "low": 0, "high": 2 * x}
+        {"value": f"v{n}", "share": x, "count": x, "stderr": x / 2, "low": 0, "high": 2 * x}
         | {"adjusted": x}
         for n, x in enumerate(shares)
     ]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal, NamedTuple, TypeAlias
 
-from rrproto.release import Figures, Interval, ShareEstimate, VectorMean
+from rrproto.release import Figures, Interval, Quantile, ShareEstimate, VectorMean
+from rrproto_analyzer.results.support import Support
 
 Statistic: TypeAlias = Literal[
     "share", "count", "adjusted", "group_share", "missing", "mean", "quantile"
@@ -14,6 +15,8 @@ Statistic: TypeAlias = Literal[
 Key: TypeAlias = tuple[Statistic, str, str]
 
 _Z_95 = NormalDist().inv_cdf(0.975)
+_NAMED_GROUPS = 3
+_NAME_LENGTH = 60
 
 
 class Figure(NamedTuple):
@@ -26,6 +29,8 @@ class Figure(NamedTuple):
     stderr: float | None = None
     low: float | None = None
     high: float | None = None
+    # If not, the numbers mean nothing and are not to be shown.
+    supported: bool = True
 
     @property
     def key(self) -> Key:
@@ -82,24 +87,33 @@ def common_axis(section: Section, among: Sequence[Section]) -> tuple[float, floa
 
 def all_figures(question: Figures, *, derived: bool = False) -> Iterator[Figure]:
     """Yield every figure; with `derived`, each share's count and adjusted share too."""
+    support = Support(question)
     for entry in (*question.get("overall", ()), *question.get("estimates", ())):
-        yield (share := _share(entry))
+        yield (share := _share(entry, support.of_answers(entry)))
         if derived:
-            yield Figure("count", share.group, share.value, entry["count"])
-            yield Figure("adjusted", share.group, share.value, entry["adjusted"])
-    for figures in _other_figures(question).values():
+            group, value, supported = share.group, share.value, share.supported
+            yield Figure("count", group, value, entry["count"], supported=supported)
+            yield Figure("adjusted", group, value, entry["adjusted"], supported=supported)
+    for figures in _other_figures(question, support).values():
         yield from figures
 
 
 def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section], str]:
     """Arrange a question in sections of at most `rows` figures, for at most `groups` groups.
 
-    Also returns a note on the groups that were left out.
+    Unsupported figures are in none. Also returns a note on what was left out.
     """
-    others = _other_figures(question)
+    support = Support(question)
+    others = _other_figures(question, support)
+    unsupported = [each.group for part in others.values() for each in part if not each.supported]
+    others = {title: [each for each in part if each.supported] for title, part in others.items()}
     shares: dict[str, list[ShareEstimate]] = {}
     for entry in (*question.get("overall", ()), *question.get("estimates", ())):
-        shares.setdefault(_group_name(entry.get("group")), []).append(entry)
+        group = _group_name(entry.get("group"))
+        if support.of_answers(entry):
+            shares.setdefault(group, []).append(entry)
+        else:
+            unsupported.append(group)
     quantiles: dict[str, list[Figure]] = {}
     for figure in others.pop("Quantiles"):
         quantiles.setdefault(figure.group, []).append(figure)
@@ -115,8 +129,25 @@ def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section
             found.append(_share_section(f"Shares{among}", shares.get(group, []), rows))
             found.append(_section(f"Quantiles{among}", quantiles.get(group, []), rows))
     found += [_section(title, others[title], rows) for title in ("Size of each group", "No answer")]
-    note = f"Shares are shown for the {groups} largest of {len(named):,} groups."
-    return [section for section in found if section.figures], note if len(named) > groups else ""
+    notes = [_unsupported_note(question, unsupported)] if unsupported else []
+    if len(named) > groups:
+        notes.append(f"Shares are shown for the {groups} largest of {len(named):,} groups.")
+    return [section for section in found if section.figures], " ".join(notes)
+
+
+def _unsupported_note(question: Figures, groups: Sequence[str]) -> str:
+    if question.get("reports") == 0:
+        return "No estimate: this question got no reports."
+    named = [group for group in dict.fromkeys(groups) if group]
+    listed = [
+        group[:_NAME_LENGTH] + "..." * (len(group) > _NAME_LENGTH)
+        for group in named[:_NAMED_GROUPS]
+    ]
+    if len(named) > _NAMED_GROUPS:
+        listed.append(f"and {len(named) - _NAMED_GROUPS:,} more")
+    places = ["overall"] if "" in groups else []
+    places += [f"where {', '.join(listed)}"] if named else []
+    return f"No estimate {' or '.join(places)}: too few answered to tell them from nobody."
 
 
 def _share_section(title: str, entries: Sequence[ShareEstimate], rows: int) -> Section:
@@ -138,40 +169,49 @@ def _largest_of(shown: int, total: int) -> str:
     return f"The {shown} largest of {total:,}; JSON and CSV have them all."
 
 
-def _other_figures(question: Figures) -> dict[str, list[Figure]]:
+def _other_figures(question: Figures, support: Support) -> dict[str, list[Figure]]:
     missing, group_means = question.get("missing"), question.get("group_means", ())
-    means = _means(question["mean"]) if "mean" in question else []
+    means = _means(question["mean"], support) if "mean" in question else []
+    means += [
+        _interval("mean", each, support.of_answers(each), each["group"]) for each in group_means
+    ]
     return {
-        "Mean": means + [_interval("mean", entry, entry["group"]) for entry in group_means],
-        "Quantiles": [
-            Figure("quantile", _group_name(each.get("group")), str(each["level"]), each["estimate"])
-            for each in question.get("quantiles", ())
-        ],
+        "Mean": means,
+        "Quantiles": [_quantile(each, support) for each in question.get("quantiles", ())],
         "Size of each group": [
-            _interval("group_share", entry, entry["group"]) for entry in question.get("groups", ())
+            _interval("group_share", each, support.of_size(each), each["group"])
+            for each in question.get("groups", ())
         ],
-        "No answer": [_interval("missing", missing)] if missing else [],
+        "No answer": [_interval("missing", missing, support.of_size(missing))] if missing else [],
     }
 
 
-def _means(mean: Interval | VectorMean) -> list[Figure]:
+def _means(mean: Interval | VectorMean, support: Support) -> list[Figure]:
+    supported = support.of_answers(mean)
     if not isinstance(mean["estimate"], list):
-        return [_interval("mean", mean)]
-    stderr = mean["stderr"]
+        return [_interval("mean", mean, supported)]
+    stderr, reach = mean["stderr"], _Z_95 * mean["stderr"]
     return [
-        Figure("mean", "", str(coordinate), x, stderr, x - _Z_95 * stderr, x + _Z_95 * stderr)
+        Figure("mean", "", str(coordinate), x, stderr, x - reach, x + reach, supported)
         for coordinate, x in enumerate(mean["estimate"])
     ]
 
 
-def _share(entry: ShareEstimate) -> Figure:
+def _quantile(entry: Quantile, support: Support) -> Figure:
+    group, level = _group_name(entry.get("group")), str(entry["level"])
+    return Figure("quantile", group, level, entry["estimate"], supported=support.of_answers(entry))
+
+
+def _share(entry: ShareEstimate, supported: bool = True) -> Figure:
     numbers = entry["share"], entry["stderr"], entry["low"], entry["high"]
-    return Figure("share", _group_name(entry.get("group")), entry["value"], *numbers)
+    return Figure("share", _group_name(entry.get("group")), entry["value"], *numbers, supported)
 
 
-def _interval(statistic: Statistic, entry: Interval, group: dict[str, str] | None = None) -> Figure:
+def _interval(
+    statistic: Statistic, entry: Interval, supported: bool, group: dict[str, str] | None = None
+) -> Figure:
     numbers = entry["estimate"], entry["stderr"], entry["low"], entry["high"]
-    return Figure(statistic, _group_name(group), "", *numbers)
+    return Figure(statistic, _group_name(group), "", *numbers, supported)
 
 
 def _group_name(group: Mapping[str, str] | None) -> str:

@@ -55,7 +55,8 @@ def render(
         )
         for question in latest["questions"]:
             parts, note = sections(question, rows=rows, groups=groups)
-            notes = [*filter(None, [note]), *words.question_notes(question)]
+            notes = [words.printable(note, 1_000)] if note else []
+            notes += words.question_notes(question)
             shown.append(_Shown(question, parts, notes))
         wanted = {
             each.question["name"]: trends.headline_figures(

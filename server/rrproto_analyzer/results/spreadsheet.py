@@ -37,8 +37,9 @@ def _rows(releases: Iterable[Release]) -> Iterator[tuple[object, ...]]:
             yield *start, "", "", _text(release.get("reason", "")), "withheld", "", "", "", ""
         for question in release.get("questions", ()):
             name = _text(question["name"])
-            for statistic, group, value, *numbers in all_figures(question, derived=True):
-                yield *start, name, _text(group), _text(value), statistic, *numbers
+            for statistic, group, value, *numbers, supported in all_figures(question, derived=True):
+                cells = numbers if supported else [""] * len(numbers)
+                yield *start, name, _text(group), _text(value), statistic, *cells
 
 
 def _text(text: str) -> str:

@@ -25,7 +25,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Trend:
-    """One figure over the rounds that have it, oldest first."""
+    """One figure over the rounds that support it, oldest first."""
 
     points: list[Point]
     low: float
@@ -63,7 +63,7 @@ def follow(
             series = found.get(question["name"], {})
             for figure in all_figures(question):
                 read += 1
-                if figure.key in series:
+                if figure.supported and figure.key in series:
                     series[figure.key].append((age, release["closed_at"], figure))
         if read > MAX_TREND_FIGURES:
             break
