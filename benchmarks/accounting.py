@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from rrproto.accounting import ideal_randomizer, shuffled_epsilon
-from rrproto.atoms import BinaryResponse
+from rrproto.mechanisms.description import BinaryResponse
 from rrproto.planning import plan_task, read_task_file
 from tests.accounting.references import epsilon_of, rows
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.sealing import SUITE, report_info
+from rrproto.protocol.sealing import SUITE, report_info
 from rrproto_cli.local import LocalDeployment
 from rrproto_client import Client, ClientConfig
 

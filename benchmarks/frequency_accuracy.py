@@ -8,8 +8,8 @@ import sys
 
 import numpy as np
 
+from rrproto.estimation.shrinkage import project
 from rrproto.mechanisms import WindowResponse, frequency_mechanism
-from rrproto.mechanisms.shrinkage import project
 from rrproto.questions.base import Breakdown, Evidence, Question
 from rrproto.questions.bins import equal_edges
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion

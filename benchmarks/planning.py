@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from rrproto.accounting import largest_local_epsilon, shuffled_epsilon
-from rrproto.atoms import UnknownRandomizer, support_blanket
+from rrproto.mechanisms.description import UnknownRandomizer, support_blanket
 from rrproto.planning import plan_task, read_task_file
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from scipy import optimize, stats
 
-from rrproto.mechanisms.sampled_coordinate import SampledCoordinate
-from rrproto.mechanisms.top_coordinates import TopCoordinates
+from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
+from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.planning import plan_task, read_task_file
 from rrproto.seeded import SeededRandomness
 

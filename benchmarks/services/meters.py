@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.sealing import SUITE, report_info
+from rrproto.protocol.sealing import SUITE, report_info
 
 
 def family(pid: int) -> list[psutil.Process]:

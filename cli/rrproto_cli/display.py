@@ -7,9 +7,8 @@ from rich.cells import cell_len
 from rich.console import JustifyMethod
 from rich.table import Table
 
-from rrproto.release import Figures, QuestionRelease, Release
-from rrproto_analyzer.results import words
-from rrproto_analyzer.results.figures import (
+from rrproto.presentation import words
+from rrproto.presentation.figures import (
     Figure,
     Key,
     Section,
@@ -17,6 +16,7 @@ from rrproto_analyzer.results.figures import (
     common_axis,
     sections,
 )
+from rrproto.protocol.release import Figures, QuestionRelease, Release
 from rrproto_cli.terminal import out
 
 _ROWS = 25

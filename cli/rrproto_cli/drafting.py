@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_NAME_LENGTH, MAX_QUESTIONS, MAX_TEXT_BYTES
+from rrproto.protocol.limits import MAX_NAME_LENGTH, MAX_QUESTIONS, MAX_TEXT_BYTES
+from rrproto.protocol.task import check_name
 from rrproto.questions.category import BooleanQuestion
 from rrproto.questions.number import MAX_MAGNITUDE
-from rrproto.task import check_name
 from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, YES_OR_NO, heading_key, quote, shorten
 from rrproto_cli.tables.headers import bare
 from rrproto_cli.tables.number_columns import NumberError, NumberReader

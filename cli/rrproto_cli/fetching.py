@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from rrproto.config import read_toml
 from rrproto.errors import InputError
-from rrproto.release import Release, Status
+from rrproto.protocol.release import Release, Status
 from rrproto_analyzer.releases import Selection, select_releases
 from rrproto_analyzer.results.archive import read_status
 from rrproto_cli.stores import analyzer_database

@@ -7,13 +7,13 @@ from functools import partial
 
 from rich.progress import Progress
 
-from rrproto.audit import Finding
 from rrproto.mechanisms import MatrixResponse
+from rrproto.planning.audit import Finding
 from rrproto.planning.forecast import Forecast, Price, QuestionForecast
-from rrproto.simulation import Accuracy, QuestionAccuracy
-from rrproto.task import Terms
-from rrproto.wording import round_up
-from rrproto_analyzer.results.words import printable, privacy_statement
+from rrproto.planning.simulation import Accuracy, QuestionAccuracy
+from rrproto.presentation.words import printable, privacy_statement
+from rrproto.protocol.task import Terms
+from rrproto.rounding import round_up
 from rrproto_cli.terminal import err, print_table, say
 
 _STRINGS_SHOWN = 10

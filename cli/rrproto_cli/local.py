@@ -12,10 +12,10 @@ from rrproto.accounting.budgets import Budget
 from rrproto.clock import now_ms
 from rrproto.config import read_toml
 from rrproto.errors import InputError, RRProtoError
-from rrproto.limits import MAX_CLIENTS
-from rrproto.release import Release
+from rrproto.protocol.limits import MAX_CLIENTS
+from rrproto.protocol.release import Release
+from rrproto.protocol.task import Terms
 from rrproto.service.keys import Keys
-from rrproto.task import Terms
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.releases import read_releases
 from rrproto_analyzer.results.readers import add_reader

@@ -6,8 +6,8 @@ from pathlib import Path
 from rrproto.errors import InputError
 from rrproto.planning import TaskFile, plan_task
 from rrproto.planning.forecast import QuestionForecast, question_forecasts
-from rrproto.task import Terms
-from rrproto_analyzer.results.words import printable
+from rrproto.presentation.words import printable
+from rrproto.protocol.task import Terms
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MULTIPLES = (1 / 8, 1 / 4, 1 / 2, 2, 4)

@@ -10,7 +10,7 @@ import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from rrproto.errors import RRProtoError
-from rrproto.limits import MIB
+from rrproto.protocol.limits import MIB
 from rrproto.questions.base import Answers
 from rrproto_cli.tables.answers import Block
 from rrproto_cli.terminal import err, warn

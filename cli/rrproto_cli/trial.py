@@ -11,9 +11,9 @@ import numpy as np
 
 from rrproto.errors import InputError
 from rrproto.planning import TaskFile, plan_task, read_task_file
-from rrproto.release import Release
-from rrproto.task import Schedule
-from rrproto.wording import round_up
+from rrproto.protocol.release import Release
+from rrproto.protocol.task import Schedule
+from rrproto.rounding import round_up
 from rrproto_cli import census
 from rrproto_cli.display import print_release
 from rrproto_cli.local import LocalDeployment

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rrproto.protocol.release import Figures
 from rrproto.questions.base import Question
 from rrproto.questions.vector import VectorQuestion
-from rrproto.release import Figures
 from rrproto_cli.tables.answers import Block
 
 # Memory grows with the distinct answers, so past this many a question goes without its truth.

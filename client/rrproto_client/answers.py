@@ -10,12 +10,12 @@ from uuid import UUID
 import numpy as np
 
 from rrproto.errors import InputError, UntrustedTaskError
-from rrproto.limits import MAX_NAME_LENGTH
+from rrproto.protocol.limits import MAX_NAME_LENGTH
+from rrproto.protocol.sealing import round_label, seal
+from rrproto.protocol.task import Task
 from rrproto.questions.answers import is_missing, unboxed
 from rrproto.questions.base import Answers, Question
 from rrproto.questions.vector import VectorQuestion
-from rrproto.sealing import round_label, seal
-from rrproto.task import Task
 
 UserId: TypeAlias = str | int | UUID
 # One user's answers, by the name of the question or breakdown.

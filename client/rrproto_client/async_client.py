@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from rrproto.protocol.task import Task
 from rrproto.questions.base import Answers
-from rrproto.task import Task
 from rrproto_client.answers import Row, UserId
 from rrproto_client.client import Client
 from rrproto_client.stats import Stats

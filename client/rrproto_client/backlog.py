@@ -9,7 +9,7 @@ from itertools import islice
 from time import monotonic
 from typing import Literal, NamedTuple
 
-from rrproto.limits import MAX_LIVE_TASKS
+from rrproto.protocol.limits import MAX_LIVE_TASKS
 from rrproto_client.backoff import Backoff
 from rrproto_client.holding import LEAST_ROOM, ROOM_FOR_ANY_VECTOR, Needs, RawAnswers
 from rrproto_client.outbox import Stored

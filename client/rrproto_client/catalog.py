@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Self, TypeAlias
 
 from rrproto.errors import UntrustedTaskError
-from rrproto.task import Task
+from rrproto.protocol.task import Task
 from rrproto.v1 import shuffler_pb2, task_pb2
 from rrproto_client.errors import UnavailableError
 from rrproto_client.forks import between_forks

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError, RRProtoError
-from rrproto.limits import MAX_LIVE_TASKS, MAX_ROUNDS
+from rrproto.protocol.limits import MAX_LIVE_TASKS, MAX_ROUNDS
+from rrproto.protocol.signing import verify_outer_key
+from rrproto.protocol.task import Task, check_name
 from rrproto.questions.base import Answers
-from rrproto.signing import verify_outer_key
-from rrproto.task import Task, check_name
 from rrproto.v1 import device_pb2
 from rrproto_client.answers import (
     Row,

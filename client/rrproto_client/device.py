@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from rrproto.errors import InputError, UntrustedTaskError
-from rrproto.limits import MAX_TASK_BYTES, MIB
-from rrproto.sealing import round_label, seal_outer
-from rrproto.signing import verify_outer_key
-from rrproto.task import Task, check_name
+from rrproto.protocol.limits import MAX_TASK_BYTES, MIB
+from rrproto.protocol.sealing import round_label, seal_outer
+from rrproto.protocol.signing import verify_outer_key
+from rrproto.protocol.task import Task, check_name
 from rrproto.v1 import device_pb2, shuffler_pb2, task_pb2
 from rrproto_client.answers import Row, check_rows, copy_row, seal_rows, unknown_names
 from rrproto_client.backoff import retry_until

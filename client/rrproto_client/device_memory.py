@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rrproto.errors import BudgetError, RRProtoError
-from rrproto.wording import round_up
+from rrproto.rounding import round_up
 from rrproto_client.errors import RefusedError
 
 _SCHEMA = """

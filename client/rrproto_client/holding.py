@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rrproto.limits import MAX_TEXT_BYTES, MAX_VECTOR_DIMENSION
+from rrproto.protocol.limits import MAX_TEXT_BYTES, MAX_VECTOR_DIMENSION
 from rrproto.questions.base import Question
 from rrproto.questions.category import ListedQuestion
 from rrproto.questions.text import TextQuestion

@@ -3,7 +3,7 @@
 import logging
 import threading
 
-from rrproto.limits import MIB
+from rrproto.protocol.limits import MIB
 from rrproto_client.backlog import Backlog
 from rrproto_client.catalog import Catalog
 from rrproto_client.config import ClientConfig

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from rrproto.errors import UntrustedTaskError
-from rrproto.signing import verify_task
-from rrproto.task import Task
+from rrproto.protocol.signing import verify_task
+from rrproto.protocol.task import Task
+from rrproto.rounding import round_up
 from rrproto.v1 import task_pb2
-from rrproto.wording import round_up
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ from urllib.request import (
 )
 
 from rrproto.errors import InputError, RRProtoError
-from rrproto.limits import MIB
-from rrproto.release import Release, Status
-from rrproto.task import check_name
+from rrproto.protocol.limits import MIB
+from rrproto.protocol.release import Release, Status
+from rrproto.protocol.task import check_name
 from rrproto_client.backoff import Backoff
 from rrproto_client.config import ReaderConfig
 from rrproto_client.errors import DeniedError, UnavailableError, UnknownTaskError

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from rrproto.errors import RRProtoError, UntrustedTaskError
-from rrproto.sealing import contributor_tag, round_label
+from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto.v1.shuffler_pb2 import Contribution
 from rrproto_client.answers import seal_rows, unknown_names
 from rrproto_client.backlog import FULL_UPLOAD, Backlog, Lane, Route

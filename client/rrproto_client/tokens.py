@@ -7,7 +7,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rrproto.errors import InputError
-from rrproto.sealing import UPLOAD_ID_BYTES, contributor_tag, round_label
+from rrproto.protocol.sealing import UPLOAD_ID_BYTES, contributor_tag, round_label
 from rrproto_client.config import ClientConfig
 
 _AUDIENCE = "rrproto-shuffler"

@@ -9,8 +9,8 @@ import grpc
 
 from rrproto.config import split_address
 from rrproto.errors import RRProtoError
+from rrproto.protocol.wire import join_pieces
 from rrproto.v1 import shuffler_pb2, shuffler_pb2_grpc, task_pb2
-from rrproto.wire import join_pieces
 from rrproto_client.errors import (
     DeniedError,
     FailedCallError,

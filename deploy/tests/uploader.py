@@ -14,9 +14,9 @@ from pathlib import Path
 import grpc
 from reports import upload_of
 
+from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.shuffler_pb2_grpc import ShufflerServiceStub
-from rrproto.wire import join_pieces, parse_task
 
 UPLOAD_SIZE = 10
 deadline = time.monotonic() + 3_000

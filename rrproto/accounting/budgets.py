@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias, get_args
 from rrproto.accounting.gaussian import ROUND_TAU, gaussian_delta
 from rrproto.accounting.search import least_epsilon
 from rrproto.errors import InputError
-from rrproto.limits import MAX_ROUNDS
+from rrproto.protocol.limits import MAX_ROUNDS
 
 Rule: TypeAlias = Literal["sum", "gaussian"]
 

@@ -15,7 +15,7 @@ from rrproto.accounting.composition import Losses, losses
 from rrproto.accounting.curves import split_round
 from rrproto.accounting.randomizers import Sample
 from rrproto.accounting.sums import ROUNDING
-from rrproto.atoms import Randomizer
+from rrproto.mechanisms.description import Randomizer
 
 ROUND_TAU = 1e-11
 

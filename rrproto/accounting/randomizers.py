@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rrproto.atoms import (
+from rrproto.errors import InputError
+from rrproto.mechanisms.description import (
     Atom,
     BinaryResponse,
     Blanket,
@@ -14,8 +15,7 @@ from rrproto.atoms import (
     UnknownRandomizer,
     support_blanket,
 )
-from rrproto.errors import InputError
-from rrproto.limits import MAX_DOMAIN_SIZE, MAX_VECTOR_DIMENSION
+from rrproto.protocol.limits import MAX_DOMAIN_SIZE, MAX_VECTOR_DIMENSION
 
 # Above this local epsilon no batch holds a useful amount of noise, and e^ε nears overflow.
 LARGEST_AMPLIFIED = 50.0

@@ -5,7 +5,7 @@ docs/mechanisms.md lists the public members of these names. The rest of the pack
 
 from rrproto.mechanisms import designs
 from rrproto.mechanisms.choice import frequency_mechanism
-from rrproto.mechanisms.matrix import MatrixResponse
-from rrproto.mechanisms.window import WindowResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.mechanisms.number.window import WindowResponse
 
 __all__ = ["MatrixResponse", "WindowResponse", "designs", "frequency_mechanism"]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.atoms import Randomizer
+from rrproto.mechanisms.description import Randomizer
 from rrproto.randomness import SYSTEM, Randomness
 
 # Randomized values before sealing or after opening, one a row.

@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_DOMAIN_SIZE
-from rrproto.mechanisms.affine import AffineSubset, next_prime
 from rrproto.mechanisms.counting import MAX_DECODING_STEPS, SymmetricMechanism
-from rrproto.mechanisms.hashing import MAX_HASH_BITS, LocalHashing
-from rrproto.mechanisms.krr import KaryResponse
+from rrproto.mechanisms.frequency.affine import AffineSubset, next_prime
+from rrproto.mechanisms.frequency.hashing import MAX_HASH_BITS, LocalHashing
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.subset import MAX_MASK_BITS, SubsetSelection
+from rrproto.mechanisms.frequency.unary import OptimizedUnary, SymmetricUnary
+from rrproto.mechanisms.number.window import WindowResponse
 from rrproto.mechanisms.parameters import check_range
-from rrproto.mechanisms.subset import MAX_MASK_BITS, SubsetSelection
-from rrproto.mechanisms.unary import OptimizedUnary, SymmetricUnary
 from rrproto.mechanisms.weights import check_epsilon
-from rrproto.mechanisms.window import WindowResponse
+from rrproto.protocol.limits import MAX_DOMAIN_SIZE
 
 # At a given local epsilon, a report should count for 1 in e^epsilon + 1 of the values. Under a
 # central promise, one that counts for up to 30 times fewer earns a local epsilon so much larger

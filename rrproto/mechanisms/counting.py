@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
+from rrproto.estimation.tally import Spread, SymmetricTally, Tally
 from rrproto.mechanisms.base import Mechanism, Reports
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.mechanisms.packing import unpack
-from rrproto.mechanisms.tally import Spread, SymmetricTally, Tally
 from rrproto.randomness import SYSTEM, Randomness
 
 # The most additions that decoding one report may take.

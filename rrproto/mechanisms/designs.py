@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rrproto.errors import InputError
-from rrproto.mechanisms.intervals import Floats
-from rrproto.mechanisms.matrix import SUM_TOLERANCE, MatrixTally, check_matrix
+from rrproto.estimation.intervals import Floats
+from rrproto.mechanisms.frequency.matrix import SUM_TOLERANCE, MatrixTally, check_matrix
 from rrproto.mechanisms.parameters import check_range
-from rrproto.release import ShareEstimate
+from rrproto.protocol.release import ShareEstimate
 
 __all__ = ["coin", "debias", "forced", "krr", "local_epsilon", "unrelated", "warner"]
 

@@ -1,18 +1,18 @@
 """Every mechanism that a task may name."""
 
 from rrproto.errors import InputError
-from rrproto.mechanisms.affine import AffineSubset
 from rrproto.mechanisms.base import Mechanism, Parameters
-from rrproto.mechanisms.hashing import LocalHashing
-from rrproto.mechanisms.krr import KaryResponse
-from rrproto.mechanisms.matrix import MatrixResponse
-from rrproto.mechanisms.prefix import PrefixExtension
-from rrproto.mechanisms.sampled_coordinate import SampledCoordinate
-from rrproto.mechanisms.secure_sum import SecureSum
-from rrproto.mechanisms.subset import SubsetSelection
-from rrproto.mechanisms.top_coordinates import TopCoordinates
-from rrproto.mechanisms.unary import OptimizedUnary, SymmetricUnary
-from rrproto.mechanisms.window import WindowResponse
+from rrproto.mechanisms.frequency.affine import AffineSubset
+from rrproto.mechanisms.frequency.hashing import LocalHashing
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.mechanisms.frequency.subset import SubsetSelection
+from rrproto.mechanisms.frequency.unary import OptimizedUnary, SymmetricUnary
+from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.mechanisms.text.prefix import PrefixExtension
+from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 
 _CLASSES: list[type[Mechanism]] = [
     KaryResponse,

@@ -7,8 +7,8 @@ otherwise one of `outside` others, uniformly in both cases.
 import math
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_LOCAL_EPSILON
 from rrproto.mechanisms.parameters import check_range
+from rrproto.protocol.limits import MAX_LOCAL_EPSILON
 from rrproto.randomness import CERTAIN
 
 

@@ -2,6 +2,6 @@
 
 from rrproto.planning.planner import plan_task
 from rrproto.planning.task_file import TaskFile, read_task_file
-from rrproto.task import Terms
+from rrproto.protocol.task import Terms
 
 __all__ = ["TaskFile", "Terms", "plan_task", "read_task_file"]

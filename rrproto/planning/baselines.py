@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rrproto.accounting import largest_local_epsilon
-from rrproto.atoms import BinaryResponse
 from rrproto.errors import InputError
-from rrproto.limits import MAX_LOCAL_EPSILON
+from rrproto.mechanisms.description import BinaryResponse
+from rrproto.protocol.limits import MAX_LOCAL_EPSILON
+from rrproto.protocol.task import Terms
 from rrproto.questions.base import Question
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto.task import Terms
 
 
 def local_only_rmse(terms: Terms) -> list[float | None]:

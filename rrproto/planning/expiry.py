@@ -1,6 +1,6 @@
 """Whether a task would expire before its rounds are cut, which deletes their reports."""
 
-from rrproto.task import Schedule
+from rrproto.protocol.task import Schedule
 
 
 def expiry_warning(schedule: Schedule, now_ms: int) -> str | None:

@@ -7,21 +7,21 @@ from functools import cache
 from typing import NotRequired, TypedDict
 
 from rrproto.accounting.budgets import Budget, Charge, spent
-from rrproto.cost import task_cost, task_epsilon, task_privacy
+from rrproto.accounting.task_cost import task_cost, task_epsilon, task_privacy
 from rrproto.errors import InputError
-from rrproto.limits import MAX_CLIENTS
 from rrproto.mechanisms.base import Mechanism
-from rrproto.mechanisms.krr import KaryResponse
-from rrproto.mechanisms.matrix import MatrixResponse
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.planning.baselines import central_rmse, local_only_rmse
 from rrproto.planning.planner import Planner, plan_task
 from rrproto.planning.task_file import TaskFile
+from rrproto.protocol.limits import MAX_CLIENTS
+from rrproto.protocol.release import Privacy
+from rrproto.protocol.sealing import SEAL_OVERHEAD
+from rrproto.protocol.task import Terms
 from rrproto.questions.base import Question
 from rrproto.questions.category import ListedQuestion
 from rrproto.questions.text import TextQuestion
-from rrproto.release import Privacy
-from rrproto.sealing import SEAL_OVERHEAD
-from rrproto.task import Terms
 
 _MISS = 0.05  # the chance that an error passes its distribution-free bound
 _CLIENTS_PRECISION = 1.01

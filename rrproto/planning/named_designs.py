@@ -6,9 +6,9 @@ from numpy.typing import ArrayLike
 
 from rrproto.config import suggest
 from rrproto.errors import InputError
+from rrproto.estimation.intervals import Floats
 from rrproto.mechanisms import designs
-from rrproto.mechanisms.intervals import Floats
-from rrproto.mechanisms.matrix import check_matrix
+from rrproto.mechanisms.frequency.matrix import check_matrix
 
 _SETTINGS = {
     "warner": ("p_truth",),

@@ -8,16 +8,16 @@ from functools import partial
 
 from rrproto.accounting import largest_local_epsilon
 from rrproto.accounting.accountant import TOLERANCE
-from rrproto.cost import randomizers, task_epsilon
+from rrproto.accounting.task_cost import randomizers, task_epsilon
 from rrproto.errors import InputError
-from rrproto.limits import MAX_LOCAL_EPSILON, MAX_VECTOR_DIMENSION
 from rrproto.mechanisms.base import Mechanism
-from rrproto.planning.shapes import Chooser
+from rrproto.planning.mechanism_search import Chooser
 from rrproto.planning.task_file import TaskFile, located
+from rrproto.protocol.limits import MAX_LOCAL_EPSILON, MAX_VECTOR_DIMENSION
+from rrproto.protocol.task import Terms
 from rrproto.questions.base import Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
-from rrproto.task import Terms
-from rrproto.wording import round_up
+from rrproto.rounding import round_up
 
 # Another machine's accountant must agree that the promise is kept.
 _MARGIN = 1 + 1.01 * TOLERANCE

@@ -8,12 +8,11 @@ from typing import Any
 
 from rrproto.config import suggest
 from rrproto.errors import InputError
-from rrproto.limits import MAX_TASK_BYTES, MIB
 from rrproto.mechanisms.base import Mechanism
-from rrproto.mechanisms.krr import KaryResponse
-from rrproto.mechanisms.matrix import MatrixResponse
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.planning.named_designs import design_matrix
-from rrproto.planning.schema import (
+from rrproto.planning.task_file_keys import (
     QUESTION_TABLES,
     BooleanTable,
     CategoryTable,
@@ -25,6 +24,7 @@ from rrproto.planning.schema import (
     VectorTable,
     parse,
 )
+from rrproto.protocol.limits import MAX_TASK_BYTES, MIB
 from rrproto.questions.base import Breakdown, Question
 from rrproto.questions.bins import equal_edges
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion, ListedQuestion

@@ -9,21 +9,21 @@ from typing import Self
 
 from rrproto.config import read_toml
 from rrproto.errors import InputError
-from rrproto.limits import MAX_LOCAL_EPSILON, MAX_TASK_BYTES, MIB
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.planning.question_tables import Request, read_question
-from rrproto.planning.schema import (
+from rrproto.planning.task_file_keys import (
     DEFAULT_MAX_LOCAL_EPSILON,
     CollectionTable,
     FileTable,
     PrivacyTable,
     parse,
 )
+from rrproto.protocol.limits import MAX_LOCAL_EPSILON, MAX_TASK_BYTES, MIB
+from rrproto.protocol.task import Promise, Schedule, Terms, check_name
 from rrproto.questions.base import Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
 from rrproto.questions.vector import VectorQuestion
 from rrproto.randomness import CERTAIN
-from rrproto.task import Promise, Schedule, Terms, check_name
 
 _LONGEST_DEFAULT_GRACE_MS = 3_600_000
 _TARGETS = ("epsilon", "local_epsilon", "truth_probability")

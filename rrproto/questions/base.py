@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_NAME_LENGTH
 from rrproto.mechanisms.base import Mechanism, ReportStream
+from rrproto.protocol.limits import MAX_NAME_LENGTH
+from rrproto.protocol.release import Figures
 from rrproto.questions.answers import Vocabulary
 from rrproto.randomness import SYSTEM, Randomness
-from rrproto.release import Figures
 
 # Many clients' answers, by the name of the question or breakdown. An absent name is all None.
 Answers: TypeAlias = Mapping[str, Sequence[object] | NDArray[Any]]

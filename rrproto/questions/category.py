@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
+from rrproto.estimation.tally import ExactTally, Tally
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.choice import frequency_candidates
 from rrproto.mechanisms.counting import CountingMechanism
-from rrproto.mechanisms.tally import ExactTally, Tally
+from rrproto.protocol.release import Figures
 from rrproto.questions.answers import BLANK, Vocabulary, column_of
 from rrproto.questions.base import Answers, Encoded, Evidence
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
-from rrproto.release import Figures
 
 _BOOLEAN_SYNONYMS = {"no": 0, "n": 0, "0": 0, "yes": 1, "y": 1, "1": 1}
 

@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_BREAKDOWNS, MAX_DOMAIN_SIZE
+from rrproto.estimation.tally import Cells, Estimates, Tally
+from rrproto.estimation.unsupported import marked
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import CountingMechanism
-from rrproto.mechanisms.tally import Cells, Estimates, Tally
-from rrproto.mechanisms.window import WindowResponse
+from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.protocol.limits import MAX_BREAKDOWNS, MAX_DOMAIN_SIZE
+from rrproto.protocol.release import Figures, GroupInterval
 from rrproto.questions.answers import column_of
 from rrproto.questions.base import Answers, Evidence, Question
-from rrproto.questions.support import marked
 from rrproto.randomness import Randomness
-from rrproto.release import Figures, GroupInterval
 
 
 @dataclass(frozen=True, kw_only=True)

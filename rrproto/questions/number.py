@@ -13,20 +13,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
+from rrproto.estimation.intervals import Floats
+from rrproto.estimation.shrinkage import normalised
+from rrproto.estimation.tally import Cells, Estimates, ExactTally, SymmetricTally
+from rrproto.estimation.unsupported import marked
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.choice import frequency_candidates, window_mechanism
 from rrproto.mechanisms.counting import CountingMechanism, SymmetricMechanism
-from rrproto.mechanisms.intervals import Floats
-from rrproto.mechanisms.shrinkage import normalised
-from rrproto.mechanisms.tally import Cells, Estimates, ExactTally, SymmetricTally
-from rrproto.mechanisms.window import WindowResponse, round_randomly
+from rrproto.mechanisms.number.window import WindowResponse, round_randomly
+from rrproto.protocol.release import Figures, Quantile
 from rrproto.questions.answers import column_of, read_numbers
 from rrproto.questions.base import Answers, Encoded, Evidence
 from rrproto.questions.bins import Bins
 from rrproto.questions.grouped import GroupedQuestion
-from rrproto.questions.support import marked
 from rrproto.randomness import CERTAIN, SYSTEM, Randomness
-from rrproto.release import Figures, Quantile
 
 QUANTILE_LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
 # Small enough that a variance in the question's units is still a finite float.

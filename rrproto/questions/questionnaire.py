@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_QUESTIONS, MAX_REPORT_WIDTH
 from rrproto.mechanisms.base import Mechanism, Reports, ReportStream
 from rrproto.mechanisms.laplace import TallyNoise
+from rrproto.protocol.limits import MAX_QUESTIONS, MAX_REPORT_WIDTH
+from rrproto.protocol.release import QuestionRelease
 from rrproto.questions.base import Answers, Evidence, Question
 from rrproto.randomness import SYSTEM, Randomness
-from rrproto.release import QuestionRelease
 
 Ask: TypeAlias = Literal["one", "all"]
 

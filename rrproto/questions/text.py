@@ -10,24 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_TEXT_BYTES
-from rrproto.mechanisms.base import Mechanism
-from rrproto.mechanisms.intervals import Floats, score_interval, stands_out
-from rrproto.mechanisms.prefix import MAX_SYMBOL_BITS, MIN_SYMBOL_BITS, PrefixExtension, pad
-from rrproto.mechanisms.prefix_search import (
+from rrproto.estimation.intervals import Floats, score_interval, stands_out
+from rrproto.estimation.prefix_search import (
     FALSE_DISCOVERY_LEVEL,
     Measured,
     find_strings,
     findable_share,
 )
-from rrproto.mechanisms.tally import Estimates
+from rrproto.estimation.tally import Estimates
+from rrproto.estimation.unsupported import marked
+from rrproto.mechanisms.base import Mechanism
+from rrproto.mechanisms.text.prefix import MAX_SYMBOL_BITS, MIN_SYMBOL_BITS, PrefixExtension, pad
 from rrproto.mechanisms.weights import check_epsilon
+from rrproto.protocol.limits import MAX_TEXT_BYTES
+from rrproto.protocol.release import Figures, ShareEstimate
 from rrproto.questions.answers import column_of
 from rrproto.questions.base import Answers, Encoded, Evidence
-from rrproto.questions.support import marked
 from rrproto.questions.ungrouped import UngroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
-from rrproto.release import Figures, ShareEstimate
 
 # The share at which errors are predicted, near where finding a string becomes hard.
 _TYPICAL_SHARE = 0.001

@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError, SpoiledBatchError
-from rrproto.limits import MAX_VECTOR_DIMENSION
+from rrproto.estimation.intervals import Floats
+from rrproto.estimation.unsupported import marked
 from rrproto.mechanisms.base import Mechanism
-from rrproto.mechanisms.intervals import Floats
-from rrproto.mechanisms.sampled_coordinate import SampledCoordinate
-from rrproto.mechanisms.secure_sum import SecureSum
-from rrproto.mechanisms.top_coordinates import TopCoordinates
-from rrproto.mechanisms.vectors import VectorMechanism, into_unit_ball
+from rrproto.mechanisms.vector.base import VectorMechanism, into_unit_ball
+from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
+from rrproto.protocol.limits import MAX_VECTOR_DIMENSION
+from rrproto.protocol.release import Figures, VectorMean
 from rrproto.questions.answers import column_of
 from rrproto.questions.base import Answers, Encoded, Evidence
 from rrproto.questions.number import MAX_MAGNITUDE
-from rrproto.questions.support import marked
 from rrproto.questions.ungrouped import UngroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
-from rrproto.release import Figures, VectorMean
 
 # Favouring fewer coordinates than suits a local epsilon earns a larger one from shuffling.
 _NARROWING = (1, 3, 10)

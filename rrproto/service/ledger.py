@@ -6,10 +6,10 @@ import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget, Charge, Cost, fits, spent
 from rrproto.errors import BudgetError
+from rrproto.protocol.task import Terms, check_name
+from rrproto.rounding import round_up
 from rrproto.service.database import Database, Row
 from rrproto.service.tables import budgets, charges
-from rrproto.task import Terms, check_name
-from rrproto.wording import round_up
 
 _HOLDERS_NAMED = 20
 

@@ -20,7 +20,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from rrproto.config import split_address
 from rrproto.errors import InputError
-from rrproto.limits import MAX_MESSAGE_BYTES
+from rrproto.protocol.limits import MAX_MESSAGE_BYTES
 from rrproto.service.calls import guarded_handler
 from rrproto.service.config import ServiceConfig
 from rrproto.service.database import Database, StorageError

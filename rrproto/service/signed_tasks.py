@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Iterator
 
 import sqlalchemy as sa
 
+from rrproto.protocol.wire import split_pieces
 from rrproto.service.database import Database
 from rrproto.service.tables import task_pieces
 from rrproto.v1.task_pb2 import SignedTask
-from rrproto.wire import split_pieces
 
 
 def store_pieces(connection: sa.Connection, task_id: bytes, signed: SignedTask) -> None:

@@ -8,19 +8,19 @@ from itertools import pairwise
 import numpy as np
 import sqlalchemy as sa
 
+from rrproto.accounting.task_cost import round_privacy
 from rrproto.clock import format_time
-from rrproto.cost import round_privacy
 from rrproto.errors import SpoiledBatchError
 from rrproto.mechanisms.base import Reports
+from rrproto.protocol.batch import batch_digest, chunk_ranges
+from rrproto.protocol.release import SCHEMA_VERSION, Release
+from rrproto.protocol.sealing import round_label
+from rrproto.protocol.task import Terms
+from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.randomness import SYSTEM
-from rrproto.release import SCHEMA_VERSION, Release
-from rrproto.sealing import round_label
-from rrproto.service.batch import batch_digest, chunk_ranges
 from rrproto.service.database import Database
 from rrproto.service.signed_tasks import read_pieces
-from rrproto.task import Terms
 from rrproto.v1.analyzer_pb2 import BatchHeader
-from rrproto.wire import join_pieces, parse_task
 from rrproto_analyzer.honest_count import honest_contributors
 from rrproto_analyzer.noise import batch_randomness
 from rrproto_analyzer.tables import batches, opened_chunks, releases

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from rrproto.task import Terms
+from rrproto.protocol.task import Terms
 
 
 def honest_contributors(terms: Terms, contributors: int, valid: int, delivered: int) -> int:

@@ -7,8 +7,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.errors import InputError
-from rrproto.sealing import SUITE
-from rrproto.service.batch import keyed_hashes, split_reports
+from rrproto.protocol.batch import keyed_hashes, split_reports
+from rrproto.protocol.sealing import SUITE
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ import grpc
 import sqlalchemy as sa
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
-from rrproto.sealing import report_info, round_label
+from rrproto.protocol.batch import SEED_BYTES, chunk_digest, chunk_ranges, locate_chunk
+from rrproto.protocol.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
+from rrproto.protocol.sealing import report_info, round_label
+from rrproto.protocol.task import MAX_TIME_MS
 from rrproto.service import ledger
-from rrproto.service.batch import SEED_BYTES, chunk_digest, chunk_ranges, locate_chunk
 from rrproto.service.calls import CallError
 from rrproto.service.database import Database, Row
 from rrproto.service.keys import Keys
 from rrproto.service.workers import Run
-from rrproto.task import MAX_TIME_MS
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.opening import OpenedChunk, open_chunk
 from rrproto_analyzer.tables import batches, headers, opened_chunks, round_keys, tasks

@@ -7,8 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rrproto.limits import MAX_ROUNDS, MIB
-from rrproto.release import Release
+from rrproto.protocol.limits import MAX_ROUNDS, MIB
+from rrproto.protocol.release import Release
 from rrproto.service.database import Database, Row
 from rrproto_analyzer.tables import releases, tasks
 from rrproto_analyzer.tasks import find_task

@@ -3,12 +3,12 @@
 import sqlalchemy as sa
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_LIVE_TASKS
+from rrproto.protocol.limits import MAX_LIVE_TASKS
+from rrproto.protocol.task import MAX_TIME_MS
 from rrproto.service import ledger
 from rrproto.service.database import Database, Row
 from rrproto.service.logs import log
 from rrproto.service.states import FROM_THE_WIRE, TaskState
-from rrproto.task import MAX_TIME_MS
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.tables import tasks
 from rrproto_analyzer.tasks import end_task, lock_task

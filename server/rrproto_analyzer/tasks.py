@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from rrproto.cost import task_cost
+from rrproto.accounting.task_cost import task_cost
 from rrproto.errors import InputError
-from rrproto.limits import MAX_LIVE_TASKS
+from rrproto.protocol.limits import MAX_LIVE_TASKS
+from rrproto.protocol.sealing import report_bytes
+from rrproto.protocol.signing import sign_task, task_id
+from rrproto.protocol.task import Terms, check_name
 from rrproto.randomness import CERTAIN
-from rrproto.sealing import report_bytes
 from rrproto.service import ledger
 from rrproto.service.database import Database, Row
 from rrproto.service.keys import Keys
 from rrproto.service.signed_tasks import store_pieces
 from rrproto.service.states import TaskState, explain_round, explain_task
-from rrproto.signing import sign_task, task_id
-from rrproto.task import Terms, check_name
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.tables import batches, releases, round_keys, tasks
 

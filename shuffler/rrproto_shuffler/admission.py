@@ -7,16 +7,16 @@ import sqlalchemy as sa
 from rrproto.accounting.budgets import Cost
 from rrproto.clock import Clock
 from rrproto.errors import BudgetError, InputError, UntrustedTaskError
-from rrproto.limits import MAX_LIVE_TASKS
-from rrproto.sealing import report_bytes
+from rrproto.protocol.limits import MAX_LIVE_TASKS
+from rrproto.protocol.sealing import report_bytes
+from rrproto.protocol.signing import verify_task
+from rrproto.protocol.task import Task
 from rrproto.service import ledger
 from rrproto.service.database import Database
 from rrproto.service.logs import log
 from rrproto.service.signed_tasks import store_pieces
 from rrproto.service.states import TaskState
 from rrproto.service.workers import Run
-from rrproto.signing import verify_task
-from rrproto.task import Task
 from rrproto.v1.analyzer_pb2 import LiveTask
 from rrproto.v1.task_pb2 import SignedTask
 from rrproto_shuffler.assessment import check_policy, verified_cost

@@ -7,8 +7,8 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from rrproto.limits import MIB
-from rrproto.sealing import TAG_BYTES
+from rrproto.protocol.limits import MIB
+from rrproto.protocol.sealing import TAG_BYTES
 from rrproto.service.database import Database, Row
 from rrproto_shuffler.tables import arrivals
 

@@ -2,8 +2,8 @@
 
 from rrproto.accounting.budgets import Cost, Rule
 from rrproto.errors import UntrustedTaskError
-from rrproto.task import Terms
-from rrproto.wording import round_up
+from rrproto.protocol.task import Terms
+from rrproto.rounding import round_up
 from rrproto_shuffler.config import ShufflerConfig
 
 
@@ -35,7 +35,10 @@ def check_policy(terms: Terms, config: ShufflerConfig) -> None:
 
 def verified_cost(terms: Terms, rule: Rule) -> Cost:
     """Return a task's cost, or raise UntrustedTaskError if its promise is false. Slow."""
-    from rrproto.cost import task_cost, task_epsilon  # keeps scipy out of the serving process
+    from rrproto.accounting.task_cost import (  # keeps scipy out of the serving process
+        task_cost,
+        task_epsilon,
+    )
 
     epsilon = task_epsilon(terms)
     if not epsilon <= terms.promise.epsilon:

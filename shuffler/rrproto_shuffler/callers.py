@@ -11,11 +11,11 @@ import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from rrproto.config import SOURCE_TOKEN_PREFIX
-from rrproto.sealing import TAG_BYTES, UPLOAD_ID_BYTES
+from rrproto.protocol.sealing import TAG_BYTES, UPLOAD_ID_BYTES
+from rrproto.protocol.task import check_name
 from rrproto.service.calls import CallError
 from rrproto.service.database import Database
 from rrproto.service.tokens import hash_token
-from rrproto.task import check_name
 from rrproto_shuffler.tables import sources
 
 AUDIENCE = "rrproto-shuffler"

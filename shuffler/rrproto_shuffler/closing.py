@@ -8,14 +8,14 @@ import sqlalchemy as sa
 
 from rrproto.clock import Clock
 from rrproto.errors import InputError
-from rrproto.limits import MAX_CLIENTS
+from rrproto.protocol.limits import MAX_CLIENTS
+from rrproto.protocol.task import check_name
 from rrproto.service import ledger
 from rrproto.service.database import Database, Row
 from rrproto.service.jobs import for_each
 from rrproto.service.logs import log
 from rrproto.service.states import TaskState
 from rrproto.service.tables import task_pieces
-from rrproto.task import check_name
 from rrproto_shuffler.deduplication import Survivors
 from rrproto_shuffler.tables import ROUND_AND_TASK, UNCUT, RoundState, rounds, tasks
 

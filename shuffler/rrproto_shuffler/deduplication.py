@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rrproto.protocol.sealing import TAG_BYTES
 from rrproto.randomness import SYSTEM
-from rrproto.sealing import TAG_BYTES
 from rrproto.service.database import Database, Row
 from rrproto_shuffler.arrivals import Slab, read_slabs
 from rrproto_shuffler.buckets import bucket_count, bucket_of, scratch_buckets

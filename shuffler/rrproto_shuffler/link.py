@@ -8,11 +8,11 @@ from typing import Protocol
 import grpc
 
 from rrproto.errors import RRProtoError
+from rrproto.protocol.wire import join_pieces
 from rrproto.service.tls import Certificate, KeyPair, join_authorities
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto.v1.analyzer_pb2_grpc import AnalyzerServiceStub
 from rrproto.v1.task_pb2 import SignedTask
-from rrproto.wire import join_pieces
 from rrproto_shuffler.config import ShufflerConfig
 
 _SHORT_SECONDS = 30

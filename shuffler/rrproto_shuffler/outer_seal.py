@@ -9,11 +9,11 @@ import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.limits import MAX_ROUNDS
-from rrproto.sealing import SEAL_OVERHEAD, SUITE, outer_info, round_label
+from rrproto.protocol.limits import MAX_ROUNDS
+from rrproto.protocol.sealing import SEAL_OVERHEAD, SUITE, outer_info, round_label
+from rrproto.protocol.signing import sign_outer_key
 from rrproto.service.database import Database, Row
 from rrproto.service.keys import Keys
-from rrproto.signing import sign_outer_key
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto_shuffler.arrivals import Shape
 from rrproto_shuffler.tables import ROUND_AND_TASK, TAKING_UPLOADS, rounds

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rrproto.protocol.batch import HASH_BYTES, SEED_BYTES, keyed_hashes, split_reports
 from rrproto.randomness import CERTAIN, SYSTEM
-from rrproto.service.batch import HASH_BYTES, SEED_BYTES, keyed_hashes, split_reports
 from rrproto.service.database import Row
 from rrproto_shuffler.buckets import Buckets, bucket_count, bucket_of, scratch_buckets
 from rrproto_shuffler.deduplication import Survivors

@@ -8,13 +8,13 @@ import sqlalchemy as sa
 
 from rrproto.clock import Clock
 from rrproto.errors import InputError
-from rrproto.limits import MAX_UPLOAD_CONTRIBUTIONS
-from rrproto.sealing import UPLOAD_ID_BYTES
+from rrproto.protocol.limits import MAX_UPLOAD_CONTRIBUTIONS
+from rrproto.protocol.sealing import UPLOAD_ID_BYTES
+from rrproto.protocol.task import check_name
 from rrproto.service.calls import CallError, Context
 from rrproto.service.database import Database
 from rrproto.service.keys import Keys
 from rrproto.service.signed_tasks import stream_pieces
-from rrproto.task import check_name
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.shuffler_pb2_grpc import ShufflerServiceServicer
 from rrproto_shuffler.callers import Authenticator, Caller

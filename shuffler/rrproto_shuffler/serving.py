@@ -5,7 +5,7 @@ from functools import partial
 
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
-from rrproto.limits import MIB
+from rrproto.protocol.limits import MIB
 from rrproto.service.database import Database, Row
 from rrproto.service.jobs import Job, for_each
 from rrproto.service.keys import Keys

@@ -7,11 +7,11 @@ import sqlalchemy as sa
 from rrproto.clock import now_ms
 from rrproto.config import SOURCE_TOKEN_PREFIX
 from rrproto.errors import InputError
-from rrproto.limits import MAX_CLIENTS
+from rrproto.protocol.limits import MAX_CLIENTS
+from rrproto.protocol.task import check_name
 from rrproto.service.database import Database, Row
 from rrproto.service.ledger import find_budget
 from rrproto.service.tokens import hash_token, new_token
-from rrproto.task import check_name
 from rrproto_shuffler.tables import sources
 
 

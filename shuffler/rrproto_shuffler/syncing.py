@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from rrproto.clock import Clock
-from rrproto.limits import MAX_LIVE_TASKS
+from rrproto.protocol.limits import MAX_LIVE_TASKS
 from rrproto.service.database import Database, Row
 from rrproto.service.logs import log
 from rrproto.service.states import ON_THE_WIRE, TaskState

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import sqlalchemy as sa
 
-from rrproto.limits import MAX_ROUNDS, MIB
+from rrproto.protocol.limits import MAX_ROUNDS, MIB
 from rrproto.service.database import Database, Row
 from rrproto.service.states import TaskState
 from rrproto.v1 import shuffler_pb2 as pb

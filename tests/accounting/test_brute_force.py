@@ -10,7 +10,13 @@ from scipy.stats import norm
 
 from rrproto.accounting import ideal_randomizer, one_of, shuffled_epsilon
 from rrproto.accounting.gaussian import ROUND_TAU, round_mu_squared
-from rrproto.atoms import Atom, BinaryResponse, Blanket, UnknownRandomizer, support_blanket
+from rrproto.mechanisms.description import (
+    Atom,
+    BinaryResponse,
+    Blanket,
+    UnknownRandomizer,
+    support_blanket,
+)
 
 DELTAS = (0.2, 0.003)
 

@@ -3,8 +3,8 @@ import math
 import pytest
 
 from rrproto.accounting import ideal_randomizer, largest_local_epsilon, shuffled_epsilon
-from rrproto.atoms import BinaryResponse
 from rrproto.errors import InputError
+from rrproto.mechanisms.description import BinaryResponse
 
 CENSUS = {"delta": 1e-6, "clients": 40_000}
 

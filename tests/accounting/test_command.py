@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rrproto.wording import round_up
+from rrproto.rounding import round_up
 from tests.files.commands import rrproto
 
 __all__ = ["rrproto"]

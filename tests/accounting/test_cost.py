@@ -3,11 +3,17 @@ import pytest
 from rrproto.accounting import ideal_randomizer, largest_local_epsilon, shuffled_epsilon
 from rrproto.accounting.accountant import TOLERANCE
 from rrproto.accounting.budgets import Budget, Charge, Cost, fits
-from rrproto.cost import randomizers, round_privacy, task_cost, task_epsilon, task_privacy
-from rrproto.mechanisms.krr import KaryResponse
+from rrproto.accounting.task_cost import (
+    randomizers,
+    round_privacy,
+    task_cost,
+    task_epsilon,
+    task_privacy,
+)
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.questions.category import CategoryQuestion
 from rrproto.questions.questionnaire import Questionnaire
-from rrproto.task import Promise, Schedule, Terms
 
 
 def terms_of(local=4, questions=1, ask="all", rounds=1, min_batch=100_000, **promise):

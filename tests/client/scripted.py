@@ -10,15 +10,15 @@ import grpc
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.mechanisms.krr import KaryResponse
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.protocol.sealing import SUITE, outer_info, report_bytes, report_info, round_label
+from rrproto.protocol.signing import sign_outer_key, sign_task, task_id
+from rrproto.protocol.task import Promise, Schedule, Terms
+from rrproto.protocol.wire import split_pieces
 from rrproto.questions.category import CategoryQuestion
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.vector import VectorQuestion
-from rrproto.sealing import SUITE, outer_info, report_bytes, report_info, round_label
-from rrproto.signing import sign_outer_key, sign_task, task_id
-from rrproto.task import Promise, Schedule, Terms
 from rrproto.v1 import device_pb2, shuffler_pb2, shuffler_pb2_grpc
-from rrproto.wire import split_pieces
 from rrproto_cli.setup.certificates import Authority, certificate_pem, key_pem, new_key
 from rrproto_client import ClientConfig, Device
 

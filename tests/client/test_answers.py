@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from rrproto.errors import InputError
-from rrproto.mechanisms.krr import KaryResponse
+from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_client.testing import FakeClient

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from rrproto.mechanisms.registry import build_mechanism
+from rrproto.protocol.sealing import SUITE, outer_info, report_bytes, report_info, round_label
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.questionnaire import Questionnaire
-from rrproto.sealing import SUITE, outer_info, report_bytes, report_info, round_label
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
 from tests.client.javascript import job, needs_node, seal_in_node
 from tests.client.scripted import RED, terms_of, terms_with

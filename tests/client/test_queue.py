@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from rrproto.limits import MIB
+from rrproto.protocol.limits import MIB
+from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto.questions.text import TextQuestion
-from rrproto.sealing import contributor_tag, round_label
 from rrproto_client.answers import copy_row
 from rrproto_client.holding import LEAST_ROOM, Needs, RawAnswers
 from tests.client.scripted import (

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_MESSAGE_BYTES, MAX_VECTOR_DIMENSION, MIB
-from rrproto.sealing import contributor_tag, round_label
-from rrproto.signing import verify_task
+from rrproto.protocol.limits import MAX_MESSAGE_BYTES, MAX_VECTOR_DIMENSION, MIB
+from rrproto.protocol.sealing import contributor_tag, round_label
+from rrproto.protocol.signing import verify_task
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_client import AsyncClient, Client, RRProtoError, UnavailableError
 from rrproto_client.answers import copy_row, seal_rows

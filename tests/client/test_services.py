@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.errors import InputError
-from rrproto.sealing import SUITE, outer_info, report_bytes, report_info, round_label
+from rrproto.protocol.sealing import SUITE, outer_info, report_bytes, report_info, round_label
 from rrproto.service.keys import Keys
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_analyzer.config import AnalyzerConfig

@@ -10,8 +10,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.sealing import SUITE
-from rrproto.signing import verify_outer_key, verify_task
+from rrproto.protocol.sealing import SUITE
+from rrproto.protocol.signing import verify_outer_key, verify_task
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
 from tests.client.vectors import make_vectors, mechanism_of
 

@@ -2,7 +2,7 @@
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from rrproto.signing import sign_task, task_id
+from rrproto.protocol.signing import sign_task, task_id
 from rrproto.v1 import task_pb2
 from tests.client.scripted import terms_of
 

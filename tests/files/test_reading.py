@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_ROW_CHARACTERS
+from rrproto.protocol.limits import MAX_ROW_CHARACTERS
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion

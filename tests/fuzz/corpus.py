@@ -1,14 +1,14 @@
 """Valid tasks to start from: every registered mechanism, and each way of shaping a question."""
 
-from rrproto.mechanisms.affine import AffineSubset
-from rrproto.mechanisms.matrix import MatrixResponse
+from rrproto.mechanisms.frequency.affine import AffineSubset
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto.task import Promise, Schedule, Terms
 
 _NAMED = {"name": "q", "column": "q"}
 _GROUPED = {"optional": True, "by": (Breakdown("os", ("ios", "android")),), **_NAMED}

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import strategies as st
 
 from rrproto.mechanisms.registry import MECHANISMS
+from rrproto.protocol.sealing import round_label, seal
 from rrproto.questions.questionnaire import Randomized
-from rrproto.sealing import round_label, seal
 from rrproto.seeded import SeededRandomness
 from tests.fuzz.corpus import CORPUS
 from tests.fuzz.mutations import fuzz

@@ -8,13 +8,13 @@ from hypothesis import event
 from hypothesis import strategies as st
 
 from rrproto.errors import SpoiledBatchError, UntrustedTaskError
-from rrproto.sealing import round_label
+from rrproto.protocol.sealing import round_label
+from rrproto.protocol.signing import _TASK_CONTEXT, sign_task, task_id, verify_task
+from rrproto.protocol.wire import join_pieces, serialize_task
 from rrproto.seeded import SeededRandomness
 from rrproto.service.states import TaskState
-from rrproto.signing import _TASK_CONTEXT, sign_task, task_id, verify_task
 from rrproto.v1 import task_pb2
 from rrproto.v1.analyzer_pb2 import LiveTask
-from rrproto.wire import join_pieces, serialize_task
 from rrproto_shuffler import closing, status, tables
 from rrproto_shuffler.admission import Admission
 from tests.fuzz.corpus import CORPUS

@@ -9,8 +9,8 @@ from hypothesis import event
 from hypothesis import strategies as st
 
 from rrproto.errors import InputError
-from rrproto.planning import plan_task, read_task_file, schema
-from rrproto.wire import parse_task, serialize_task
+from rrproto.planning import plan_task, read_task_file, task_file_keys
+from rrproto.protocol.wire import parse_task, serialize_task
 from tests.fuzz.mutations import FLOATS, TEXTS, fuzz, integers, mangle
 
 QUESTIONS = [
@@ -24,7 +24,15 @@ QUESTIONS = [
     {"type": "vector", "dimension": 5, "clip": 2},
 ]
 WORDS = ["krr", "oue", "hashing", "matrix", "duchi", "warner", "unrelated", "secure", "one"]
-WORDS += [*schema.QUESTION_TABLES, "0", "1ms", "1d", "999999999999999w", "0001-01-01", "9999-12-31"]
+WORDS += [
+    *task_file_keys.QUESTION_TABLES,
+    "0",
+    "1ms",
+    "1d",
+    "999999999999999w",
+    "0001-01-01",
+    "9999-12-31",
+]
 SCALARS = st.one_of(
     integers(-(2**63), 2**64),
     FLOATS,
@@ -61,10 +69,10 @@ def valid_file(data):
 
 def change_a_key(data, file):
     tables = [
-        *((each, schema.QUESTION_TABLES[each["type"]]) for each in file["question"]),
-        (file["privacy"], schema.PrivacyTable),
-        (file["collection"], schema.CollectionTable),
-        (file, schema.FileTable),
+        *((each, task_file_keys.QUESTION_TABLES[each["type"]]) for each in file["question"]),
+        (file["privacy"], task_file_keys.PrivacyTable),
+        (file["collection"], task_file_keys.CollectionTable),
+        (file, task_file_keys.FileTable),
     ]
     for _ in range(data.draw(st.sampled_from([1, 1, 2]))):
         table, model = data.draw(st.sampled_from(tables))

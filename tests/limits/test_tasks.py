@@ -6,11 +6,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from rrproto import limits
 from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.planning import read_task_file
+from rrproto.protocol import limits
+from rrproto.protocol.wire import join_pieces, parse_task, serialize_task
 from rrproto.v1 import task_pb2
-from rrproto.wire import join_pieces, parse_task, serialize_task
 from rrproto_analyzer import tasks as analyzer_tasks
 from rrproto_shuffler import admission
 from tests.fuzz.corpus import CORPUS

@@ -3,11 +3,11 @@
 import numpy as np
 
 from rrproto.mechanisms import MatrixResponse, WindowResponse, designs
-from rrproto.mechanisms.affine import AffineSubset
-from rrproto.mechanisms.hashing import LocalHashing
-from rrproto.mechanisms.krr import KaryResponse
-from rrproto.mechanisms.subset import SubsetSelection
-from rrproto.mechanisms.unary import OptimizedUnary, SymmetricUnary
+from rrproto.mechanisms.frequency.affine import AffineSubset
+from rrproto.mechanisms.frequency.hashing import LocalHashing
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.subset import SubsetSelection
+from rrproto.mechanisms.frequency.unary import OptimizedUnary, SymmetricUnary
 from tests.mechanisms.contract import BatchCase, SmallCase
 
 WEIGHT = 3_500_000_001

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from rrproto.mechanisms.prefix import PrefixExtension, pad
-from rrproto.mechanisms.sampled_coordinate import SampledCoordinate
-from rrproto.mechanisms.secure_sum import SecureSum
-from rrproto.mechanisms.top_coordinates import TopCoordinates
+from rrproto.mechanisms.text.prefix import PrefixExtension, pad
+from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.mechanisms.weights import largest_weight
 from rrproto.questions.base import Evidence
 from rrproto.questions.text import TextQuestion

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rrproto.atoms import BinaryResponse, UnknownRandomizer
 from rrproto.errors import InputError
+from rrproto.mechanisms.description import BinaryResponse, UnknownRandomizer
 from rrproto.mechanisms.registry import MECHANISMS, build_mechanism
 from rrproto.randomness import Randomness
 from rrproto.seeded import SeededRandomness

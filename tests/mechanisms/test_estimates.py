@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rrproto.atoms import Blanket, UnknownRandomizer
+from rrproto.estimation.intervals import Z, score_interval
+from rrproto.estimation.shrinkage import project
 from rrproto.mechanisms import MatrixResponse, WindowResponse, designs, frequency_mechanism
-from rrproto.mechanisms.affine import AffineSubset
 from rrproto.mechanisms.choice import frequency_candidates
-from rrproto.mechanisms.hashing import LocalHashing
-from rrproto.mechanisms.intervals import Z, score_interval
-from rrproto.mechanisms.krr import KaryResponse
-from rrproto.mechanisms.scatter import scatter
-from rrproto.mechanisms.shrinkage import project
-from rrproto.mechanisms.subset import SubsetSelection
-from rrproto.mechanisms.unary import OptimizedUnary, SymmetricUnary
+from rrproto.mechanisms.description import Blanket, UnknownRandomizer
+from rrproto.mechanisms.frequency.affine import AffineSubset
+from rrproto.mechanisms.frequency.hashing import LocalHashing
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.scatter import scatter
+from rrproto.mechanisms.frequency.subset import SubsetSelection
+from rrproto.mechanisms.frequency.unary import OptimizedUnary, SymmetricUnary
 from rrproto.seeded import SeededRandomness
 from tests.mechanisms.cases_frequencies import SIXTEENTHS, WEIGHT
 from tests.mechanisms.contract import exact_distribution

@@ -8,10 +8,10 @@ from scipy import stats
 
 from rrproto.errors import InputError
 from rrproto.mechanisms import MatrixResponse, WindowResponse, designs, frequency_mechanism
-from rrproto.mechanisms.krr import KaryResponse
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.subset import SubsetSelection
 from rrproto.mechanisms.packing import unpack
 from rrproto.mechanisms.registry import build_mechanism
-from rrproto.mechanisms.subset import SubsetSelection
 from rrproto.seeded import SeededRandomness
 from tests.mechanisms.contract import exact_distribution
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from rrproto import mechanisms
-from rrproto.mechanisms.affine import AffineSubset
-from rrproto.mechanisms.hashing import LocalHashing
-from rrproto.mechanisms.krr import KaryResponse
-from rrproto.mechanisms.subset import SubsetSelection
-from rrproto.mechanisms.unary import OptimizedUnary
+from rrproto.mechanisms.frequency.affine import AffineSubset
+from rrproto.mechanisms.frequency.hashing import LocalHashing
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.subset import SubsetSelection
+from rrproto.mechanisms.frequency.unary import OptimizedUnary
 from rrproto.seeded import SeededRandomness
 
 PAGE = (Path(__file__).parents[2] / "docs" / "mechanisms.md").read_text(encoding="utf-8")

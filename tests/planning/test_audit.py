@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from rrproto.audit import audit
-from rrproto.audit.guessing import epsilon_lower_bound
-from rrproto.mechanisms.krr import KaryResponse
-from rrproto.mechanisms.secure_sum import SecureSum
-from rrproto.mechanisms.unary import SymmetricUnary
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.unary import SymmetricUnary
+from rrproto.mechanisms.vector.secure_sum import SecureSum
 from rrproto.planning import plan_task
+from rrproto.planning.audit import audit
+from rrproto.planning.audit.guessing import epsilon_lower_bound
 from rrproto.seeded import SeededRandomness
 from tests.planning.tasks import BOOLEAN, NUMBER, SECURE, TEXT, VECTOR, category, read_task
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rrproto.mechanisms.krr import KaryResponse
+from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto_cli.app import run
 from tests.planning.tasks import BOOLEAN, EXAMPLES, TEXT, category, write_task
 

@@ -1,7 +1,7 @@
 import pytest
 
 from rrproto.planning.expiry import expiry_warning
-from rrproto.task import Schedule
+from rrproto.protocol.task import Schedule
 
 NOW = 1_000_000
 

@@ -5,7 +5,7 @@ import pytest
 
 from rrproto.planning import plan_task
 from rrproto.planning.planner import Planner
-from rrproto.simulation import Population, simulate
+from rrproto.planning.simulation import Population, simulate
 from tests.planning.tasks import BOOLEAN, NUMBER, SECURE, TEXT, VECTOR, category, read_task
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from rrproto.errors import InputError
 from rrproto.planning import read_task_file
-from rrproto.planning.schema import QUESTION_TABLES, CollectionTable, PrivacyTable
+from rrproto.planning.task_file_keys import QUESTION_TABLES, CollectionTable, PrivacyTable
 from tests.planning.tasks import (
     BOOLEAN,
     EXAMPLES,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rrproto.planning.question_tables import read_question
-from rrproto.planning.schema import PrivacyTable
+from rrproto.planning.task_file_keys import PrivacyTable
 from rrproto.seeded import SeededRandomness
 from tests.questions.survey import collect, number, truth
 

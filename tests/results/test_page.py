@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from rrproto_analyzer.results.page import render
+from rrproto.presentation.page import render
 from tests.results import samples
 
 STATUS = {

@@ -9,8 +9,8 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from rrproto_analyzer.results.spreadsheet import csv_pieces
-from rrproto_analyzer.results.words import privacy_statement
+from rrproto.presentation.spreadsheet import csv_pieces
+from rrproto.presentation.words import privacy_statement
 from rrproto_cli import display
 from tests.results import samples
 

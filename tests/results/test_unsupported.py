@@ -10,15 +10,15 @@ from rich.console import Console
 
 from rrproto.mechanisms import MatrixResponse, designs
 from rrproto.planning import plan_task
+from rrproto.planning.simulation import Population, simulate
+from rrproto.presentation import trends
+from rrproto.presentation.figures import all_figures
+from rrproto.presentation.page import render
+from rrproto.presentation.spreadsheet import csv_pieces
 from rrproto.questions.base import Breakdown
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
 from rrproto.seeded import SeededRandomness
-from rrproto.simulation import Population, simulate
-from rrproto_analyzer.results import trends
-from rrproto_analyzer.results.figures import all_figures
-from rrproto_analyzer.results.page import render
-from rrproto_analyzer.results.spreadsheet import csv_pieces
 from rrproto_cli import display
 from tests.planning.tasks import BOOLEAN, NUMBER, read_task
 from tests.questions.survey import PLATFORM, boolean, category, collect, number, truth

@@ -5,10 +5,10 @@ import os
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rrproto.accounting.budgets import Budget
+from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.service import ledger
 from rrproto.service.keys import Keys
 from rrproto.service.signed_tasks import read_pieces
-from rrproto.wire import join_pieces, parse_task
 from rrproto_analyzer import publishing
 from rrproto_analyzer import store as analyzer_store
 from rrproto_analyzer import syncing as analyzer_syncing

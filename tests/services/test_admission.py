@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget
-from rrproto.cost import task_epsilon
+from rrproto.accounting.task_cost import task_epsilon
 from rrproto.errors import BudgetError
 from rrproto.service import ledger
 from rrproto.v1 import analyzer_pb2 as pb

@@ -24,9 +24,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from rrproto.accounting.budgets import Budget
 from rrproto.clock import now_ms
-from rrproto.sealing import round_label, seal_outer
+from rrproto.protocol.sealing import round_label, seal_outer
+from rrproto.protocol.signing import verify_outer_key
 from rrproto.service.ledger import add_budget, balances
-from rrproto.signing import verify_outer_key
 from rrproto.v1 import analyzer_pb2, task_pb2
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.analyzer_pb2_grpc import AnalyzerServiceStub

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from scipy import stats
 
 from rrproto.errors import RRProtoError
+from rrproto.protocol.batch import keyed_hashes, split_reports
 from rrproto.randomness import CERTAIN
-from rrproto.service.batch import keyed_hashes, split_reports
 from rrproto_shuffler import arrivals, buckets, cutting, tables
 from tests.services.databases import stored_bytes
 from tests.services.reports import counted, make_terms, upload_of

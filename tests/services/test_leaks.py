@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from rrproto.config import read_toml
-from rrproto.sealing import contributor_tag, round_label
+from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto.service import logs
 from rrproto.service.keys import Keys
 from rrproto.service.tls import Certificate

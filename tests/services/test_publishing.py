@@ -9,8 +9,8 @@ import pytest
 
 from rrproto.accounting import shuffled_epsilon
 from rrproto.errors import InputError
+from rrproto.protocol.batch import batch_digest, chunk_digest, keyed_hashes
 from rrproto.randomness import CERTAIN
-from rrproto.service.batch import batch_digest, chunk_digest, keyed_hashes
 from rrproto.service.calls import CallError
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer import publishing

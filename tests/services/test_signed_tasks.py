@@ -4,10 +4,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rrproto.errors import UntrustedTaskError
+from rrproto.protocol.signing import sign_task, verify_task
+from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.service.signed_tasks import read_pieces
-from rrproto.signing import sign_task, verify_task
 from rrproto.v1 import task_pb2
-from rrproto.wire import join_pieces, parse_task
 from tests.services.reports import make_terms
 
 IDENTITY = Ed25519PrivateKey.from_private_bytes(bytes(32))

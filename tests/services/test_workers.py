@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from rrproto.errors import InputError
+from rrproto.protocol.task import check_name
 from rrproto.service.workers import WorkerError, Workers
-from rrproto.task import check_name
 from tests.services.processes import eventually
 
 

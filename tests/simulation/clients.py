@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 
-from rrproto.sealing import round_label, seal_outer
-from rrproto.task import Task
+from rrproto.protocol.sealing import round_label, seal_outer
+from rrproto.protocol.task import Task
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto_shuffler.callers import Source
 from tests.services.reports import refusals, seal_values, tag_of

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from rrproto.protocol.wire import join_pieces
 from rrproto.service.jobs import for_each
 from rrproto.service.signed_tasks import read_pieces
-from rrproto.wire import join_pieces
 from rrproto_analyzer import publishing
 from rrproto_analyzer import syncing as analyzer_syncing
 from rrproto_analyzer.receiving import Receiver

@@ -6,9 +6,9 @@ from random import Random
 
 from rrproto.accounting.budgets import Budget
 from rrproto.errors import BudgetError, InputError
+from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.randomness import CERTAIN
 from rrproto.service import ledger
-from rrproto.wire import join_pieces, parse_task
 from rrproto_analyzer import tasks as analyzer_tasks
 from rrproto_shuffler import closing
 from rrproto_shuffler.callers import Source

@@ -7,10 +7,10 @@ import struct
 import numpy as np
 import pytest
 
-from rrproto.mechanisms.prefix import PrefixExtension
-from rrproto.mechanisms.sampled_coordinate import SampledCoordinate
-from rrproto.mechanisms.secure_sum import SecureSum
-from rrproto.mechanisms.top_coordinates import TopCoordinates
+from rrproto.mechanisms.text.prefix import PrefixExtension
+from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.mechanisms.weights import largest_weight
 from rrproto.seeded import SeededRandomness
 

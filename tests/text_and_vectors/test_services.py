@@ -12,12 +12,12 @@ import pytest
 
 from rrproto.accounting.budgets import Budget
 from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.protocol.sealing import round_label, seal
+from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto.sealing import round_label, seal
 from rrproto.service.ledger import balances
-from rrproto.task import Promise, Schedule, Terms
 from rrproto_cli.local import LocalDeployment, free_address
 from rrproto_client import Client, ClientConfig, Reader, UnavailableError, federated
 from tests.services.processes import Backend

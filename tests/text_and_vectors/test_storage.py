@@ -4,12 +4,12 @@ import numpy as np
 import sqlalchemy as sa
 from scipy import stats
 
-from rrproto.mechanisms.secure_sum import SecureSum
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.protocol.sealing import round_label, seal
+from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.vector import VectorQuestion
-from rrproto.sealing import round_label, seal
 from rrproto.seeded import SeededRandomness
-from rrproto.task import Promise, Schedule, Terms
 from rrproto.v1 import analyzer_pb2
 from rrproto_analyzer import tables as analyzer_tables
 from rrproto_shuffler import tables as shuffler_tables

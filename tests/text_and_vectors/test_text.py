@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rrproto.errors import InputError
-from rrproto.mechanisms import prefix_search
-from rrproto.mechanisms.krr import KaryResponse
-from rrproto.mechanisms.prefix import PrefixExtension
+from rrproto.estimation import prefix_search
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.text.prefix import PrefixExtension
 from rrproto.questions.base import Breakdown, Evidence
 from rrproto.questions.text import TextQuestion
 from rrproto.seeded import SeededRandomness

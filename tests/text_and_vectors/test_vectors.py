@@ -8,9 +8,9 @@ import pytest
 from scipy.linalg import hadamard
 
 from rrproto.errors import InputError, SpoiledBatchError
-from rrproto.mechanisms.rotation import Rotations
-from rrproto.mechanisms.secure_sum import SecureSum
-from rrproto.mechanisms.top_coordinates import TopCoordinates
+from rrproto.mechanisms.vector.rotation import Rotations
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.mechanisms.weights import largest_weight
 from rrproto.questions.base import Breakdown, Evidence
 from rrproto.questions.vector import VectorQuestion

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from rrproto.wording import round_up
+from rrproto.rounding import round_up
 from rrproto_cli.terminal import JsonOption, ServiceConfigOption, print_json, print_table, say
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rrproto.wording import round_up
+from rrproto.rounding import round_up
 from rrproto_cli.terminal import JsonOption, print_json, say
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rrproto.wording import round_up
+from rrproto.rounding import round_up
 from rrproto_cli.terminal import (
     EncodingOption,
     JsonOption,
@@ -56,7 +56,7 @@ def estimate(
     """Debias a survey's randomized answers."""
     from rrproto.mechanisms import designs
     from rrproto.planning.named_designs import OPEN_DESIGNS, design_matrix
-    from rrproto_analyzer.results.words import printable
+    from rrproto.presentation.words import printable
     from rrproto_cli.surveys import count_answers, survey_question
     from rrproto_cli.tables.plain import read_matrix
     from rrproto_cli.tables.source import DataFile

@@ -72,8 +72,7 @@ def simulate(
     sheet: SheetOption = None,
 ) -> None:
     """Measure a task's error on a file, without network or encryption."""
-    from rrproto import simulation
-    from rrproto.planning import plan_task, read_task_file
+    from rrproto.planning import plan_task, read_task_file, simulation
     from rrproto.planning.forecast import forecast
     from rrproto_cli.forecasts import print_simulation, progress
     from rrproto_cli.tables.answers import check_file
@@ -115,7 +114,7 @@ def audit(
     json: JsonOption = False,
 ) -> None:
     """Measure the real randomizer's local epsilon. Exit status 1 means that it leaks more."""
-    from rrproto import audit as auditing
+    from rrproto.planning import audit as auditing
     from rrproto.planning import plan_task, read_task_file
     from rrproto_cli.forecasts import print_audit, progress
 

@@ -41,8 +41,8 @@ def results(
     ] = None,
 ) -> None:
     """Show a task's releases."""
+    from rrproto.presentation.spreadsheet import csv_pieces
     from rrproto_analyzer.results.archive import parse_since
-    from rrproto_analyzer.results.spreadsheet import csv_pieces
     from rrproto_cli.fetching import fetch
 
     if as_json and as_csv:
@@ -59,7 +59,7 @@ def results(
                 + status["explanation"]
             )
         if html and (releases or wait is None):
-            from rrproto_analyzer.results.page import render
+            from rrproto.presentation.page import render
             from rrproto_cli.setup.files import PUBLIC, write_file
 
             write_file(html, render(name, releases, status).encode(), PUBLIC)

@@ -10,7 +10,7 @@ import typer
 
 from rrproto.clock import now_ms
 from rrproto.errors import RRProtoError
-from rrproto.wording import round_up
+from rrproto.rounding import round_up
 from rrproto_cli.terminal import (
     AnalyzerConfigOption,
     JsonOption,

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from rrproto.accounting.budgets import Budget
 from rrproto.config import read_toml, split_address
 from rrproto.errors import InputError
+from rrproto.protocol.task import check_name
 from rrproto.service.ledger import add_budget
-from rrproto.task import check_name
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_cli.setup import certificates
 from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle, Role

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_CLIENTS
+from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.questions.base import Answers, Question
 from rrproto_cli.tables.fields import Remarks, column_names, find_fields
 from rrproto_cli.tables.number_columns import CountReader, NumberError

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_VECTOR_DIMENSION
+from rrproto.protocol.limits import MAX_VECTOR_DIMENSION
 from rrproto_cli.tables.cells import quote
 from rrproto_cli.tables.source import DataFile, Source
 from rrproto_cli.tables.text import DelimitedFile, TextFile

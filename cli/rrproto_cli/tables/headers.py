@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 
 from rrproto.errors import InputError
-from rrproto.limits import MIB
+from rrproto.protocol.limits import MIB
 from rrproto_cli.tables.cells import PADDING, heading_key, tidy
 from rrproto_cli.tables.source import NO_DELIMITER, Source
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from rrproto.limits import MAX_CLIENTS
+from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto_cli.tables.cells import quote
 from rrproto_cli.tables.numbers import readings
 from rrproto_cli.tables.table import Table

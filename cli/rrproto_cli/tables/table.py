@@ -7,7 +7,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from rrproto.errors import InputError
-from rrproto.limits import MIB
+from rrproto.protocol.limits import MIB
 from rrproto_cli.tables.cells import PADDING, heading_key, quote, suggest, tidy
 from rrproto_cli.tables.formats import open_source
 from rrproto_cli.tables.headers import CELL_BYTES, extent, find_header

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from charset_normalizer import from_bytes
 
 from rrproto.errors import InputError
-from rrproto.limits import MAX_ROW_CHARACTERS, MIB
+from rrproto.protocol.limits import MAX_ROW_CHARACTERS, MIB
 from rrproto_cli.tables.cells import quote
 from rrproto_cli.tables.source import DataFile, Source
 

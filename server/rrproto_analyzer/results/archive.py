@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.planning.times import duration_ms, is_duration, moment_ms
-from rrproto.release import Status
+from rrproto.protocol.release import Status
 from rrproto.service.database import Database
 from rrproto.service.ledger import balances
 from rrproto_analyzer.tables import releases, tasks

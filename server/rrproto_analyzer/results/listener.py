@@ -12,11 +12,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from rrproto.errors import InputError
+from rrproto.presentation import page
+from rrproto.presentation.spreadsheet import csv_pieces
 from rrproto.service.database import Database, StorageError
 from rrproto_analyzer.releases import Selection, select_releases
-from rrproto_analyzer.results import archive, page
+from rrproto_analyzer.results import archive
 from rrproto_analyzer.results.readers import is_reader
-from rrproto_analyzer.results.spreadsheet import csv_pieces
 
 _Result = TypeVar("_Result")
 

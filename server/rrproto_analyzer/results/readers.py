@@ -4,9 +4,9 @@ import sqlalchemy as sa
 
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
+from rrproto.protocol.task import check_name
 from rrproto.service.database import Database, Row
 from rrproto.service.tokens import hash_token, new_token
-from rrproto.task import check_name
 from rrproto_analyzer.tables import readers
 
 TOKEN_PREFIX = "rrr_"

@@ -1,7 +1,0 @@
-"""Measuring a randomizer's local epsilon from the bytes that it really sends.
-
-Internal: the public way in is `rrproto audit`.
-"""
-
-from rrproto.audit.auditor import Finding as Finding
-from rrproto.audit.auditor import audit as audit

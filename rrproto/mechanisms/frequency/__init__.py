@@ -1,0 +1,1 @@
+"""Randomizers for one of k values."""

@@ -1,0 +1,236 @@
+"""Randomized response by any square matrix of probabilities."""
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rrproto.errors import InputError
+from rrproto.estimation.intervals import Floats
+from rrproto.estimation.shrinkage import project
+from rrproto.estimation.tally import Cells, RandomizedTally
+from rrproto.mechanisms.base import Parameters, Reports
+from rrproto.mechanisms.counting import CountingMechanism
+from rrproto.mechanisms.description import (
+    Atom,
+    BinaryResponse,
+    Blanket,
+    Randomizer,
+    UnknownRandomizer,
+)
+from rrproto.mechanisms.packing import pack
+from rrproto.mechanisms.parameters import check_indices, check_names, check_range, single
+from rrproto.mechanisms.weights import check_epsilon
+from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+
+MAX_MATRIX_SIZE = 64
+SUM_TOLERANCE = 1e-6
+# The accountant works through each distinct pair of rows. These are all the pairs of six rows.
+_MAX_PAIRS = 30
+_MAX_CONDITION = 1e9
+
+
+def check_matrix(probabilities: ArrayLike) -> Floats:
+    """Return a matrix whose entry [x, y] is the chance that x is sent as y, or raise InputError."""
+    try:
+        matrix = np.array(probabilities, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("a matrix is rows of numbers, all of one length") from None
+    if matrix.ndim != 2 or not 2 <= len(matrix) == matrix.shape[1]:
+        raise InputError("a matrix must be square, with a row and a column for each of its values")
+    if not ((matrix >= 0) & (matrix <= 1)).all():
+        raise InputError("each entry of a matrix is a probability from 0 to 1")
+    sums = matrix.sum(axis=1, keepdims=True)
+    worst = int(np.abs(sums - 1).argmax())
+    if round(abs(sums[worst, 0] - 1), 12) > SUM_TOLERANCE:
+        raise InputError(
+            f"row {worst + 1} of the matrix sums to {sums[worst, 0]:.7g}, not 1; a row holds the "
+            "chances of each report for one true value"
+        )
+    if not np.linalg.cond(matrix) < _MAX_CONDITION:
+        raise InputError(
+            "these probabilities give different populations the same reports, so nothing can be "
+            "estimated; make the truth likelier"
+        )
+    scaled: Floats = matrix / sums
+    return scaled
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixTally(RandomizedTally):
+    """The solution of the linear system that a matrix and its counts make."""
+
+    matrix: Floats = field(repr=False)
+
+    @classmethod
+    def solve(
+        cls,
+        matrix: Floats,
+        counts: NDArray[np.int64],
+        reports: int,
+        contributors: float,
+        noise_variance: float = 0.0,
+    ) -> Self:
+        shares = np.full(len(matrix), 1 / len(matrix))
+        if reports:
+            # Noisy counts miss the known total, so centre them on it.
+            rates = shares + (counts - counts.mean()) / reports
+            shares = np.linalg.solve(matrix.T, rates).astype(np.float64)
+        return cls(
+            shares=shares,
+            reports=reports,
+            contributors=contributors,
+            noise_variance=noise_variance,
+            matrix=matrix,
+        )
+
+    @cached_property
+    def adjusted(self) -> Floats:
+        return project(self.shares)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return np.linalg.inv(self.matrix).astype(np.float64)
+
+    def _part_variance(self, parts: Cells, wholes: Cells, ratio: Floats, noise: float) -> Floats:
+        part, whole = self._indicator(parts), self._indicator(wholes)[:, None]
+        ratio, size = ratio[..., None], self._size(wholes)[..., None]
+        # The population nearest to the estimated one in which `ratio` is the truth.
+        supposed = (
+            size * ratio * self._mix(part)
+            + size * (1 - ratio) * self._mix(whole - part)
+            + (1 - size) * self._mix(1 - whole)
+        )
+        return _variance(self.matrix, self._inverse, part - ratio * whole, supposed, noise)
+
+    def _step(self, parts: Cells) -> Floats:
+        step: Floats = np.ptp(self._indicator(parts) @ self._inverse.T, axis=-1)
+        return step / max(self.reports, 1)
+
+    def _indicator(self, cells: Cells) -> Floats:
+        indicator: Floats = np.eye(len(self.matrix))[cells].sum(axis=-2)
+        return indicator
+
+    def _mix(self, indicator: Floats) -> Floats:
+        weights = indicator * np.maximum(self.shares, 1e-12)
+        mix: Floats = weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+        return mix
+
+
+def _variance(
+    matrix: Floats, inverse: Floats, coefficients: Floats, shares: Floats, noise: float
+) -> Floats:
+    """Return what one report adds to the variance of coefficients·shares."""
+    scores = coefficients @ inverse.T
+    randomized = (shares @ matrix) * scores**2 - shares * coefficients**2
+    variance: Floats = randomized.sum(axis=-1) + noise * len(matrix) * scores.var(axis=-1)
+    return variance
+
+
+@dataclass(frozen=True)
+class MatrixResponse(CountingMechanism):
+    """Sends input x as y with probability weights[x * domain_size + y] / 2^32."""
+
+    name: ClassVar[str] = "matrix"
+    single_symbol: ClassVar[bool] = True
+
+    domain_size: int
+    weights: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        check_range("the domain_size of a matrix", self.domain_size, 2, MAX_MATRIX_SIZE)
+        if len(self.weights) != self.domain_size**2:
+            raise InputError("a matrix needs domain_size × domain_size weights")
+        for weight in self.weights:
+            check_range("each weight of a matrix", weight, 1, CERTAIN - 1)
+        if (self._rows.sum(axis=1) != CERTAIN).any():
+            raise InputError("the weights in each row of a matrix must sum to 2^32")
+        check_matrix(self.probabilities)
+        check_epsilon(self.local_epsilon)
+
+    @classmethod
+    def from_probabilities(cls, probabilities: ArrayLike) -> Self:
+        """Round a matrix, whose entry [x, y] is the chance that x is sent as y, to weights."""
+        matrix = check_matrix(probabilities)
+        rows = np.rint(matrix * CERTAIN).astype(np.int64)
+        if not rows.all():
+            raise InputError(
+                "a probability of 0 lets a report rule an answer out, so the local epsilon is "
+                "infinite; give every report some chance"
+            )
+        rows[np.arange(len(rows)), rows.argmax(axis=1)] += CERTAIN - rows.sum(axis=1)
+        return cls(len(rows), tuple(rows.ravel().tolist()))
+
+    @classmethod
+    def from_parameters(cls, parameters: Parameters) -> Self:
+        check_names(cls.name, parameters, ("domain_size", "weights"))
+        return cls(single(parameters, "domain_size"), tuple(parameters["weights"]))
+
+    @property
+    def parameters(self) -> Parameters:
+        return {"domain_size": (self.domain_size,), "weights": self.weights}
+
+    def at_epsilon(self, local_epsilon: float) -> Self:
+        """A matrix is given whole, so it stays as it is or is refused."""
+        if not self.local_epsilon <= local_epsilon:
+            raise InputError(
+                f"the matrix has a local epsilon of {self.local_epsilon:.4g}, which is above "
+                f"{local_epsilon:.4g}; make the truth less likely"
+            )
+        return self
+
+    @cached_property
+    def _rows(self) -> NDArray[np.int64]:
+        return np.array(self.weights, dtype=np.int64).reshape(self.domain_size, -1)
+
+    @property
+    def probabilities(self) -> Floats:
+        return self._rows / CERTAIN
+
+    @property
+    def cells(self) -> int:
+        return self.domain_size
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def local_epsilon(self) -> float:
+        return math.log1p((np.ptp(self._rows, axis=0) / self._rows.min(axis=0)).max())
+
+    def describe(self) -> Randomizer:
+        if self.domain_size == 2 and self.weights[0] == self.weights[3]:
+            return BinaryResponse(self.local_epsilon)
+        floor = self._rows.min(axis=0)
+        weights, ratios = (floor / CERTAIN).tolist(), (self._rows / floor).tolist()
+        pairs: dict[tuple[Atom, ...], None] = {}
+        for first, second in itertools.permutations(ratios, 2):
+            pairs[tuple(sorted(map(Atom, weights, first, second)))] = None
+            if len(pairs) > _MAX_PAIRS:
+                return UnknownRandomizer(self.local_epsilon)
+        return Blanket(self.local_epsilon, tuple(pairs))
+
+    def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
+        values = check_indices(inputs, self.domain_size)
+        # Rows sum to 2^32, so one search of all the running sums stays within the input's row.
+        draws = values * CERTAIN + randomness.below(CERTAIN, len(values))
+        entries = np.searchsorted(self._rows.cumsum(), draws, side="right")
+        return pack(entries % self.domain_size, self.width)
+
+    def debias(
+        self, counts: NDArray[np.int64], reports: int, contributors: float, noise_variance: float
+    ) -> MatrixTally:
+        return MatrixTally.solve(self.probabilities, counts, reports, contributors, noise_variance)
+
+    def share_variance(self, groups: int, values: int, noise: float = 0.0) -> float:
+        answered = np.arange(self.domain_size).reshape(groups, -1)[:, :values]
+        parts = np.eye(self.domain_size)[answered]
+        contrasts = parts - parts.mean(axis=1, keepdims=True)
+        inverse = np.linalg.inv(self.probabilities).astype(np.float64)
+        each = _variance(self.probabilities, inverse, contrasts, parts.mean(axis=(0, 1)), noise)
+        return groups**2 * float(each.mean())

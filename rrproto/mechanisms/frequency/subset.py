@@ -1,0 +1,90 @@
+"""Subset selection for small domains, sent as a bit mask."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.mechanisms.base import Reports
+from rrproto.mechanisms.counting import Support, SymmetricMechanism
+from rrproto.mechanisms.description import Randomizer, support_blanket
+from rrproto.mechanisms.packing import count_bits, pack, spare_bits_clear
+from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
+from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
+from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+
+MAX_MASK_BITS = 64
+
+
+def subset_blanket(local_epsilon: float, size: int, among: int) -> Randomizer:
+    """Describe subsets in which every value, and every pair of values, is equally common."""
+    one = size / among
+    return support_blanket(local_epsilon, one, one * (size - 1) / (among - 1))
+
+
+@dataclass(frozen=True)
+class SubsetSelection(ScalarParameters, SymmetricMechanism):
+    """Sends `subset_size` values, which hold the input with probability `truth_weight` / 2^32."""
+
+    name: ClassVar[str] = "subset"
+
+    domain_size: int
+    subset_size: int
+    truth_weight: int
+
+    def __post_init__(self) -> None:
+        check_range("domain_size", self.domain_size, 2, MAX_MASK_BITS)
+        check_range("subset_size", self.subset_size, 1, self.domain_size - 1)
+        check_weight(self.truth_weight, self.subset_size, self.domain_size - self.subset_size)
+
+    @classmethod
+    def with_shape(cls, local_epsilon: float, domain_size: int, subset_size: int) -> Self:
+        weight = largest_weight(local_epsilon, subset_size, domain_size - subset_size)
+        return cls(domain_size, subset_size, weight)
+
+    def at_epsilon(self, local_epsilon: float) -> Self:
+        return self.with_shape(local_epsilon, self.domain_size, self.subset_size)
+
+    @property
+    def cells(self) -> int:
+        return self.domain_size
+
+    @property
+    def width(self) -> int:
+        return (self.domain_size + 7) // 8
+
+    @property
+    def local_epsilon(self) -> float:
+        rest = self.domain_size - self.subset_size
+        return realised_epsilon(self.truth_weight, self.subset_size, rest)
+
+    @property
+    def support(self) -> Support:
+        return Support.subset(self.truth_weight / CERTAIN, self.subset_size, self.domain_size)
+
+    def describe(self) -> Randomizer:
+        return subset_blanket(self.local_epsilon, self.subset_size, self.domain_size)
+
+    def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
+        values = check_indices(inputs, self.domain_size).astype(np.uint64)
+        one = np.uint64(1)
+        truthful = randomness.chance(self.truth_weight, len(values))
+        # Floyd's sampling among the other values. A truthful report skips its first step.
+        others = np.zeros(len(values), dtype=np.uint64)
+        first = self.domain_size - 1 - self.subset_size
+        for last in range(first, self.domain_size - 1):
+            drawn = one << randomness.below(last + 1, len(values)).astype(np.uint64)
+            others |= np.where(others & drawn, np.uint64(1 << last), drawn)
+            if last == first:
+                others[truthful] = 0
+        below = others & ((one << values) - one)
+        return pack((others ^ below) << one | truthful << values | below, self.width)
+
+    def valid(self, reports: Reports) -> NDArray[np.bool_]:
+        sized: NDArray[np.bool_] = np.bitwise_count(reports).sum(axis=1) == self.subset_size
+        return sized & spare_bits_clear(reports, self.domain_size)
+
+    def count(self, batches: Iterable[Reports]) -> NDArray[np.int64]:
+        return count_bits(batches, self.domain_size)

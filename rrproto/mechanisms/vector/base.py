@@ -1,0 +1,78 @@
+"""What the mechanisms share that estimate the mean of vectors in the unit ball."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rrproto.errors import InputError
+from rrproto.estimation.intervals import Floats
+from rrproto.mechanisms.base import Mechanism, Reports
+from rrproto.mechanisms.number.window import round_randomly
+from rrproto.mechanisms.packing import blocks
+from rrproto.mechanisms.parameters import check_range
+from rrproto.protocol.limits import MAX_VECTOR_DIMENSION
+from rrproto.randomness import Randomness
+
+# Room for a norm that was computed in single precision. No privacy rests on it.
+_NORM_TOLERANCE = 1e-5
+
+
+def into_unit_ball(vectors: Floats, clip: float) -> Floats:
+    """Divide each finite row by `clip`, or by its Euclidean norm if that is larger."""
+    # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
+    peaks = np.abs(vectors).max(axis=1, keepdims=True)
+    peaks[peaks == 0] = 1
+    scaled: Floats = vectors / peaks
+    with np.errstate(over="ignore", divide="ignore"):
+        scaled *= np.minimum(peaks / clip, 1 / np.linalg.norm(scaled, axis=1, keepdims=True))
+    return scaled
+
+
+def round_to_bits(numbers: Floats, randomness: Randomness) -> NDArray[np.bool_]:
+    """Clamp each number to [-1, 1], and round it to 1 (true) or -1 so as to keep its mean."""
+    chances = (np.clip(numbers, -1, 1) + 1) / 2
+    return round_randomly(chances.ravel(), randomness).reshape(numbers.shape) > 0
+
+
+def vector_blocks(count: int, size: int) -> Iterator[slice]:
+    """Split `count` vectors into runs whose several copies fit a processor's cache."""
+    return blocks(count, size, block_size=1 << 16)
+
+
+@dataclass(frozen=True)
+class VectorMechanism(Mechanism):
+    """Its inputs are rows of `dimension` numbers, each of Euclidean norm at most 1."""
+
+    dimension: int
+
+    def __post_init__(self) -> None:
+        check_range("dimension", self.dimension, 1, MAX_VECTOR_DIMENSION)
+
+    @abstractmethod
+    def at_epsilon(self, local_epsilon: float) -> Self:
+        """Return the same shape with the largest local epsilon up to this one."""
+
+    @abstractmethod
+    def mean(self, batches: Iterable[Reports], reports: int, masked_sum: bytes = b"") -> Floats:
+        """Estimate the inputs' mean from one or more valid reports."""
+
+    @abstractmethod
+    def squared_error(self, reports: float) -> float:
+        """Bound the expected squared distance from `mean` to the truth, for any inputs.
+
+        It is a second moment, which is a report's variance plus its input's squared norm. So it
+        also covers the error of taking the reports from a random part of a larger population.
+        """
+
+    def _check_inputs(self, inputs: ArrayLike) -> Floats:
+        array = np.asarray(inputs)
+        if array.dtype.kind not in "biuf" or array.shape[1:] != (self.dimension,):
+            raise InputError(f"inputs must be rows of {self.dimension:,} numbers")
+        vectors = array.astype(np.float64, copy=False)
+        if not (np.einsum("ij,ij->i", vectors, vectors) <= 1 + _NORM_TOLERANCE).all():
+            raise InputError("each input must be finite, with a Euclidean norm of at most 1")
+        return vectors

@@ -1,0 +1,74 @@
+"""A vector as one bit about one random coordinate: no rotation, and far more error."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.estimation.intervals import Floats
+from rrproto.mechanisms.base import Reports
+from rrproto.mechanisms.description import Randomizer, support_blanket
+from rrproto.mechanisms.packing import byte_width, pack, unpack
+from rrproto.mechanisms.parameters import ScalarParameters
+from rrproto.mechanisms.vector.base import VectorMechanism, round_to_bits
+from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
+from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+
+
+@dataclass(frozen=True)
+class SampledCoordinate(ScalarParameters, VectorMechanism):
+    """Rounds a uniformly chosen coordinate to ±1, and sends randomized response of that sign."""
+
+    name: ClassVar[str] = "sampled_coordinate"
+
+    truth_weight: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_weight(self.truth_weight, 1, 1)
+
+    @classmethod
+    def for_epsilon(cls, local_epsilon: float, dimension: int) -> Self:
+        return cls(dimension, largest_weight(local_epsilon, 1, 1))
+
+    def at_epsilon(self, local_epsilon: float) -> Self:
+        return self.for_epsilon(local_epsilon, self.dimension)
+
+    @property
+    def width(self) -> int:
+        return byte_width(2 * self.dimension)
+
+    @property
+    def local_epsilon(self) -> float:
+        return realised_epsilon(self.truth_weight, 1, 1)
+
+    def describe(self) -> Randomizer:
+        # Not a BinaryResponse: the analyzer sees each bit's coordinate, and not one count.
+        return support_blanket(self.local_epsilon, 1 / 2, 0)
+
+    def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
+        vectors = self._check_inputs(inputs)
+        count = len(vectors)
+        coordinates = randomness.below(self.dimension, count)
+        positive = round_to_bits(vectors[np.arange(count), coordinates], randomness)
+        negative = positive ^ randomness.chance(self.truth_weight, count)
+        return pack(2 * coordinates + negative, self.width)
+
+    def valid(self, reports: Reports) -> NDArray[np.bool_]:
+        return unpack(reports) < 2 * self.dimension
+
+    def mean(self, batches: Iterable[Reports], reports: int, masked_sum: bytes = b"") -> Floats:
+        counts = np.zeros(2 * self.dimension)
+        for batch in batches:
+            np.add.at(counts, unpack(batch).astype(np.int64), 1)
+        return (counts[::2] - counts[1::2]) * (self._step / reports)
+
+    def squared_error(self, reports: float) -> float:
+        return self._step**2 / reports
+
+    @property
+    def _step(self) -> float:
+        """What one report adds to the sum of its coordinate."""
+        return self.dimension / (2 * self.truth_weight / CERTAIN - 1)

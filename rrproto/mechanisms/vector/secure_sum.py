@@ -1,0 +1,137 @@
+"""Secure aggregation: a randomized bit for every coordinate, under a pad that only sums lose."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import SpoiledBatchError
+from rrproto.estimation.intervals import Floats
+from rrproto.mechanisms.base import Reports
+from rrproto.mechanisms.description import BinaryResponse, Randomizer
+from rrproto.mechanisms.parameters import ScalarParameters, check_range
+from rrproto.mechanisms.vector.base import VectorMechanism, round_to_bits, vector_blocks
+from rrproto.mechanisms.vector.rotation import Rotations, check_padding, expand_seeds, padding_for
+from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
+from rrproto.protocol.limits import MAX_LOCAL_EPSILON
+from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+
+_SEED_BYTES = 32
+_WORD = np.dtype("<u4")
+
+
+@dataclass(frozen=True)
+class SecureSum(ScalarParameters, VectorMechanism):
+    """The report is a pad's seed, and the masked vector is the randomized bits plus that pad.
+
+    A rotated coordinate is clamped at `limit_percent` of a unit vector's root mean square one.
+    """
+
+    name: ClassVar[str] = "secure_sum"
+
+    padded_dimension: int
+    limit_percent: int
+    truth_weight: int
+    # Seeds the rotation that all of a round's clients share.
+    round_label: bytes = field(default=b"", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_padding(self.padded_dimension, self.dimension)
+        check_range("limit_percent", self.limit_percent, 100, 1_000)
+        check_weight(self.truth_weight, 1, 1)
+
+    @classmethod
+    def with_shape(cls, local_epsilon: float, dimension: int, limit_percent: int) -> Self:
+        """`local_epsilon` is the total over all bits."""
+        padded = padding_for(dimension)
+        return cls(dimension, padded, limit_percent, _bit_weight(local_epsilon, padded))
+
+    def at_epsilon(self, local_epsilon: float) -> Self:
+        return replace(self, truth_weight=_bit_weight(local_epsilon, self.padded_dimension))
+
+    @property
+    def width(self) -> int:
+        return _SEED_BYTES
+
+    @property
+    def masked_bytes(self) -> int:
+        return _WORD.itemsize * self.padded_dimension
+
+    @property
+    def local_epsilon(self) -> float:
+        return self.describe().local_epsilon
+
+    def describe(self) -> Randomizer:
+        return BinaryResponse(realised_epsilon(self.truth_weight, 1, 1), self.padded_dimension)
+
+    def for_round(self, label: bytes) -> Self:
+        return replace(self, round_label=label)
+
+    def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
+        vectors = self._check_inputs(inputs)
+        count, rotation = len(vectors), self.rotation()
+        rows = np.empty((count, self.width + self.masked_bytes), dtype=np.uint8)
+        rows[:, :_SEED_BYTES] = randomness.seeds(_SEED_BYTES, count)
+        for block in vector_blocks(count, self.padded_dimension):
+            rotated = rotation.apply(vectors[block]).astype(np.float64)
+            bits = round_to_bits(rotated / self._limit, randomness)
+            bits ^= ~randomness.chance(self.truth_weight, bits.size).reshape(bits.shape)
+            masked = self.pads(rows[block, :_SEED_BYTES]) + bits
+            rows[block, _SEED_BYTES:] = masked.astype(_WORD).view(np.uint8)
+        return rows
+
+    def valid(self, reports: Reports) -> NDArray[np.bool_]:
+        return np.ones(len(reports), dtype=np.bool_)
+
+    def rotation(self) -> Rotations:
+        return Rotations(np.frombuffer(self.round_label, np.uint8)[None], self.padded_dimension)
+
+    def pads(self, reports: Reports) -> NDArray[np.uint32]:
+        """Expand each report to its pad."""
+        return expand_seeds(b"rrproto/v1/pad", reports, self.masked_bytes).view(_WORD)
+
+    def mean(self, batches: Iterable[Reports], reports: int, masked_sum: bytes = b"") -> Floats:
+        """Raises SpoiledBatchError unless the sum is of these reports' masked vectors."""
+        if len(masked_sum) != self.masked_bytes:
+            raise SpoiledBatchError("the sum of the masked vectors has the wrong length")
+        ones = np.frombuffer(masked_sum, dtype=_WORD).astype(np.uint32)
+        for batch in batches:
+            for block in vector_blocks(len(batch), self.padded_dimension):
+                ones -= self.pads(batch[block]).sum(axis=0, dtype=np.uint32)
+        if ones.max() > reports:
+            raise SpoiledBatchError(
+                "the masked vectors do not add up to counts of bits; a client sent one that does "
+                "not match its seed"
+            )
+        rotated = (2 * (ones / reports) - 1) * self._step
+        mean = self.rotation().undo(rotated.astype(np.float32)[None])
+        return mean[0, : self.dimension].astype(np.float64)
+
+    def squared_error(self, reports: float) -> float:
+        # Clamping errs the most where all clients hold one unit vector, for then nothing cancels.
+        # Its rotated coordinates are nearly Gaussian, and this is E[max(0, |Z| - limit)^2].
+        limit = self.limit_percent / 100
+        tails = math.erfc(limit / math.sqrt(2))
+        clamped = (1 + limit**2) * tails - limit * math.sqrt(2 / math.pi) * math.exp(
+            -(limit**2) / 2
+        )
+        # Both errors spread over the padding too, but for the part that shortens the vector.
+        kept = self.dimension / self.padded_dimension
+        return self.dimension * self._step**2 / reports + kept * clamped + (1 - kept) * tails**2
+
+    @property
+    def _limit(self) -> float:
+        return self.limit_percent / 100 / math.sqrt(self.padded_dimension)
+
+    @property
+    def _step(self) -> float:
+        """The rotated coordinate that a bit of 1 stands for."""
+        return self._limit / (2 * self.truth_weight / CERTAIN - 1)
+
+
+def _bit_weight(local_epsilon: float, bits: int) -> int:
+    return largest_weight(min(local_epsilon / bits, MAX_LOCAL_EPSILON), 1, 1)

@@ -1,0 +1,168 @@
+"""What the audit feeds a randomizer, and the ways in which it reads what comes out."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.mechanisms.base import Mechanism, Reports
+from rrproto.mechanisms.description import BinaryResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.mechanisms.packing import unpack
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
+from rrproto.planning.audit.guessing import Reading
+from rrproto.planning.audit.supports import alignment, supports
+from rrproto.questions.base import Answers, Question
+from rrproto.questions.category import ListedQuestion
+from rrproto.questions.number import NumberQuestion
+from rrproto.questions.questionnaire import Questionnaire
+from rrproto.questions.text import TextQuestion
+from rrproto.questions.vector import VectorQuestion
+from rrproto.randomness import Randomness
+
+# One client's answer and breakdowns.
+Probe: TypeAlias = Mapping[str, object]
+
+_LABEL = b"audit"
+_BLOCK_EFFORT = 1 << 20
+_VECTOR_EFFORT = 512
+_WIDEST_TABLE = 1 << 21
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One question with its mechanism, run as a client runs them."""
+
+    question: Question
+    mechanism: Mechanism
+    randomness: Randomness
+
+    @property
+    def per_bit(self) -> bool:
+        return self.mechanism.masked_bytes > 0
+
+    @property
+    def claim(self) -> float:
+        claimed = self.mechanism.describe()
+        return claimed.bit_epsilon if isinstance(claimed, BinaryResponse) else claimed.local_epsilon
+
+    @property
+    def width(self) -> int:
+        return 1 if self.per_bit else self.mechanism.width
+
+    @property
+    def effort(self) -> int:
+        """About how many numbers go into making and reading one report."""
+        if isinstance(self.question, VectorQuestion):
+            return _VECTOR_EFFORT + self.question.dimension
+        return 8 * self.width
+
+    def pairs(self) -> list[tuple[Probe, Probe]]:
+        """List the pairs of inputs that are worth trying to tell apart."""
+        question = self.question
+        if isinstance(question, ListedQuestion):
+            return [
+                (_cell_probe(question, first), _cell_probe(question, second))
+                for first, second in self._cell_pairs(question.domain_size)
+            ]
+        low, high = self._extremes()
+        first = {question.name: low} | {by.name: by.values[0] for by in question.by}
+        last = {question.name: high} | {by.name: by.values[-1] for by in question.by}
+        blank = [(first, first | {question.name: None})] if question.optional else []
+        return [(first, last), *blank]
+
+    def reports(self, probe: Probe, samples: int) -> Iterator[Reports]:
+        """Yield the plaintexts of `samples` clients who all give this answer."""
+        size = max(_BLOCK_EFFORT // self.effort, 1)
+        for start in range(0, samples, size):
+            count = min(size, samples - start)
+            answers = _repeated(probe, count)
+            sent = self._alone.randomize(answers, count, _LABEL, self.randomness)
+            reports = sent.plaintexts[:, 0]
+            if isinstance(self.mechanism, SecureSum):
+                # What colluding services see of the first coordinate, once its pad is off.
+                bits = sent.masked.view("<u4")[:, :1] - self.mechanism.pads(reports)[:, :1]
+                reports = bits.astype(np.uint8)
+            yield reports
+
+    def readings(self, first: Probe, second: Probe) -> Iterator[Reading]:
+        """Offer readings that know nothing of the mechanism, then one that knows its layout."""
+        yield _bytes
+        yield _bits
+        if self.width <= 3:
+            yield _whole
+        inputs = [self.question.encode(_repeated(each, 1), 1).inputs[0] for each in (first, second)]
+        if isinstance(self.mechanism, TopCoordinates):
+            yield partial(alignment, self.mechanism, inputs[0])
+        if support := supports(self.mechanism):
+
+            def decoded(reports: Reports) -> NDArray[Any]:
+                ours, theirs = (support(reports, each).astype(np.uint8) for each in inputs)
+                return (2 * ours + theirs)[:, None]
+
+            yield decoded
+            yield partial(_beside_bits, decoded)
+
+    @cached_property
+    def _alone(self) -> Questionnaire:
+        return Questionnaire((self.question,), (self.mechanism,))
+
+    def _extremes(self) -> tuple[object, object]:
+        question = self.question
+        if isinstance(question, NumberQuestion):
+            return question.minimum, question.maximum
+        if isinstance(question, TextQuestion):
+            return "a" * question.max_bytes, "z" * question.max_bytes
+        assert isinstance(question, VectorQuestion)
+        axis = np.eye(1, question.dimension)[0]
+        if isinstance(self.mechanism, SecureSum):
+            # The direction that the round's rotation turns into the first coordinate.
+            size = self.mechanism.padded_dimension
+            rotation = self.mechanism.for_round(_LABEL).rotation()
+            axis = size * rotation.undo(np.eye(1, size, dtype=np.float32))[0, : question.dimension]
+        # Longer than `clip`, so that a missing clip would show.
+        return 2 * question.clip * axis, -2 * question.clip * axis
+
+    def _cell_pairs(self, cells: int) -> list[tuple[int, int]]:
+        if isinstance(self.mechanism, MatrixResponse):
+            chances = self.mechanism.probabilities
+            column = chances[:, (chances.max(axis=0) / chances.min(axis=0)).argmax()]
+            return [(int(column.argmax()), int(column.argmin()))]
+        # Faults gather at the ends of a domain, and neighbours show a leak through position.
+        return list(dict.fromkeys([(0, cells - 1), (cells // 2 - 1, cells // 2)]))
+
+
+def _cell_probe(question: ListedQuestion, cell: int) -> Probe:
+    axes = {by.name: by.values for by in question.by} | {
+        question.name: (*question.values, *itertools.repeat(None, question.optional))
+    }
+    places = np.unravel_index(cell, [len(values) for values in axes.values()])
+    return {name: axes[name][place] for name, place in zip(axes, places, strict=True)}
+
+
+def _repeated(probe: Probe, count: int) -> Answers:
+    return {
+        name: np.tile(answer, (count, 1)) if isinstance(answer, np.ndarray) else [answer] * count
+        for name, answer in probe.items()
+    }
+
+
+def _bytes(reports: Reports) -> NDArray[Any]:
+    return reports
+
+
+def _bits(reports: Reports) -> NDArray[Any]:
+    return np.unpackbits(reports, axis=1)
+
+
+def _whole(reports: Reports) -> NDArray[Any]:
+    return (unpack(reports) % _WIDEST_TABLE).astype(np.int64)[:, None]
+
+
+def _beside_bits(reading: Reading, reports: Reports) -> NDArray[Any]:
+    return np.hstack([reading(reports), _bits(reports)])

@@ -1,0 +1,217 @@
+"""The keys of a task file, and what each may hold. docs/task-files.md is their reference."""
+
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from rrproto.config import suggest
+from rrproto.errors import InputError
+from rrproto.planning.times import duration_ms, is_duration, moment_ms
+from rrproto.protocol.limits import (
+    MAX_CLIENTS,
+    MAX_DOMAIN_SIZE,
+    MAX_QUESTIONS,
+    MAX_ROUNDS,
+    MAX_TEXT_BYTES,
+    MAX_VECTOR_DIMENSION,
+)
+
+DEFAULT_MAX_LOCAL_EPSILON = 8.0
+
+
+def _integer_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _whole_as_integer(value: object) -> object:
+    """Let 1e6 count as a whole number: TOML reads it as a float."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Value: TypeAlias = Annotated[str, BeforeValidator(_integer_as_text)]
+Values: TypeAlias = Annotated[list[Value], Field(max_length=MAX_DOMAIN_SIZE, fail_fast=True)]
+Whole: TypeAlias = Annotated[int, BeforeValidator(_whole_as_integer)]
+Positive: TypeAlias = Annotated[float, Field(gt=0)]
+Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
+Probability: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+Clients: TypeAlias = Annotated[Whole, Field(ge=1, le=MAX_CLIENTS)]
+Duration: TypeAlias = Annotated[int, BeforeValidator(duration_ms)]
+Moment: TypeAlias = Annotated[int, BeforeValidator(moment_ms)]
+
+
+class Table(BaseModel):
+    """One table of the file. Strict, so that `true` is no number and "1" is no epsilon."""
+
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
+
+
+class FileTable(Table):
+    name: str
+    question: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_QUESTIONS)
+    privacy: dict[str, Any] = {}
+    collection: dict[str, Any] = {}
+
+
+class PrivacyTable(Table):
+    epsilon: Positive | None = None
+    local_epsilon: Positive | None = None
+    truth_probability: Annotated[float, Field(gt=0, lt=1)] | None = None
+    delta: float = Field(1e-6, gt=0, lt=1)
+    max_local_epsilon: Positive | None = None
+    honest_fraction: Share = 1.0
+    sample_rate: Share = 1.0
+    publish_epsilon: Positive | None = None
+    budget: str = "default"
+
+    @property
+    def ceiling(self) -> float:
+        """The most local epsilon for one round. A file that states its own is taken at its word."""
+        return self.max_local_epsilon or self.local_epsilon or DEFAULT_MAX_LOCAL_EPSILON
+
+
+def _expiry(value: object) -> dict[str, int]:
+    if is_duration(value):
+        return {"lifetime_ms": duration_ms(value)}
+    try:
+        return {"expires_at_ms": moment_ms(value)}
+    except InputError as error:
+        raise InputError(f'{error}, or a duration such as "30d"') from None
+
+
+class CollectionTable(Table):
+    min_batch: Clients
+    rounds: Whole = Field(1, ge=1, le=MAX_ROUNDS)
+    ask: Literal["auto", "one", "all"] = "auto"
+    close_at: Clients | None = None
+    period: Duration | None = None
+    start: Moment | None = None
+    grace: Duration | None = None
+    # The one field of the schedule that it sets.
+    expires: Annotated[dict[str, int], BeforeValidator(_expiry)] = {}
+
+
+class QuestionTable(Table):
+    name: str
+    type: str
+    column: str | None = None
+    mechanism: str = "auto"
+    optional: bool = False
+
+
+class GroupedTable(QuestionTable):
+    by: dict[str, Values] = {}
+
+
+class BooleanTable(GroupedTable):
+    matrix: list[list[Probability]] | None = None
+    design: str | None = None
+    p_truth: Probability | None = None
+    p_yes: Probability | None = None
+    p_no: Probability | None = None
+
+
+class CategoryTable(BooleanTable):
+    values: Values | None = None
+    values_file: str | None = None
+    other: Value | None = None
+
+
+def _bins(value: object) -> object:
+    value = _whole_as_integer(value)
+    listed = isinstance(value, list) and all(type(edge) in (int, float) for edge in value)
+    if not listed and not (type(value) is int and 2 <= value <= MAX_DOMAIN_SIZE):
+        raise InputError(f"give a count of bins from 2 to {MAX_DOMAIN_SIZE:,}, or a list of edges")
+    return value
+
+
+class NumberTable(GroupedTable):
+    min: float
+    max: float
+    bins: Annotated[list[float] | int, BeforeValidator(_bins)] | None = None
+
+
+class TextTable(QuestionTable):
+    max_bytes: Whole = Field(16, ge=1, le=MAX_TEXT_BYTES)
+
+
+class VectorTable(QuestionTable):
+    dimension: Whole = Field(ge=1, le=MAX_VECTOR_DIMENSION)
+    clip: Positive = 1.0
+    aggregation: Literal["shuffle", "secure"] = "shuffle"
+
+
+QUESTION_TABLES: dict[str, type[QuestionTable]] = {
+    "boolean": BooleanTable,
+    "category": CategoryTable,
+    "number": NumberTable,
+    "text": TextTable,
+    "vector": VectorTable,
+}
+
+_HOMES: dict[str, type[Table]] = {
+    "at the top of the file": FileTable,
+    "under [privacy]": PrivacyTable,
+    "under [collection]": CollectionTable,
+    **{f"to a {name} question": table for name, table in QUESTION_TABLES.items()},
+}
+
+_REMEDIES = {
+    "bool_type": "write true or false, without quotes",
+    "float_type": "write a number, without quotes",
+    "int_type": "write a whole number, without quotes",
+    "string_type": "write text, in quotes",
+    "finite_number": "write a finite number",
+    "list_type": "write a list, in square brackets",
+    "dict_type": "write a table, such as {{ platform = [...] }}",
+    "literal_error": "write {expected}",
+    "greater_than": "write a number above {gt:,}",
+    "greater_than_equal": "write a number of at least {ge:,}",
+    "less_than": "write a number below {lt:,}",
+    "less_than_equal": "write a number of at most {le:,}",
+    "too_short": "give at least {min_length:,}",
+    "too_long": "give at most {max_length:,}",
+    "value_error": "{error}",
+}
+_SECTION_REMEDIES = {
+    "question": f"give 1 to {MAX_QUESTIONS} questions, each under its own [[question]] line",
+    "privacy": "start this table with a [privacy] line",
+    "collection": "start this table with a [collection] line",
+}
+
+TableT = TypeVar("TableT", bound=Table)
+
+
+def parse(table: type[TableT], content: dict[str, Any], prefix: str = "") -> TableT:
+    """Validate one table. Raises InputError with the first fault, its key and its remedy."""
+    for key in content:
+        if key not in table.model_fields:
+            raise InputError(f"unknown key {prefix + key[:60]!r}{_advice_on_unknown(key, table)}")
+    try:
+        return table.model_validate(content)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0], prefix)) from None
+
+
+def _advice_on_unknown(key: str, table: type[Table]) -> str:
+    for home, other in _HOMES.items():
+        if key in other.model_fields:
+            return f"; it belongs {home}"
+    return suggest(key[:60], table.model_fields) or f"; use {', '.join(table.model_fields)}"
+
+
+def _explain(fault: ErrorDetails, prefix: str) -> str:
+    key = str(fault["loc"][0])
+    if key in _SECTION_REMEDIES:
+        return f"{key}: {_SECTION_REMEDIES[key]}"
+    if fault["type"] == "missing":
+        return f"{prefix}{key} is missing; add it"
+    remedy = _REMEDIES.get(fault["type"])
+    advice = remedy.format(**fault.get("ctx", {})) if remedy else fault["msg"]
+    return f"{prefix}{key}: {_quote(fault['input'])} will not do; {advice}"
+
+
+def _quote(value: object) -> str:
+    if isinstance(value, list | dict):
+        return "this list" if isinstance(value, list) else "this table"
+    return repr(value[:60]) if isinstance(value, str) else str(value).lower()[:60]

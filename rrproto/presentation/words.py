@@ -1,0 +1,119 @@
+"""How releases read, the same in the terminal and on the page."""
+
+import math
+import unicodedata
+from collections.abc import Callable
+
+from rrproto.presentation.figures import Section
+from rrproto.protocol.release import Privacy, QuestionRelease, Release
+from rrproto.rounding import round_up
+
+# Beyond this, "at most so many times as likely" tells a reader nothing.
+_LARGEST_EXPLAINED_EPSILON = 10
+# A round's own epsilon is worth a mention below this share of the task's.
+_ROUND_MATTERS = 0.99
+# Controls, surrogates and line breaks, and the marks that reorder the text around them.
+_UNSAFE_CATEGORIES = frozenset({"Cc", "Cs", "Zl", "Zp"})
+_REORDERING_MARKS = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
+
+
+def privacy_statement(privacy: Privacy) -> str:
+    """Say what each epsilon means, and against whom it holds. Every figure is rounded up."""
+    epsilon, delta = privacy["epsilon"], round_up(privacy["delta"])
+    figures = f"epsilon {round_up(epsilon)} and delta {delta} for the whole task"
+    if "honest_clients" in privacy and privacy["round_epsilon"] < _ROUND_MATTERS * epsilon:
+        figures += f"; epsilon {round_up(privacy['round_epsilon'])} for one round"
+    if privacy.get("promise_met", True):
+        effect = "has only a bounded effect on the results"
+        if epsilon <= _LARGEST_EXPLAINED_EPSILON:
+            effect = f"makes any result at most about {round_up(math.exp(epsilon))} times as likely"
+        sentences = [f"Changing one person's answers {effect} ({figures})."]
+    else:
+        sentences = [
+            "The task's promise was not met: the analyzer opened a round with too few valid "
+            f"reports, which was withheld. What holds against the analyzer is {figures}."
+        ]
+    if (against_shuffler := privacy.get("epsilon_against_shuffler", epsilon)) > epsilon:
+        sentences.append(
+            f"Against the shuffler, which knows whom it sampled, epsilon is "
+            f"{round_up(against_shuffler)} if it reads the results."
+        )
+    local = _each_and_total(privacy["local_epsilon"], privacy["local_epsilon_total"])
+    sentences.append(
+        "Forged users defeat this, and so do a shuffler and an analyzer that collude. Then only "
+        f"the local epsilon protects a person: {local}."
+    )
+    if "publish_epsilon" in privacy:
+        added = privacy["publish_epsilon"]
+        total = privacy.get("publish_epsilon_total", added * _rounds(privacy))
+        sentences.append(
+            "Even with forged users, added noise holds those who see only the results to "
+            f"epsilon {_each_and_total(added, total)}."
+        )
+    return " ".join(sentences)
+
+
+def release_privacy(release: Release) -> Privacy:
+    """Return a release's figures, with safe ones where an earlier version stored none."""
+    privacy = release["privacy"]
+    if "promise_met" in privacy:
+        return privacy
+    unshuffled = max(privacy["local_epsilon_total"], privacy["epsilon"])
+    if release["state"] == "withheld":
+        return privacy | {"epsilon": unshuffled, "promise_met": False}
+    delivered = release["invalid"] + sum(each["reports"] for each in release["questions"])
+    if delivered not in (release["reports"], release["reports"] * len(release["questions"])):
+        return privacy | {"epsilon_against_shuffler": unshuffled}  # it was sampled
+    return privacy
+
+
+def _rounds(privacy: Privacy) -> int:
+    return round(privacy["local_epsilon_total"] / privacy["local_epsilon"])
+
+
+def _each_and_total(each: float, total: float) -> str:
+    over_all = f" a round, {round_up(total)} over all rounds" if total > each else ""
+    return round_up(each) + over_all
+
+
+def round_summary(release: Release) -> str:
+    invalid = f" ({release['invalid']:,} invalid)" if release["invalid"] else ""
+    closed = release["closed_at"].replace("T", " ").replace("Z", " UTC")
+    return f"{release['reports']:,} reports{invalid}, closed {closed}"
+
+
+def question_summary(question: QuestionRelease) -> str:
+    summary = f"{question['type']}, {question['reports']:,} reports by {question['mechanism']}"
+    return summary + (", shares among those who answered" if "missing" in question else "")
+
+
+def question_notes(question: QuestionRelease) -> list[str]:
+    if "false_discovery_level" not in question:
+        return []
+    if not question.get("estimates"):
+        return ["No string was frequent enough to stand out from the noise."]
+    level = f"{question['false_discovery_level'] * 100:.3g}%"
+    return [f"Only strings that stand out from the noise are listed (false discoveries: {level})."]
+
+
+def number_format(section: Section) -> Callable[[float], str]:
+    """Return a format with enough digits to show the section's typical interval."""
+    scale, unit = (100, "%") if section.figures[0].is_share else (1, "")
+    size = max(map(abs, section.axis)) * scale
+    widths = sorted(high - low for low, high in (figure.ends for figure in section.figures))
+    detail = widths[len(widths) // 2] * scale or size / 100
+    if not 1e-5 < size < 1e9 or not 0 < detail < math.inf:
+        return lambda number: f"{number * scale:.3g}{unit}"
+    decimals = min(max(1 - math.floor(math.log10(detail)), len(unit)), 6)
+    return lambda number: f"{number * scale:z,.{decimals}f}{unit}"
+
+
+def printable(text: str, length: int = 200) -> str:
+    """Shorten users' text, and spell out what could move the cursor or disguise other text."""
+    shown = "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in _UNSAFE_CATEGORIES or character in _REORDERING_MARKS
+        else character
+        for character in text[:length]
+    )
+    return shown + ("..." if len(text) > length else "")
