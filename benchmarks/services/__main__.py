@@ -25,9 +25,9 @@ from benchmarks.services.callers import Callers
 from benchmarks.services.meters import OpenFloor, cpu_seconds, peak_mib
 from benchmarks.services.workload import MEASURED, NEXT, TERMS, WARM_UP
 from rrproto.config import read_toml
-from rrproto_analyzer.tables import batches
+from rrproto_analyzer.schema import batches
 from rrproto_cli.local import LocalDeployment, free_address
-from rrproto_shuffler.tables import RoundState, rounds
+from rrproto_shuffler.schema import RoundState, rounds
 from tests.services.databases import POSTGRES_URL
 from tests.services.processes import Backend, eventually, running_deployment
 

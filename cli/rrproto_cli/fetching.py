@@ -10,8 +10,8 @@ from typing import TypeAlias
 from rrproto.config import read_toml
 from rrproto.errors import InputError
 from rrproto.protocol.release import Release, Status
-from rrproto_analyzer.releases import Selection, select_releases
 from rrproto_analyzer.results.archive import read_status
+from rrproto_analyzer.results.releases import Selection, select_releases
 from rrproto_cli.stores import analyzer_database
 from rrproto_cli.terminal import err
 from rrproto_client import Reader

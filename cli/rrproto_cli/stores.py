@@ -8,11 +8,11 @@ from pathlib import Path
 from rrproto.config import read_toml
 from rrproto.errors import InputError
 from rrproto.service.config import ServiceConfig
-from rrproto.service.database import Database
-from rrproto.service.schema import Schema
-from rrproto_analyzer import store as analyzer_store
+from rrproto.service.database.connection import Database
+from rrproto.service.database.migrating import Schema
+from rrproto_analyzer import database as analyzer_store
 from rrproto_analyzer.config import AnalyzerConfig
-from rrproto_shuffler import store as shuffler_store
+from rrproto_shuffler import database as shuffler_store
 from rrproto_shuffler.config import ShufflerConfig
 
 

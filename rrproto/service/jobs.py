@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from rrproto.service.logs import describe
-from rrproto.service.monitor import Monitor
+from rrproto.service.monitoring.logs import describe
+from rrproto.service.monitoring.monitor import Monitor
 
 _Item = TypeVar("_Item")
 

@@ -21,14 +21,14 @@ from prometheus_client.core import GaugeMetricFamily
 from rrproto.config import split_address
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_MESSAGE_BYTES
-from rrproto.service.calls import guarded_handler
 from rrproto.service.config import ServiceConfig
-from rrproto.service.database import Database, StorageError
+from rrproto.service.database.connection import Database, StorageError
+from rrproto.service.database.schema import budgets
 from rrproto.service.jobs import Job, running
-from rrproto.service.logs import log
-from rrproto.service.monitor import Monitor
-from rrproto.service.tables import budgets
-from rrproto.service.tls import Certificate
+from rrproto.service.monitoring.logs import log
+from rrproto.service.monitoring.monitor import Monitor
+from rrproto.service.rpc.statuses import guarded_handler
+from rrproto.service.rpc.tls import Certificate
 from rrproto.service.workers import Workers
 
 if TYPE_CHECKING:
@@ -162,7 +162,10 @@ async def _start_http(service: Service, readiness: _Readiness, stack: AsyncExitS
     if service.https:
         await _start_site(*service.https, service.certificate.server_context(), stack)
     if address := service.config.metrics_listen:
-        from rrproto.service.probes import StateCollector, probes_app  # aiohttp is slow to import
+        from rrproto.service.monitoring.probes import (  # aiohttp is slow to import
+            StateCollector,
+            probes_app,
+        )
 
         registry = service.monitor.registry
         registry.register(StateCollector(service.db, service.certificate, service.gauges))

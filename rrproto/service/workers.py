@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
 from rrproto.errors import RRProtoError
-from rrproto.service.logs import configure_logs, describe
+from rrproto.service.monitoring.logs import configure_logs, describe
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

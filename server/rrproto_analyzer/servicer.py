@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Collection
 import grpc
 
 from rrproto.clock import Clock
-from rrproto.service.calls import CallError, Context
-from rrproto.service.database import Database
-from rrproto.service.signed_tasks import stream_pieces
+from rrproto.service.database.connection import Database
+from rrproto.service.database.signed_tasks import stream_pieces
+from rrproto.service.rpc.statuses import CallError, Context
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto.v1.analyzer_pb2_grpc import AnalyzerServiceServicer
-from rrproto_analyzer.receiving import Receiver
+from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.status import note_contact
-from rrproto_analyzer.syncing import sync
+from rrproto_analyzer.tasks.sync import sync
 
 # Each waits for a worker in a thread, and some threads must stay free for other calls.
 _DELIVERIES_AT_ONCE = 24

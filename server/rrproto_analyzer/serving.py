@@ -3,21 +3,22 @@
 from functools import partial
 
 from rrproto.clock import now_ms
-from rrproto.service.database import Database, Row
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.leases import Leases
 from rrproto.service.jobs import Job, for_each
 from rrproto.service.keys import Keys
-from rrproto.service.leases import Leases
-from rrproto.service.logs import configure_logs
-from rrproto.service.monitor import Monitor
+from rrproto.service.monitoring.logs import configure_logs
+from rrproto.service.monitoring.monitor import Monitor
+from rrproto.service.rpc.tls import Certificate, join_authorities
 from rrproto.service.server import Service, serve
-from rrproto.service.tls import Certificate, join_authorities
 from rrproto.service.workers import Run, Workers
 from rrproto.v1.analyzer_pb2 import DESCRIPTOR
-from rrproto_analyzer import publishing, status
+from rrproto_analyzer import status
+from rrproto_analyzer.batches import publish as publishing
+from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.config import AnalyzerConfig
-from rrproto_analyzer.receiving import Receiver
+from rrproto_analyzer.database import open_store
 from rrproto_analyzer.servicer import AnalyzerServicer
-from rrproto_analyzer.store import open_store
 
 MAX_CALLS = 128
 

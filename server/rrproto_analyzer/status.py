@@ -4,10 +4,10 @@ import sqlalchemy as sa
 from prometheus_client.core import GaugeMetricFamily
 
 from rrproto.clock import format_time
-from rrproto.service.database import Database
-from rrproto.service.monitor import gauge, read_health
+from rrproto.service.database.connection import Database
+from rrproto.service.monitoring.monitor import gauge, read_health
 from rrproto.service.states import TaskState
-from rrproto_analyzer.tables import batches, contact, releases, tasks
+from rrproto_analyzer.schema import batches, contact, releases, tasks
 
 _NOTE_EVERY_MS = 5_000
 _SILENCE_MS = 60_000

@@ -6,24 +6,25 @@ from functools import partial
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MIB
-from rrproto.service.database import Database, Row
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.leases import Leases
 from rrproto.service.jobs import Job, for_each
 from rrproto.service.keys import Keys
-from rrproto.service.leases import Leases
-from rrproto.service.logs import configure_logs
-from rrproto.service.monitor import Monitor
+from rrproto.service.monitoring.logs import configure_logs
+from rrproto.service.monitoring.monitor import Monitor
+from rrproto.service.rpc.tls import Certificate
 from rrproto.service.server import Service, serve
-from rrproto.service.tls import Certificate
 from rrproto.service.workers import Run, Workers
 from rrproto.v1.shuffler_pb2 import DESCRIPTOR
-from rrproto_shuffler import cleanup, closing, cutting, delivery, status
-from rrproto_shuffler.admission import Admission
+from rrproto_shuffler import status
+from rrproto_shuffler.analyzer_client import GrpcLink, Link
 from rrproto_shuffler.config import ShufflerConfig
-from rrproto_shuffler.intake import Intake
-from rrproto_shuffler.link import GrpcLink, Link
-from rrproto_shuffler.servicer import ShufflerServicer
-from rrproto_shuffler.store import open_store
-from rrproto_shuffler.syncing import Syncing
+from rrproto_shuffler.database import open_store
+from rrproto_shuffler.ingest.servicer import ShufflerServicer
+from rrproto_shuffler.ingest.upload_queue import Intake
+from rrproto_shuffler.rounds import cleanup, close, cut, deliver
+from rrproto_shuffler.tasks.admission import Admission
+from rrproto_shuffler.tasks.sync import Syncing
 
 MAX_CALLS = 4_096
 
@@ -77,9 +78,9 @@ class _Background:
         return [
             Job("reach the analyzer", syncing.sync, self._config.sync_seconds),
             Job("admit a task", lambda: for_each(syncing.undecided, admission.decide)),
-            Job("end a round", partial(closing.advance_rounds, db, now_ms, self._scratch)),
-            Job("cut a round", lambda: for_each(cutting.rounds_to_cut(db), self._cut)),
-            Job("deliver a batch", lambda: for_each(delivery.rounds_to_deliver(db), self._deliver)),
+            Job("end a round", partial(close.advance_rounds, db, now_ms, self._scratch)),
+            Job("cut a round", lambda: for_each(cut.rounds_to_cut(db), self._cut)),
+            Job("deliver a batch", lambda: for_each(deliver.rounds_to_deliver(db), self._deliver)),
             Job("delete a round's reports", partial(cleanup.purge_rounds, db)),
             Job("delete old state", self._forget, interval_seconds=600),
         ]
@@ -87,17 +88,17 @@ class _Background:
     def _cut(self, current: Row) -> None:
         with self._leases.hold(f"cut {current.id}") as held:
             if held:
-                cutting.discard_attempts(self._db, current)
-                events = cutting.cut_round(self._db, current, now_ms, self._scratch)
+                cut.discard_attempts(self._db, current)
+                events = cut.cut_round(self._db, current, now_ms, self._scratch)
                 for event, amount in events.items():
                     self._monitor.count(event, amount)
 
     def _deliver(self, current: Row) -> None:
-        if missing := delivery.ask_what_is_missing(self._db, self._link, current):
+        if missing := deliver.ask_what_is_missing(self._db, self._link, current):
             with self._leases.hold(f"deliver {current.id}") as held:
                 if held:
                     spread = self._senders.map
-                    delivery.deliver_chunks(self._db, self._link, current, missing, spread)
+                    deliver.deliver_chunks(self._db, self._link, current, missing, spread)
 
     def _forget(self) -> None:
         cleanup.forget_old_rounds(self._db, now_ms())

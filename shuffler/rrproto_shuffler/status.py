@@ -6,11 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 from prometheus_client.core import GaugeMetricFamily
 
-from rrproto.service.database import Database, Row
-from rrproto.service.monitor import gauge, read_health
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.monitoring.monitor import gauge, read_health
 from rrproto.service.states import TaskState, explain_round, explain_task
-from rrproto_shuffler.syncing import round_status
-from rrproto_shuffler.tables import ROUND_AND_TASK, UNFINISHED, RoundState, rounds, tasks
+from rrproto_shuffler.schema import ROUND_AND_TASK, UNFINISHED, RoundState, rounds, tasks
+from rrproto_shuffler.tasks.sync import round_status
 
 _RECENT_TASKS = 20
 _UNFINISHED = ROUND_AND_TASK.where(rounds.c.state.in_(UNFINISHED)).order_by(rounds.c.number)

@@ -16,7 +16,7 @@ import pytest
 from rrproto.config import read_toml
 from rrproto.planning import read_task_file
 from rrproto.questions.questionnaire import Questionnaire
-from rrproto_analyzer.tasks import task_status
+from rrproto_analyzer.tasks.registry import task_status
 from rrproto_client import Device
 from tests.client.javascript import needs_node
 from tests.client.scripted import TRUTHFUL, eventually, reserved_address, terms_with

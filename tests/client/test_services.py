@@ -18,7 +18,7 @@ from rrproto.protocol.sealing import SUITE, outer_info, report_bytes, report_inf
 from rrproto.service.keys import Keys
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_analyzer.config import AnalyzerConfig
-from rrproto_analyzer.tables import round_keys
+from rrproto_analyzer.schema import round_keys
 from rrproto_cli.setup.certificates import Authority, certificate_pem
 from rrproto_client import (
     Client,
@@ -29,7 +29,7 @@ from rrproto_client import (
     RRProtoError,
     UnavailableError,
 )
-from rrproto_shuffler.tables import chunks, rounds
+from rrproto_shuffler.schema import chunks, rounds
 from tests.client.scripted import BLUE, COLOURS, GREEN, RED, eventually, terms_of
 from tests.client.services import counter, counts, release
 

@@ -11,7 +11,7 @@ import pytest
 
 from rrproto.config import split_address
 from rrproto.errors import RRProtoError
-from rrproto_analyzer.tables import contact
+from rrproto_analyzer.schema import contact
 from rrproto_cli import local
 from rrproto_cli.local import LocalDeployment
 from rrproto_client.config import ClientConfig

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes
 
 from rrproto.config import read_toml
 from rrproto.errors import InputError
-from rrproto.service.ledger import balances
+from rrproto.service.database.ledger import balances
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_cli.setup import certificates, parties
 from rrproto_cli.setup.bundles import Bundle

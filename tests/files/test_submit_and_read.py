@@ -13,7 +13,7 @@ from rrproto.accounting.budgets import Budget
 from rrproto.planning import plan_task, read_task_file
 from rrproto_cli import sending
 from rrproto_cli.local import LocalDeployment, free_address
-from rrproto_shuffler.sources import add_source
+from rrproto_shuffler.ingest.sources import add_source
 
 TASK = """
 name = "{name}"

@@ -16,12 +16,12 @@ from rrproto.clock import now_ms
 from rrproto.protocol.batch import batch_digest, chunk_digest, keyed_hashes
 from rrproto.protocol.sealing import round_label, seal_outer
 from rrproto.protocol.wire import join_pieces, parse_task
+from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.service.keys import Keys
-from rrproto.service.signed_tasks import read_pieces
 from rrproto.v1 import analyzer_pb2, shuffler_pb2
+from rrproto_analyzer.batches.publish import batches_to_publish
 from rrproto_analyzer.config import AnalyzerConfig
-from rrproto_analyzer.publishing import batches_to_publish
-from rrproto_analyzer.tasks import list_tasks, register_task, task_status
+from rrproto_analyzer.tasks.registry import list_tasks, register_task, task_status
 from tests.fuzz.mutations import FLOATS, TEXTS, damage, fuzz, integers, mangle
 from tests.services.processes import (
     DEADLINE,

@@ -15,8 +15,9 @@ from rrproto.seeded import SeededRandomness
 from rrproto.service.states import TaskState
 from rrproto.v1 import task_pb2
 from rrproto.v1.analyzer_pb2 import LiveTask
-from rrproto_shuffler import closing, status, tables
-from rrproto_shuffler.admission import Admission
+from rrproto_shuffler import schema, status
+from rrproto_shuffler.rounds import close
+from rrproto_shuffler.tasks.admission import Admission
 from tests.fuzz.corpus import CORPUS
 from tests.fuzz.mutations import damage, fuzz
 from tests.services.rig import inline
@@ -78,11 +79,11 @@ def test_the_shuffler_gives_every_task_a_verdict(rig, data):
     signed = damaged_task(data, rig.keys.identity, os.urandom(32))
     db, link = rig.shuffler_db, SimpleNamespace(fetch_task=lambda _: signed)
     Admission(db, link, rig.config, rig.clock, inline).decide(LiveTask(task_id=task_id(signed)))
-    verdict = db.row(tables.tasks.select().where(tables.tasks.c.id == task_id(signed)))
+    verdict = db.row(schema.tasks.select().where(schema.tasks.c.id == task_id(signed)))
     event(verdict.state)
     assert verdict.state != TaskState.REFUSED or 0 < len(verdict.reason) <= 2_000
     if verdict.state == TaskState.ACTIVE:
         rig.advance()
         json.dumps(status.read_status(db, rig.now), allow_nan=False)
         with db.write() as connection:
-            closing.end_task(connection, verdict.id, TaskState.STOPPED, rig.now)
+            close.end_task(connection, verdict.id, TaskState.STOPPED, rig.now)

@@ -13,9 +13,9 @@ from rrproto.v1 import analyzer_pb2
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.analyzer_pb2_grpc import AnalyzerServiceStub
 from rrproto_analyzer.serving import MAX_CALLS
-from rrproto_analyzer.tasks import lock_task, request_stop
-from rrproto_shuffler.sources import add_source
-from rrproto_shuffler.tables import rounds
+from rrproto_analyzer.tasks.registry import lock_task, request_stop
+from rrproto_shuffler.ingest.sources import add_source
+from rrproto_shuffler.schema import rounds
 from tests.limits.caps import capped
 from tests.services.processes import (
     DEADLINE,

@@ -9,8 +9,9 @@ import pytest
 import sqlalchemy as sa
 from grpc import StatusCode
 
-from rrproto.service.database import StorageError
-from rrproto_shuffler import cutting, tables
+from rrproto.service.database.connection import StorageError
+from rrproto_shuffler import schema
+from rrproto_shuffler.rounds import cut
 from tests.limits.caps import limited
 from tests.services.databases import POSTGRES_URL
 from tests.services.processes import add_task, eventually, status_of
@@ -68,20 +69,20 @@ def room_for_pages(db, pages):
 
 
 def attempt_a_cut(rig):
-    (current,) = cutting.rounds_to_cut(rig.shuffler_db)
-    cutting.discard_attempts(rig.shuffler_db, current)
-    return cutting.cut_round(rig.shuffler_db, current, rig.clock, rig.scratch)
+    (current,) = cut.rounds_to_cut(rig.shuffler_db)
+    cut.discard_attempts(rig.shuffler_db, current)
+    return cut.cut_round(rig.shuffler_db, current, rig.clock, rig.scratch)
 
 
 def test_failed_attempts_at_a_cut_do_not_use_up_the_room_that_is_freed(rig, monkeypatch):
-    monkeypatch.setattr(cutting, "CHUNK_REPORTS", 100)
+    monkeypatch.setattr(cut, "CHUNK_REPORTS", 100)
     task = rig.add_task(make_terms())
     rig.upload(upload_of(task, 0, range(8_000), sealed=[os.urandom(49) for _ in range(8_000)]))
     rig.close_round()
     # The batch takes about 100 pages: more than either amount of room, and less than both.
     with room_for_pages(rig.shuffler_db, 70), pytest.raises(StorageError, match="disk is full"):
         attempt_a_cut(rig)
-    assert rig.shuffler_db.row(sa.select(tables.chunks))
+    assert rig.shuffler_db.row(sa.select(schema.chunks))
     with room_for_pages(rig.shuffler_db, 70):
         assert attempt_a_cut(rig)["rounds_cut"] == 1
     rig.deliver()
@@ -92,14 +93,14 @@ def test_an_attempt_that_was_taken_for_a_failed_one_does_not_become_the_batch(ri
     task = rig.add_task(make_terms())
     rig.upload(upload_of(task, 0, range(20)))
     rig.close_round()
-    make_batch = cutting._make_batch
+    make_batch = cut._make_batch
 
     def discard_first(db, current, *arguments):
-        cutting.discard_attempts(db, current)
+        cut.discard_attempts(db, current)
         return make_batch(db, current, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cutting, "_make_batch", discard_first)
+        patch.setattr(cut, "_make_batch", discard_first)
         assert rig.cut() == [{}]
     rig.settle()
     assert counted(rig.releases()[0], task.terms) == Counter(range(20))

@@ -11,8 +11,8 @@ from rrproto.planning import read_task_file
 from rrproto.protocol import limits
 from rrproto.protocol.wire import join_pieces, parse_task, serialize_task
 from rrproto.v1 import task_pb2
-from rrproto_analyzer import tasks as analyzer_tasks
-from rrproto_shuffler import admission
+from rrproto_analyzer.tasks import registry as analyzer_tasks
+from rrproto_shuffler.tasks import admission
 from tests.fuzz.corpus import CORPUS
 from tests.limits.caps import capped
 from tests.planning.tasks import BOOLEAN, category, write_task

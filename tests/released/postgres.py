@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from rrproto.service import tables as common_tables
-from rrproto_analyzer import store as analyzer_store
-from rrproto_analyzer import tables as analyzer_tables
+from rrproto.service.database import schema as common_tables
+from rrproto_analyzer import database as analyzer_store
+from rrproto_analyzer import schema as analyzer_tables
 from rrproto_analyzer.config import AnalyzerConfig
-from rrproto_shuffler import store as shuffler_store
-from rrproto_shuffler import tables as shuffler_tables
+from rrproto_shuffler import database as shuffler_store
+from rrproto_shuffler import schema as shuffler_tables
 from rrproto_shuffler.config import ShufflerConfig
 from tests.services.databases import fresh_database
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rrproto.planning import read_task_file
-from rrproto.service.ledger import balances
-from rrproto_analyzer.tasks import task_status
+from rrproto.service.database.ledger import balances
+from rrproto_analyzer.tasks.registry import task_status
 from tests.released.fixture import IN_FLIGHT, Restored, finish_rounds
 from tests.released.postgres import SERVICES, restored_database
 from tests.services.databases import POSTGRES_URL

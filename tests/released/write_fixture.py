@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from rrproto.accounting.budgets import Budget
-from rrproto.service.ledger import add_budget, balances
+from rrproto.service.database.ledger import add_budget, balances
 from rrproto_cli.local import LocalDeployment
 from rrproto_client import Client
-from rrproto_shuffler.delivery import rounds_to_deliver
+from rrproto_shuffler.rounds.deliver import rounds_to_deliver
 from tests.released.fixture import PARTIES, Restored, device_of, finish_rounds
 from tests.released.postgres import dump_databases
 from tests.services.processes import eventually

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 from aiohttp.test_utils import TestClient as HttpClient
 from aiohttp.test_utils import TestServer as HttpServer
 
-from rrproto_analyzer.releases import read_releases
 from rrproto_analyzer.results import listener
 from rrproto_analyzer.results.readers import add_reader, revoke_reader
-from rrproto_analyzer.tables import releases
-from rrproto_shuffler.sources import add_source
+from rrproto_analyzer.results.releases import read_releases
+from rrproto_analyzer.schema import releases
+from rrproto_shuffler.ingest.sources import add_source
 from tests.results import samples
 from tests.services.conftest import rig
 from tests.services.reports import make_terms

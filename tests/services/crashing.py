@@ -11,11 +11,11 @@ from contextlib import contextmanager
 
 
 def main(role, config, when, function, count):
-    from rrproto.service.database import Database
+    from rrproto.service.database.connection import Database
     from rrproto_cli.app import app
-    from rrproto_shuffler import cutting
+    from rrproto_shuffler.rounds import cut
 
-    cutting.CHUNK_REPORTS = 10
+    cut.CHUNK_REPORTS = 10
     write, commits = Database.write, iter(range(1, 10**9))
 
     @contextmanager

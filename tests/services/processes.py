@@ -7,7 +7,7 @@ import grpc
 
 from rrproto.config import read_toml
 from rrproto.protocol.wire import join_pieces, parse_task
-from rrproto.service.signed_tasks import read_pieces
+from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.v1.shuffler_pb2_grpc import ShufflerServiceStub
 from rrproto_cli.local import LocalDeployment
 from tests.services.databases import fresh_database

@@ -6,24 +6,27 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rrproto.accounting.budgets import Budget
 from rrproto.protocol.wire import join_pieces, parse_task
-from rrproto.service import ledger
+from rrproto.service.database import ledger
+from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.service.keys import Keys
-from rrproto.service.signed_tasks import read_pieces
-from rrproto_analyzer import publishing
-from rrproto_analyzer import store as analyzer_store
-from rrproto_analyzer import syncing as analyzer_syncing
+from rrproto_analyzer import database as analyzer_store
+from rrproto_analyzer.batches import publish as publishing
+from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.config import AnalyzerConfig
-from rrproto_analyzer.receiving import Receiver
-from rrproto_analyzer.releases import read_releases
-from rrproto_analyzer.tasks import register_task, task_status
-from rrproto_shuffler import cleanup, closing, cutting, delivery
-from rrproto_shuffler import store as shuffler_store
-from rrproto_shuffler.admission import Admission
-from rrproto_shuffler.callers import Source
+from rrproto_analyzer.results.releases import read_releases
+from rrproto_analyzer.tasks import sync as analyzer_syncing
+from rrproto_analyzer.tasks.registry import register_task, task_status
+from rrproto_shuffler import database as shuffler_store
 from rrproto_shuffler.config import ShufflerConfig
-from rrproto_shuffler.sources import add_source, list_sources
-from rrproto_shuffler.syncing import Syncing
-from rrproto_shuffler.uploads import Upload, store_uploads
+from rrproto_shuffler.ingest.authentication import Source
+from rrproto_shuffler.ingest.sources import add_source, list_sources
+from rrproto_shuffler.ingest.storing import Upload, store_uploads
+from rrproto_shuffler.rounds import cleanup
+from rrproto_shuffler.rounds import close as closing
+from rrproto_shuffler.rounds import cut as cutting
+from rrproto_shuffler.rounds import deliver as delivery
+from rrproto_shuffler.tasks.admission import Admission
+from rrproto_shuffler.tasks.sync import Syncing
 
 START_MS = 1_800_000_000_000
 LARGE_BUDGET = Budget(10_000.0, 0.01)

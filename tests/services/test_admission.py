@@ -10,10 +10,11 @@ import sqlalchemy as sa
 from rrproto.accounting.budgets import Budget
 from rrproto.accounting.task_cost import task_epsilon
 from rrproto.errors import BudgetError
-from rrproto.service import ledger
+from rrproto.service.database import ledger
 from rrproto.v1 import analyzer_pb2 as pb
-from rrproto_analyzer.tasks import list_tasks, request_stop
-from rrproto_shuffler import closing, cutting, tables
+from rrproto_analyzer.tasks.registry import list_tasks, request_stop
+from rrproto_shuffler import schema
+from rrproto_shuffler.rounds import close, cut
 from tests.services.reports import counted, make_terms, refusals, upload_of
 from tests.services.rig import START_MS
 
@@ -155,7 +156,7 @@ def back_up(db):
 
 
 def test_recovery_cuts_no_round_twice_and_refunds_nothing(rig, monkeypatch):
-    monkeypatch.setattr(cutting, "CHUNK_REPORTS", 5)
+    monkeypatch.setattr(cut, "CHUNK_REPORTS", 5)
     task = rig.add_task(make_terms(rounds=3))
     rig.upload(upload_of(task, 0, range(10)))
     restore = back_up(rig.shuffler_db)
@@ -166,14 +167,14 @@ def test_recovery_cuts_no_round_twice_and_refunds_nothing(rig, monkeypatch):
     rig.close_round()
     rig.cut()
     (header,) = rig.shuffler_db.row(
-        sa.select(tables.rounds.c.header).where(tables.rounds.c.number == 1)
+        sa.select(schema.rounds.c.header).where(schema.rounds.c.number == 1)
     )
     rig.link.finish(pb.BatchHeader.FromString(header))
     rig.sync()
     restore()
     rig.link.delivered.clear()
 
-    assert closing.recover(rig.shuffler_db, rig.now) == ["poll"]
+    assert close.recover(rig.shuffler_db, rig.now) == ["poll"]
     rig.sync()
     rig.settle()
     assert rig.link.delivered == []

@@ -26,13 +26,13 @@ from rrproto.accounting.budgets import Budget
 from rrproto.clock import now_ms
 from rrproto.protocol.sealing import round_label, seal_outer
 from rrproto.protocol.signing import verify_outer_key
-from rrproto.service.ledger import add_budget, balances
+from rrproto.service.database.ledger import add_budget, balances
 from rrproto.v1 import analyzer_pb2, task_pb2
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.analyzer_pb2_grpc import AnalyzerServiceStub
-from rrproto_analyzer.releases import read_releases
+from rrproto_analyzer.results.releases import read_releases
 from rrproto_cli.setup import certificates
-from rrproto_shuffler.sources import add_source, revoke_source
+from rrproto_shuffler.ingest.sources import add_source, revoke_source
 from rrproto_shuffler.status import read_status
 from tests.services.processes import (
     DEADLINE,

@@ -9,7 +9,7 @@ from rrproto.planning import plan_task, read_task_file
 from rrproto.planning.forecast import forecast
 from rrproto.presentation import page
 from rrproto.presentation.words import privacy_statement, release_privacy
-from rrproto_analyzer.honest_count import honest_contributors
+from rrproto_analyzer.batches.honest_count import honest_contributors
 from tests.services.reports import make_terms, upload_of
 
 TASK = """

@@ -12,12 +12,12 @@ import grpc
 import sqlalchemy as sa
 
 from rrproto.clock import now_ms
+from rrproto.service.database.ledger import balances
 from rrproto.service.keys import Keys
-from rrproto.service.ledger import balances
 from rrproto_analyzer.config import AnalyzerConfig
-from rrproto_analyzer.releases import read_releases
-from rrproto_analyzer.tasks import register_task, task_status
-from rrproto_shuffler import tables
+from rrproto_analyzer.results.releases import read_releases
+from rrproto_analyzer.tasks.registry import register_task, task_status
+from rrproto_shuffler import schema
 from rrproto_shuffler.status import read_status
 from tests.services.processes import DEADLINE, Backend, add_task, eventually, status_of
 from tests.services.reports import counted, make_terms, upload_of
@@ -102,7 +102,7 @@ def test_one_release_counts_each_acknowledged_contributor_once(deployment):
     dies(deployment, "shuffler", "before", "ask_what_is_missing")
     deployment.start("shuffler")
 
-    eventually(lambda: deployment.shuffler_db.row(sa.select(tables.chunks.c.position)) is None)
+    eventually(lambda: deployment.shuffler_db.row(sa.select(schema.chunks.c.position)) is None)
     (release,) = read_releases(deployment.analyzer_db, "poll")
     assert (release["reports"], release["invalid"]) == (200, 0)
     assert counted(release, task.terms) == Counter(range(200))

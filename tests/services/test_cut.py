@@ -12,7 +12,8 @@ from scipy import stats
 from rrproto.errors import RRProtoError
 from rrproto.protocol.batch import keyed_hashes, split_reports
 from rrproto.randomness import CERTAIN
-from rrproto_shuffler import arrivals, buckets, cutting, tables
+from rrproto_shuffler import schema
+from rrproto_shuffler.rounds import buckets, contributions, cut
 from tests.services.databases import stored_bytes
 from tests.services.reports import counted, make_terms, upload_of
 
@@ -22,9 +23,9 @@ REPORT_BYTES = 49
 @pytest.fixture
 def many_buckets(monkeypatch):
     """Make a few thousand reports take the path of many millions."""
-    monkeypatch.setattr(arrivals, "SLAB_BYTES", 10_000)
+    monkeypatch.setattr(contributions, "SLAB_BYTES", 10_000)
     monkeypatch.setattr(buckets, "BUCKET_BYTES", 8_000)
-    monkeypatch.setattr(cutting, "CHUNK_REPORTS", 100)
+    monkeypatch.setattr(cut, "CHUNK_REPORTS", 100)
 
 
 def upload_noise(rig, task, count):
@@ -113,16 +114,16 @@ def test_of_two_attempts_at_once_exactly_one_becomes_the_batch(rig, monkeypatch)
     task = rig.add_task(make_terms(rounds=2))
     rig.upload(upload_of(task, 0, range(20)))
     rig.close_round()
-    make_batch = cutting._make_batch
+    make_batch = cut._make_batch
 
     def let_a_rival_finish_first(*arguments):
-        monkeypatch.setattr(cutting, "_make_batch", make_batch)
+        monkeypatch.setattr(cut, "_make_batch", make_batch)
         assert rig.cut()[0]["rounds_cut"] == 1
         return make_batch(*arguments)
 
-    monkeypatch.setattr(cutting, "_make_batch", let_a_rival_finish_first)
+    monkeypatch.setattr(cut, "_make_batch", let_a_rival_finish_first)
     assert rig.cut() == [{}]
-    attempts = sa.select(tables.chunks.c.attempt)
+    attempts = sa.select(schema.chunks.c.attempt)
     assert len(rig.shuffler_db.rows(attempts)) == 2
     rig.purge()
     assert len(rig.shuffler_db.rows(attempts)) == 1
@@ -135,7 +136,7 @@ def test_a_frozen_round_that_lost_reports_is_not_cut(rig):
     rig.upload(upload_of(task, 0, range(5)))
     rig.upload(upload_of(task, 0, range(5, 10)))
     rig.close_round()
-    rig.shuffler_db.delete_step(sa.delete(tables.arrivals).where(tables.arrivals.c.first == 5))
+    rig.shuffler_db.delete_step(sa.delete(schema.arrivals).where(schema.arrivals.c.first == 5))
     with pytest.raises(RRProtoError, match="lost stored reports"):
         rig.cut()
     rig.deliver()

@@ -16,9 +16,9 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from rrproto.config import read_toml
 from rrproto.protocol.sealing import contributor_tag, round_label
-from rrproto.service import logs
 from rrproto.service.keys import Keys
-from rrproto.service.tls import Certificate
+from rrproto.service.monitoring import logs
+from rrproto.service.rpc.tls import Certificate
 from rrproto.v1 import analyzer_pb2
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_cli.local import free_address

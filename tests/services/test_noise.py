@@ -7,15 +7,15 @@ import sqlalchemy as sa
 
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.v1.analyzer_pb2 import BatchHeader, SubBatch
-from rrproto_analyzer import tables
-from rrproto_analyzer.noise import batch_randomness
+from rrproto_analyzer import schema
+from rrproto_analyzer.batches.noise import batch_randomness
 from tests.services.reports import make_terms, upload_of
 
 NOISY = {"publish_epsilon": 0.2}
 
 
 def back_up(db):
-    return {table: db.rows(sa.select(table)) for table in tables.metadata.sorted_tables}
+    return {table: db.rows(sa.select(table)) for table in schema.metadata.sorted_tables}
 
 
 def restore(db, backup):
@@ -52,7 +52,7 @@ def test_a_restored_analyzer_publishes_the_same_noise(rig):
 def test_without_its_key_a_batch_gets_no_other_noise(rig):
     delivered(rig, rig.add_task(make_terms(promise=NOISY)))
     with rig.analyzer_db.write() as connection:
-        connection.execute(sa.delete(tables.round_keys))
+        connection.execute(sa.delete(schema.round_keys))
     assert rig.publish() == ["withheld"]
 
 

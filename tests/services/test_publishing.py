@@ -11,10 +11,10 @@ from rrproto.accounting import shuffled_epsilon
 from rrproto.errors import InputError
 from rrproto.protocol.batch import batch_digest, chunk_digest, keyed_hashes
 from rrproto.randomness import CERTAIN
-from rrproto.service.calls import CallError
+from rrproto.service.rpc.statuses import CallError
 from rrproto.v1 import analyzer_pb2 as pb
-from rrproto_analyzer import publishing
-from rrproto_analyzer.receiving import Receiver
+from rrproto_analyzer.batches import publish
+from rrproto_analyzer.batches.receive import Receiver
 from tests.services.reports import counted, make_terms, seal_values, upload_of
 from tests.services.rig import inline
 
@@ -191,9 +191,9 @@ def test_two_replicas_that_open_and_publish_at_once_count_and_release_once(rig):
         list(pool.map(replica.deliver, [first, first]))
         assert list(rig.link.finish(first.header).missing) == [1]
         rig.link.deliver(second)
-        (batch,) = publishing.batches_to_publish(rig.analyzer_db)
+        (batch,) = publish.batches_to_publish(rig.analyzer_db)
         outcomes = pool.map(
-            lambda _: publishing.publish(rig.analyzer_db, rig.keys, batch, together), "ab"
+            lambda _: publish.publish(rig.analyzer_db, rig.keys, batch, together), "ab"
         )
         assert Counter(outcomes) == {"published": 1, None: 1}
     (release,) = rig.releases()

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.signing import sign_task, verify_task
 from rrproto.protocol.wire import join_pieces, parse_task
-from rrproto.service.signed_tasks import read_pieces
+from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.v1 import task_pb2
 from tests.services.reports import make_terms
 

@@ -6,15 +6,15 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from rrproto.errors import InputError
-from rrproto.service import tables as common_tables
-from rrproto.service.database import StorageError
-from rrproto.service.leases import Leases
-from rrproto_analyzer import store as analyzer_store
-from rrproto_analyzer import tables as analyzer_tables
+from rrproto.service.database import schema as common_tables
+from rrproto.service.database.connection import StorageError
+from rrproto.service.database.leases import Leases
+from rrproto_analyzer import database as analyzer_store
+from rrproto_analyzer import schema as analyzer_tables
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_cli.local import free_address
-from rrproto_shuffler import store as shuffler_store
-from rrproto_shuffler import tables as shuffler_tables
+from rrproto_shuffler import database as shuffler_store
+from rrproto_shuffler import schema as shuffler_tables
 from rrproto_shuffler.config import ShufflerConfig
 from tests.services.databases import fresh_database
 

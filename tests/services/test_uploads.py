@@ -6,8 +6,8 @@ import pytest
 
 from rrproto.accounting.budgets import Budget
 from rrproto.errors import InputError
-from rrproto_shuffler import cleanup
-from rrproto_shuffler.sources import revoke_source
+from rrproto_shuffler.ingest.sources import revoke_source
+from rrproto_shuffler.rounds import cleanup
 from tests.services.reports import counted, make_terms, refusals, seal_values, upload_of
 from tests.services.rig import START_MS
 

@@ -4,13 +4,16 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from rrproto.service import ledger
-from rrproto.service.database import StorageError
+from rrproto.service.database import ledger
+from rrproto.service.database.connection import StorageError
 from rrproto.v1 import analyzer_pb2
-from rrproto_analyzer import receiving
-from rrproto_analyzer import tables as analyzer_tables
-from rrproto_shuffler import cutting, deduplication, delivery, outer_seal, tables, uploads
-from rrproto_shuffler.link import LinkError
+from rrproto_analyzer import schema as analyzer_tables
+from rrproto_analyzer.batches import receive
+from rrproto_shuffler import schema
+from rrproto_shuffler.analyzer_client import LinkError
+from rrproto_shuffler.ingest import outer_seal, storing
+from rrproto_shuffler.rounds import cut, deduplicate
+from rrproto_shuffler.rounds import deliver as delivery
 
 PLANTED = {}
 
@@ -26,26 +29,26 @@ def breaks(rule, search_from=0):
 
 
 def _locked_round(connection, task_id, number):
-    return connection.execute(uploads._LOCK_ROUND, {"task": task_id, "round": number}).first()
+    return connection.execute(storing._LOCK_ROUND, {"task": task_id, "round": number}).first()
 
 
 @breaks("an acknowledged report was lost", 30)
 def acknowledging_before_the_commit(patch):
-    real = uploads.store_uploads
+    real = storing.store_uploads
 
     def store_uploads(db, task_id, number, group, now_ms):
         stored = None
         with suppress(StorageError), db.write() as connection:
             if current := _locked_round(connection, task_id, number):
-                stored = uploads._Commit(connection, current, group, now_ms).store()
+                stored = storing._Commit(connection, current, group, now_ms).store()
         return stored or real(db, task_id, number, group, now_ms)
 
-    patch(uploads, "store_uploads", store_uploads)
+    patch(storing, "store_uploads", store_uploads)
 
 
 @breaks("an acknowledged report was lost", 5)
 def checking_the_round_outside_the_lock(patch):
-    real = uploads.store_uploads
+    real = storing.store_uploads
 
     def store_uploads(db, task_id, number, group, now_ms):
         with db.read() as connection:
@@ -54,33 +57,33 @@ def checking_the_round_outside_the_lock(patch):
             return real(db, task_id, number, group, now_ms)
         with db.write() as connection:
             current = _locked_round(connection, task_id, number) or before
-            commit = uploads._Commit(connection, current, group, now_ms)
-            commit._closed = uploads._why_closed(before, now_ms)
+            commit = storing._Commit(connection, current, group, now_ms)
+            commit._closed = storing._why_closed(before, now_ms)
             return commit.store()
 
-    patch(uploads, "store_uploads", store_uploads)
+    patch(storing, "store_uploads", store_uploads)
 
 
 @breaks("a retry got another answer")
 def keeping_no_receipts(patch):
-    real = uploads._Commit._write
+    real = storing._Commit._write
 
     def write(commit):
         real(commit)
-        commit._connection.execute(sa.delete(tables.receipts))
+        commit._connection.execute(sa.delete(schema.receipts))
 
-    patch(uploads._Commit, "_write", write)
+    patch(storing._Commit, "_write", write)
 
 
 @breaks("a round was cut twice", 8)
 def cutting_without_the_compare_and_set(patch):
-    patch(cutting, "_lock_frozen", lambda connection, current: True)
-    patch(cutting, "discard_attempts", lambda db, current: None)
+    patch(cut, "_lock_frozen", lambda connection, current: True)
+    patch(cut, "discard_attempts", lambda db, current: None)
 
 
 @breaks("a contributor was counted twice", 4)
 def keeping_second_reports(patch):
-    patch(deduplication.Survivors, "_tags", lambda survivors: iter(()))
+    patch(deduplicate.Survivors, "_tags", lambda survivors: iter(()))
 
 
 @breaks("a cut round is not charged")
@@ -100,7 +103,7 @@ def making_a_key_for_each_caller(patch):
 
     def signed_outer_key(db, keys, current):
         if current.outer_public_key is None:
-            this_round = sa.update(tables.rounds).where(tables.rounds.c.id == current.id)
+            this_round = sa.update(schema.rounds).where(schema.rounds.c.id == current.id)
             with db.write() as connection:
                 connection.execute(this_round.values(outer_public_key=None))
         return real(db, keys, current)
@@ -127,7 +130,7 @@ def dropping_a_batch_whose_delivery_failed(patch):
 
 @breaks("the jobs never finish their work", 37)
 def counting_a_repeated_chunk(patch):
-    real, batches = receiving.Receiver.deliver, analyzer_tables.batches
+    real, batches = receive.Receiver.deliver, analyzer_tables.batches
 
     def deliver(receiver, request):
         before = receiver._pin(request.header)
@@ -138,4 +141,4 @@ def counting_a_repeated_chunk(patch):
             one_fewer = {"chunks_missing": batches.c.chunks_missing - 1}
             connection.execute(sa.update(batches).where(unmoved).values(one_fewer))
 
-    patch(receiving.Receiver, "deliver", deliver)
+    patch(receive.Receiver, "deliver", deliver)

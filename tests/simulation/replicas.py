@@ -3,15 +3,18 @@
 from functools import partial
 
 from rrproto.protocol.wire import join_pieces
+from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.service.jobs import for_each
-from rrproto.service.signed_tasks import read_pieces
-from rrproto_analyzer import publishing
-from rrproto_analyzer import syncing as analyzer_syncing
-from rrproto_analyzer.receiving import Receiver
-from rrproto_shuffler import cleanup, closing, cutting, delivery, outer_seal, uploads
-from rrproto_shuffler.admission import Admission
-from rrproto_shuffler.syncing import Syncing
-from rrproto_shuffler.tables import ROUND_AND_TASK, TAKING_UPLOADS, rounds
+from rrproto_analyzer.batches import publish as publishing
+from rrproto_analyzer.batches.receive import Receiver
+from rrproto_analyzer.tasks import sync as analyzer_syncing
+from rrproto_shuffler.ingest import outer_seal, storing
+from rrproto_shuffler.rounds import cleanup, close
+from rrproto_shuffler.rounds import cut as cutting
+from rrproto_shuffler.rounds import deliver as delivery
+from rrproto_shuffler.schema import ROUND_AND_TASK, TAKING_UPLOADS, rounds
+from rrproto_shuffler.tasks.admission import Admission
+from rrproto_shuffler.tasks.sync import Syncing
 
 _TAKING_UPLOADS = ROUND_AND_TASK.where(rounds.c.state.in_(TAKING_UPLOADS)).order_by(rounds.c.id)
 
@@ -98,7 +101,7 @@ class Shuffler(Replica):
         for_each(self.syncing.undecided, self.admission.decide)
 
     def advance(self):
-        closing.advance_rounds(self.db, self.clock, self.world.stage.scratch)
+        close.advance_rounds(self.db, self.clock, self.world.stage.scratch)
 
     def cut(self):
         for_each(cutting.rounds_to_cut(self.db), self._cut)
@@ -128,12 +131,12 @@ class Shuffler(Replica):
         stored = []
         for sent in group:
             bodies = [b""] * len(sent.tags) if sent.relayed else sent.bodies
-            upload = uploads.Upload(sent.source, sent.id, sent.tags, bodies)
+            upload = storing.Upload(sent.source, sent.id, sent.tags, bodies)
             if sent.relayed:
                 keys = self.world.stage.keys
                 outer_seal.remove_outer_seals(self.db, keys, upload, *place, sent.bodies)
             stored.append(upload)
-        return uploads.store_uploads(self.db, *place, stored, self.clock()).answers
+        return storing.store_uploads(self.db, *place, stored, self.clock()).answers
 
     def _cut(self, current):
         cutting.discard_attempts(self.db, current)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from greenlet import getcurrent, greenlet
 
-from rrproto.service.database import Database, StorageError
-from rrproto_shuffler.link import LinkError
+from rrproto.service.database.connection import Database, StorageError
+from rrproto_shuffler.analyzer_client import LinkError
 
 # How often a stalled actor gets a turn, against 1 for the others.
 _STALLED_PACES = (0.1, 0.02, 0.005)

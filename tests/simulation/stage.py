@@ -8,17 +8,17 @@ from unittest.mock import patch
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from rrproto.service import tables as common_tables
-from rrproto.service.database import resolve_url
+from rrproto.service.database import schema as common_tables
+from rrproto.service.database.connection import resolve_url
 from rrproto.service.keys import Keys
-from rrproto_analyzer import estimating
-from rrproto_analyzer import store as analyzer_store
-from rrproto_analyzer import tables as analyzer_tables
-from rrproto_shuffler import cutting
-from rrproto_shuffler import store as shuffler_store
-from rrproto_shuffler import tables as shuffler_tables
-from rrproto_shuffler.assessment import verified_cost
+from rrproto_analyzer import database as analyzer_store
+from rrproto_analyzer import schema as analyzer_tables
+from rrproto_analyzer.batches import estimate
+from rrproto_shuffler import database as shuffler_store
+from rrproto_shuffler import schema as shuffler_tables
 from rrproto_shuffler.config import ShufflerConfig
+from rrproto_shuffler.rounds import cut
+from rrproto_shuffler.tasks.assessment import verified_cost
 from tests.services.databases import fresh_database
 from tests.simulation.scheduler import SteppedDatabase
 
@@ -94,10 +94,10 @@ class Stage:
         self.shuffler.empty()
         with (
             patch.object(os, "urandom", random.randbytes),
-            patch.object(cutting, "CHUNK_REPORTS", random.choice((2, 2, 3, 100))),
-            patch.object(cutting, "_CHUNKS_A_COMMIT", random.choice((1, 2))),
-            patch.object(estimating, "Database", lambda url: self.analyzer.db),
-            patch.object(estimating, "round_privacy", self.remembering(estimating.round_privacy)),
+            patch.object(cut, "CHUNK_REPORTS", random.choice((2, 2, 3, 100))),
+            patch.object(cut, "_CHUNKS_A_COMMIT", random.choice((1, 2))),
+            patch.object(estimate, "Database", lambda url: self.analyzer.db),
+            patch.object(estimate, "round_privacy", self.remembering(estimate.round_privacy)),
         ):
             yield
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from rrproto.randomness import CERTAIN
-from rrproto_shuffler.cleanup import RECEIPT_WINDOW_MS
+from rrproto_shuffler.rounds.cleanup import RECEIPT_WINDOW_MS
 from tests.services.reports import counted
 
 

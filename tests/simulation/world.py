@@ -8,11 +8,11 @@ from rrproto.accounting.budgets import Budget
 from rrproto.errors import BudgetError, InputError
 from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.randomness import CERTAIN
-from rrproto.service import ledger
-from rrproto_analyzer import tasks as analyzer_tasks
-from rrproto_shuffler import closing
-from rrproto_shuffler.callers import Source
-from rrproto_shuffler.sources import add_source, list_sources
+from rrproto.service.database import ledger
+from rrproto_analyzer.tasks import registry as analyzer_tasks
+from rrproto_shuffler.ingest.authentication import Source
+from rrproto_shuffler.ingest.sources import add_source, list_sources
+from rrproto_shuffler.rounds import close
 from tests.services.reports import make_terms
 from tests.services.rig import START_MS
 from tests.simulation.clients import VALUES, Clients
@@ -202,7 +202,7 @@ class World:
         if live:
             yield self._operate("stop", self._stop, self.random.choice(live)), 0.2
             yield (
-                self._operate("recover", closing.recover, self.stage.shuffler.db, self.now_ms),
+                self._operate("recover", close.recover, self.stage.shuffler.db, self.now_ms),
                 0.04,
             )
 
@@ -273,7 +273,7 @@ class World:
 
     def _close(self, name):
         with suppress(InputError):  # it is short of min_batch, or has ended
-            closing.close_round(self.stage.shuffler.db, name, self.now_ms, self.stage.scratch)
+            close.close_round(self.stage.shuffler.db, name, self.now_ms, self.stage.scratch)
 
     def _stop(self, name):
         analyzer_tasks.request_stop(self.stage.analyzer.db, name)

@@ -17,7 +17,7 @@ from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto.service.ledger import balances
+from rrproto.service.database.ledger import balances
 from rrproto_cli.local import LocalDeployment, free_address
 from rrproto_client import Client, ClientConfig, Reader, UnavailableError, federated
 from tests.services.processes import Backend

@@ -11,8 +11,8 @@ from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.vector import VectorQuestion
 from rrproto.seeded import SeededRandomness
 from rrproto.v1 import analyzer_pb2
-from rrproto_analyzer import tables as analyzer_tables
-from rrproto_shuffler import tables as shuffler_tables
+from rrproto_analyzer import schema as analyzer_tables
+from rrproto_shuffler import schema as shuffler_tables
 from tests.services.conftest import rig  # noqa: F401
 from tests.services.reports import upload_of
 

@@ -16,7 +16,7 @@ def backup(
     """Copy a service's SQLite database as of one instant, while it serves."""
     import sqlalchemy as sa
 
-    from rrproto.service.database import Database, resolve_url
+    from rrproto.service.database.connection import Database, resolve_url
     from rrproto_cli.setup.files import replacing
     from rrproto_cli.stores import load_either
 

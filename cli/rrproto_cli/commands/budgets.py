@@ -8,7 +8,7 @@ from rrproto.rounding import round_up
 from rrproto_cli.terminal import JsonOption, ServiceConfigOption, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from rrproto.service.ledger import Balance
+    from rrproto.service.database.ledger import Balance
 
 
 def add(
@@ -20,7 +20,7 @@ def add(
 ) -> None:
     """Cap what may be asked of one population. Each service needs it in its own ledger."""
     from rrproto.accounting.budgets import Budget
-    from rrproto.service.ledger import add_budget
+    from rrproto.service.database.ledger import add_budget
     from rrproto_cli.stores import either_database
 
     budget = Budget(epsilon, delta, rule)
@@ -31,7 +31,7 @@ def add(
 
 def ledger(config: ServiceConfigOption, as_json: JsonOption = False) -> None:
     """Show each budget and the tasks charged to it."""
-    from rrproto.service.ledger import balances
+    from rrproto.service.database.ledger import balances
     from rrproto_cli.stores import either_database
 
     with either_database(config) as db:

@@ -6,7 +6,7 @@ from rrproto_cli.terminal import ServiceConfigOption, ShufflerConfigOption, say
 
 def upgrade(config: ServiceConfigOption) -> None:
     """Create a service's tables, or bring them up to this version."""
-    from rrproto.service.database import Database, resolve_url
+    from rrproto.service.database.connection import Database, resolve_url
     from rrproto_cli.stores import load_either
 
     settings, schema = load_either(config)
@@ -21,8 +21,8 @@ def recover(config: ShufflerConfigOption) -> None:
     The backup does not know which rounds were cut after it, and no round may be cut twice.
     """
     from rrproto_cli.stores import shuffler_database
-    from rrproto_shuffler import closing
+    from rrproto_shuffler.rounds import close
 
     with shuffler_database(config) as db:
-        names = closing.recover(db, now_ms())
+        names = close.recover(db, now_ms())
     say(f"Stopped without refund: {', '.join(names)}." if names else "No task was live.")

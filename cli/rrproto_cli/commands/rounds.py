@@ -15,8 +15,8 @@ def close(
 ) -> None:
     """End a task's open round now. It stays open if it has fewer contributors than min_batch."""
     from rrproto_cli.stores import shuffler_database
-    from rrproto_shuffler.closing import close_round
     from rrproto_shuffler.config import ShufflerConfig
+    from rrproto_shuffler.rounds.close import close_round
 
     settings = ShufflerConfig.load(config)
     with shuffler_database(config) as db, err.status("Counting contributors"):

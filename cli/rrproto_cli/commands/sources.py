@@ -35,7 +35,7 @@ def add(
 ) -> None:
     """Admit an app backend, and print its token."""
     from rrproto_cli.stores import shuffler_database
-    from rrproto_shuffler.sources import add_source
+    from rrproto_shuffler.ingest.sources import add_source
 
     try:
         key = None if device_key is None else bytes.fromhex(device_key)
@@ -53,7 +53,7 @@ def add(
 def list_all(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     """List every source."""
     from rrproto_cli.stores import shuffler_database
-    from rrproto_shuffler.sources import list_sources
+    from rrproto_shuffler.ingest.sources import list_sources
 
     with shuffler_database(config) as db:
         sources = [
@@ -74,7 +74,7 @@ def list_all(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
 def revoke(name: _Name, config: ShufflerConfigOption) -> None:
     """Refuse a source and its devices from now on. What it has uploaded still counts."""
     from rrproto_cli.stores import shuffler_database
-    from rrproto_shuffler.sources import revoke_source
+    from rrproto_shuffler.ingest.sources import revoke_source
 
     with shuffler_database(config) as db:
         revoke_source(db, name)

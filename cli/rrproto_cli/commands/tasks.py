@@ -22,8 +22,8 @@ from rrproto_cli.terminal import (
 )
 
 if TYPE_CHECKING:
-    from rrproto.service.database import Database
-    from rrproto_analyzer.tasks import TaskStatus
+    from rrproto.service.database.connection import Database
+    from rrproto_analyzer.tasks.registry import TaskStatus
 
 _Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")]
 _Wait: TypeAlias = Annotated[
@@ -42,7 +42,7 @@ def add(
     from rrproto.planning.expiry import expiry_warning
     from rrproto.service.keys import Keys
     from rrproto_analyzer.config import AnalyzerConfig
-    from rrproto_analyzer.tasks import register_task
+    from rrproto_analyzer.tasks.registry import register_task
     from rrproto_cli.stores import analyzer_database
 
     keys = Keys.load(AnalyzerConfig.load(config))
@@ -60,7 +60,7 @@ def add(
 
 def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """List every task, oldest first."""
-    from rrproto_analyzer.tasks import list_tasks
+    from rrproto_analyzer.tasks.registry import list_tasks
     from rrproto_cli.stores import analyzer_database
 
     with analyzer_database(config) as db:
@@ -88,7 +88,7 @@ def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
 
 def status(name: _Name, config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """Say where a task stands, and what its next result is waiting for."""
-    from rrproto_analyzer.tasks import task_status
+    from rrproto_analyzer.tasks.registry import task_status
     from rrproto_cli.stores import analyzer_database
 
     with analyzer_database(config) as db:
@@ -99,7 +99,7 @@ def stop(
     name: _Name, config: AnalyzerConfigOption, wait: _Wait = 30, as_json: JsonOption = False
 ) -> None:
     """Stop a task. Reports that were never cut are deleted; cut rounds are still published."""
-    from rrproto_analyzer.tasks import request_stop
+    from rrproto_analyzer.tasks.registry import request_stop
     from rrproto_cli.stores import analyzer_database
 
     with analyzer_database(config) as db:
@@ -108,7 +108,7 @@ def stop(
 
 
 def _wait_while(db: "Database", name: str, states: Collection[str], seconds: float) -> "TaskStatus":
-    from rrproto_analyzer.tasks import task_status
+    from rrproto_analyzer.tasks.registry import task_status
 
     deadline = time.monotonic() + seconds
     with err.status("Waiting for the shuffler"):

@@ -14,7 +14,7 @@ from rrproto.accounting.budgets import Budget
 from rrproto.config import read_toml, split_address
 from rrproto.errors import InputError
 from rrproto.protocol.task import check_name
-from rrproto.service.ledger import add_budget
+from rrproto.service.database.ledger import add_budget
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_cli.setup import certificates
 from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle, Role
@@ -23,7 +23,7 @@ from rrproto_cli.setup.files import PUBLIC, editing, new_folder, read_file, writ
 from rrproto_cli.setup.trust import add_bundle
 from rrproto_cli.stores import either_database
 from rrproto_shuffler.config import ShufflerConfig
-from rrproto_shuffler.sources import add_source
+from rrproto_shuffler.ingest.sources import add_source
 
 DEFAULT_BUDGET = Budget(8.0, 1e-5, "sum")
 TRIAL_SOURCE = "app"

@@ -8,10 +8,10 @@ from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.planning.times import duration_ms, is_duration, moment_ms
 from rrproto.protocol.release import Status
-from rrproto.service.database import Database
-from rrproto.service.ledger import balances
-from rrproto_analyzer.tables import releases, tasks
-from rrproto_analyzer.tasks import task_status
+from rrproto.service.database.connection import Database
+from rrproto.service.database.ledger import balances
+from rrproto_analyzer.schema import releases, tasks
+from rrproto_analyzer.tasks.registry import task_status
 
 _DATE_DIGITS, _TIME_DIGITS = 8, 14
 

@@ -14,10 +14,10 @@ from aiohttp.typedefs import Handler
 from rrproto.errors import InputError
 from rrproto.presentation import page
 from rrproto.presentation.spreadsheet import csv_pieces
-from rrproto.service.database import Database, StorageError
-from rrproto_analyzer.releases import Selection, select_releases
+from rrproto.service.database.connection import Database, StorageError
 from rrproto_analyzer.results import archive
 from rrproto_analyzer.results.readers import is_reader
+from rrproto_analyzer.results.releases import Selection, select_releases
 
 _Result = TypeVar("_Result")
 

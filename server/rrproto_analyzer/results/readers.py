@@ -5,9 +5,9 @@ import sqlalchemy as sa
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.protocol.task import check_name
-from rrproto.service.database import Database, Row
-from rrproto.service.tokens import hash_token, new_token
-from rrproto_analyzer.tables import readers
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.rpc.tokens import hash_token, new_token
+from rrproto_analyzer.schema import readers
 
 TOKEN_PREFIX = "rrr_"
 

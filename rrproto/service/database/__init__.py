@@ -1,0 +1,1 @@
+"""A service's database, and the tables that both services have."""

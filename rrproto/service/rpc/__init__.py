@@ -1,0 +1,1 @@
+"""What every gRPC call needs: TLS, tokens and statuses."""

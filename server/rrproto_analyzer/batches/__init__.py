@@ -1,0 +1,1 @@
+"""From a delivered batch to a release: receive, decrypt, estimate, publish."""

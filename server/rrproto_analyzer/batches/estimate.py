@@ -1,0 +1,137 @@
+"""From a batch's opened reports to its release. This only reads, and runs in a worker."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import sqlalchemy as sa
+
+from rrproto.accounting.task_cost import round_privacy
+from rrproto.clock import format_time
+from rrproto.errors import SpoiledBatchError
+from rrproto.mechanisms.base import Reports
+from rrproto.protocol.batch import batch_digest, chunk_ranges
+from rrproto.protocol.release import SCHEMA_VERSION, Release
+from rrproto.protocol.sealing import round_label
+from rrproto.protocol.task import Terms
+from rrproto.protocol.wire import join_pieces, parse_task
+from rrproto.randomness import SYSTEM
+from rrproto.service.database.connection import Database
+from rrproto.service.database.signed_tasks import read_pieces
+from rrproto.v1.analyzer_pb2 import BatchHeader
+from rrproto_analyzer.batches.honest_count import honest_contributors
+from rrproto_analyzer.batches.noise import batch_randomness
+from rrproto_analyzer.schema import batches, opened_chunks, releases
+
+_CHUNKS_A_READ = 16
+
+
+def estimate_at(
+    url: sa.URL, batch_id: int, header: bytes, round_key: bytes | None
+) -> tuple[str, str]:
+    """Return the release's state and its JSON. `round_key` is None once it was deleted."""
+    with Database(url) as db:
+        release = _release(db, batch_id, BatchHeader.FromString(header), round_key)
+    return release["state"], json.dumps(release, allow_nan=False)
+
+
+def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes | None) -> Release:
+    terms = parse_task(join_pieces(read_pieces(db, header.task_id)).task).terms
+    questionnaire = terms.questionnaire
+    # First, so that what is counted below is a whole batch or none that is published.
+    flaw = _flaw_in_chunks(db, batch_id, header)
+    streams = [
+        partial(_plaintexts, db, batch_id, indexes, questionnaire.width)
+        for indexes in chunk_ranges(header)
+    ]
+    valid = questionnaire.count_valid(streams)
+    valid_by_sub_batch = [sum(valid)] if questionnaire.picks else valid
+    delivered = [sub_batch.reports for sub_batch in header.sub_batches]
+    counts = list(zip(valid_by_sub_batch, delivered, strict=True))
+    # Nothing is known of the contributors to a batch that is not what its header says.
+    honest = 0 if flaw else min(honest_contributors(terms, header.contributors, *c) for c in counts)
+    release: Release = {
+        "schema_version": SCHEMA_VERSION,
+        "task": terms.name,
+        "task_id": header.task_id.hex(),
+        "round": header.round,
+        "state": "published",
+        "opened_at": format_time(header.opened_at_ms),
+        "closed_at": format_time(header.closed_at_ms),
+        "reports": header.contributors,
+        "invalid": sum(delivered) - sum(valid),
+        "privacy": round_privacy(terms, honest, _withheld_sizes(db, header.task_id)),
+        "questions": [],
+    }
+    try:
+        if flaw := flaw or _flaw_in_counts(terms, honest, release["invalid"]):
+            raise SpoiledBatchError(flaw)
+        if round_key is None and terms.promise.publish_epsilon is not None:
+            raise SpoiledBatchError("the round's key, from which its noise is derived, is deleted")
+        release["questions"] = questionnaire.estimate(
+            streams,
+            valid=valid,
+            contributors=min(header.contributors * good // total for good, total in counts),
+            label=round_label(header.task_id, header.round),
+            masked_sum=header.masked_sum,
+            publish_epsilon=terms.promise.publish_epsilon,
+            randomness=batch_randomness(round_key, header, len(valid)) if round_key else SYSTEM,
+        )
+    except SpoiledBatchError as error:
+        release["state"], release["reason"] = "withheld", str(error)
+    return release
+
+
+def _plaintexts(db: Database, batch_id: int, indexes: range, width: int) -> Iterator[Reports]:
+    # By what is stored, since an abandoned batch may lack millions of its chunks.
+    position = opened_chunks.c.position
+    query = (
+        sa.select(position, opened_chunks.c.plaintexts)
+        .where(opened_chunks.c.batch_id == batch_id, position < indexes.stop)
+        .order_by(position)
+        .limit(_CHUNKS_A_READ)
+    )
+    start = indexes.start
+    while rows := db.rows(query.where(position >= start)):
+        joined = b"".join(row.plaintexts for row in rows)
+        yield np.frombuffer(joined, dtype=np.uint8).reshape(-1, width)
+        start = rows[-1].position + 1
+
+
+def _withheld_sizes(db: Database, task_id: bytes) -> list[int]:
+    """The honest clients of the task's withheld rounds; none where a release does not say."""
+    same_round = (batches.c.task_id == releases.c.task_id) & (batches.c.number == releases.c.number)
+    query = sa.select(releases.c.document).join_from(releases, batches, same_round)
+    rows = db.rows(query.where(batches.c.task_id == task_id, batches.c.outcome == "withheld"))
+    return [json.loads(row.document)["privacy"].get("honest_clients", 0) for row in rows]
+
+
+def _flaw_in_chunks(db: Database, batch_id: int, header: BatchHeader) -> str | None:
+    """Check across chunks what opening checked inside each."""
+    query = sa.select(*opened_chunks.c["digest", "first_hash", "last_hash"])
+    chunks = db.rows(
+        query.where(opened_chunks.c.batch_id == batch_id).order_by(opened_chunks.c.position)
+    )
+    ranges = chunk_ranges(header)
+    if len(chunks) < ranges[-1].stop:
+        return "the shuffler lost the batch before it was delivered whole"
+    if batch_digest(chunk.digest for chunk in chunks) != header.digest:
+        return "the batch does not match the digest that came with it"
+    for indexes in ranges:
+        for before, after in pairwise(chunks[indexes.start : indexes.stop]):
+            if before.last_hash >= after.first_hash:
+                return "the batch is out of order, and may hold a report twice"
+    return None
+
+
+def _flaw_in_counts(terms: Terms, honest: int, invalid: int) -> str | None:
+    if honest < terms.honest_clients:
+        return (
+            f"only {honest:,} contributors are known to have sent a valid report, and the promise "
+            f"needs {terms.honest_clients:,}"
+        )
+    if invalid and terms.questionnaire.masked_bytes:
+        return "a seed did not open, so its pad cannot be taken from the sum"
+    return None

@@ -1,0 +1,66 @@
+"""Committing a round's release, once, and then deleting its opened reports."""
+
+import sqlalchemy as sa
+
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.keys import Keys
+from rrproto.service.monitoring.logs import log
+from rrproto.service.states import TaskState
+from rrproto.service.workers import Run
+from rrproto.v1.analyzer_pb2 import BatchHeader
+from rrproto_analyzer.batches.estimate import estimate_at
+from rrproto_analyzer.schema import batches, headers, opened_chunks, releases, round_keys, tasks
+from rrproto_analyzer.tasks.registry import end_task, lock_task
+
+# A restored shuffler no longer has the batch, so its missing chunks will never come.
+_ABANDONED = tasks.c.live_name.is_(None) & (batches.c.number >= tasks.c.rounds_cut)
+_READY = (
+    sa.select(batches, headers.c.header)
+    .join_from(batches, tasks, tasks.c.id == batches.c.task_id)
+    .join(headers, headers.c.batch_id == batches.c.id)
+    .where(batches.c.outcome.is_(None), (batches.c.chunks_missing == 0) | _ABANDONED)
+    .order_by(batches.c.id)
+)
+_TO_PURGE = sa.select(batches.c.id).where(batches.c.to_purge)
+
+
+def batches_to_publish(db: Database) -> list[Row]:
+    return db.rows(_READY)
+
+
+def publish(db: Database, keys: Keys, batch: Row, run: Run) -> str | None:
+    """Release a batch and return the release's state; None if another replica was first."""
+    this_key = (round_keys.c.task_id == batch.task_id) & (round_keys.c.number == batch.number)
+    stored = db.row(sa.select(round_keys.c.wrapped_key).where(this_key))
+    round_key = keys.unwrap(stored.wrapped_key) if stored else None
+    outcome, document = run(estimate_at, db.url, batch.id, batch.header, round_key)
+    unreleased = (batches.c.id == batch.id) & batches.c.outcome.is_(None)
+    claim = sa.update(batches).where(unreleased).values(outcome=outcome, to_purge=True)
+    with db.write() as connection:
+        task = lock_task(connection, batch.task_id)
+        if task is None or not connection.execute(claim).rowcount:
+            return None
+        connection.execute(
+            sa.insert(releases).values(
+                task_id=task.id,
+                number=batch.number,
+                closed_at_ms=BatchHeader.FromString(batch.header).closed_at_ms,
+                document=document,
+            )
+        )
+        connection.execute(sa.delete(round_keys).where(this_key))
+        connection.execute(sa.delete(headers).where(headers.c.batch_id == batch.id))
+        # The round's own charge became final when its header was pinned.
+        if task.live_name is not None and batch.number + 1 == task.rounds:
+            end_task(connection, task, TaskState.COMPLETED, task.rounds)
+    log(f"round_{outcome}", task=task.name, round=batch.number)
+    return outcome
+
+
+def purge_batches(db: Database) -> None:
+    for batch in db.rows(_TO_PURGE):
+        db.delete_in_steps(opened_chunks.c.position, opened_chunks.c.batch_id == batch.id, 64)
+        if db.scrub():
+            with db.write() as connection:
+                update = sa.update(batches).where(batches.c.id == batch.id)
+                connection.execute(update.values(to_purge=False))

@@ -1,0 +1,168 @@
+"""Taking a batch in: its header is pinned at first sight, and each chunk is stored once."""
+
+import hashlib
+from dataclasses import dataclass
+from itertools import islice
+
+import grpc
+import sqlalchemy as sa
+
+from rrproto.errors import InputError
+from rrproto.protocol.batch import SEED_BYTES, chunk_digest, chunk_ranges, locate_chunk
+from rrproto.protocol.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
+from rrproto.protocol.sealing import report_info, round_label
+from rrproto.protocol.task import MAX_TIME_MS
+from rrproto.service.database import ledger
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.keys import Keys
+from rrproto.service.rpc.statuses import CallError
+from rrproto.service.workers import Run
+from rrproto.v1 import analyzer_pb2 as pb
+from rrproto_analyzer.batches.decryption import OpenedChunk, open_chunk
+from rrproto_analyzer.schema import batches, headers, opened_chunks, round_keys, tasks
+from rrproto_analyzer.tasks.registry import lock_task
+
+_MAX_CHUNKS = 1 << 24
+_MISSING_LISTED = 10_000
+_OUTCOMES = {"published": pb.BATCH_STATE_PUBLISHED, "withheld": pb.BATCH_STATE_WITHHELD}
+_BATCH = (
+    sa.select(batches, tasks.c.report_bytes, round_keys.c.wrapped_key)
+    .join_from(batches, tasks, tasks.c.id == batches.c.task_id)
+    .outerjoin(
+        round_keys,
+        (round_keys.c.task_id == batches.c.task_id) & (round_keys.c.number == batches.c.number),
+    )
+)
+
+
+@dataclass(frozen=True)
+class Receiver:
+    """No answer that it gives depends on a single report."""
+
+    db: Database
+    keys: Keys
+    run: Run
+
+    def deliver(self, request: pb.DeliverRequest) -> None:
+        header = request.header
+        batch = self._pin(header)
+        sub_batch, count = locate_chunk(header, request.index)
+        reports = request.reports
+        if len(reports) != count * batch.report_bytes:
+            raise InputError("the chunk does not have the length that its header gives it")
+        digest = chunk_digest(reports)
+        stored = self.db.row(
+            sa.select(opened_chunks.c.digest).where(
+                opened_chunks.c.batch_id == batch.id, opened_chunks.c.position == request.index
+            )
+        )
+        if stored is not None and stored.digest != digest:
+            raise _conflict("another chunk with this index was delivered first")
+        if stored is None and batch.wrapped_key is not None:
+            opened = self.run(
+                open_chunk,
+                reports,
+                batch.report_bytes,
+                header.sub_batches[sub_batch].seed,
+                self.keys.unwrap(batch.wrapped_key),
+                report_info(round_label(header.task_id, header.round), sub_batch),
+            )
+            self._store(batch, request.index, digest, opened)
+
+    def finish(self, header: pb.BatchHeader) -> pb.FinishResponse:
+        batch = self._pin(header)
+        if batch.outcome is not None:
+            return pb.FinishResponse(state=_OUTCOMES[batch.outcome])
+        if not batch.chunks_missing:
+            return pb.FinishResponse(state=pb.BATCH_STATE_WORKING)
+        query = sa.select(opened_chunks.c.position).where(opened_chunks.c.batch_id == batch.id)
+        stored = {row.position for row in self.db.rows(query)}
+        missing = (index for index in range(_chunk_count(header)) if index not in stored)
+        return pb.FinishResponse(
+            state=pb.BATCH_STATE_MISSING, missing=islice(missing, _MISSING_LISTED)
+        )
+
+    def _pin(self, header: pb.BatchHeader) -> Row:
+        header.DiscardUnknownFields()
+        serialized = header.SerializeToString(deterministic=True)
+        digest = hashlib.sha256(serialized).digest()
+        this_round = _BATCH.where(
+            batches.c.task_id == header.task_id,
+            batches.c.number == sa.literal(header.round, sa.BigInteger),
+        )
+        batch = self.db.row(this_round)
+        if batch is None:
+            with self.db.write() as connection:
+                task = lock_task(connection, header.task_id)
+                if task is None:
+                    raise CallError(grpc.StatusCode.NOT_FOUND, "refused_batch", "no such task")
+                if connection.execute(this_round).first() is None:
+                    _check_header(header, task)
+                    _insert_batch(connection, task, header, serialized, digest)
+                batch = connection.execute(this_round).one()
+        if batch.header_digest != digest:
+            raise _conflict(
+                "another batch was seen for this round; if the shuffler was restored from a "
+                "backup, run `rrproto shuffler recover`"
+            )
+        return batch
+
+    def _store(self, batch: Row, index: int, digest: bytes, opened: OpenedChunk) -> None:
+        insert = self.db.insert(opened_chunks).values(
+            batch_id=batch.id,
+            position=index,
+            digest=digest,
+            first_hash=opened.first_hash,
+            last_hash=opened.last_hash,
+            plaintexts=opened.plaintexts,
+        )
+        this_batch = batches.c.id == batch.id
+        with self.db.write() as connection:
+            # A chunk that was opened twice may come after the release and its clean-up.
+            if connection.scalar(sa.select(batches.c.outcome).where(this_batch).with_for_update()):
+                return
+            if connection.scalar(insert.on_conflict_do_nothing().returning(opened_chunks.c.digest)):
+                one_fewer = {"chunks_missing": batches.c.chunks_missing - 1}
+                connection.execute(sa.update(batches).where(this_batch).values(one_fewer))
+
+
+def _conflict(message: str) -> CallError:
+    return CallError(grpc.StatusCode.FAILED_PRECONDITION, "refused_batch", message)
+
+
+def _chunk_count(header: pb.BatchHeader) -> int:
+    return chunk_ranges(header)[-1].stop
+
+
+def _check_header(header: pb.BatchHeader, task: Row) -> None:
+    if header.round >= (task.rounds if task.live_name else task.rounds_cut):
+        raise _conflict("the task has no such round, or ended before it was cut")
+    fewest_reports = 0 if task.sampled else header.contributors
+    if not (
+        header.contributors <= 100 * MAX_CLIENTS
+        and len(header.sub_batches) == task.sub_batches
+        and all(len(each.seed) == SEED_BYTES for each in header.sub_batches)
+        and all(
+            fewest_reports <= each.reports <= header.contributors for each in header.sub_batches
+        )
+        and 0 < header.chunk_reports * task.report_bytes <= MAX_MESSAGE_BYTES
+        and _chunk_count(header) <= _MAX_CHUNKS
+        and len(header.masked_sum) == task.masked_bytes
+        and all(0 <= time <= MAX_TIME_MS for time in (header.opened_at_ms, header.closed_at_ms))
+    ):
+        raise InputError("the batch's header does not fit its task")
+
+
+def _insert_batch(
+    connection: sa.Connection, task: Row, header: pb.BatchHeader, serialized: bytes, digest: bytes
+) -> None:
+    insert = sa.insert(batches).values(
+        task_id=task.id,
+        number=header.round,
+        header_digest=digest,
+        chunks_missing=_chunk_count(header),
+    )
+    batch_id = connection.scalar(insert.returning(batches.c.id))
+    connection.execute(sa.insert(headers).values(batch_id=batch_id, header=serialized))
+    # The analyzer is about to see this batch, so nothing that it hears later can refund it.
+    ledger.record_cut(connection, task.id, header.round + 1)

@@ -1,0 +1,103 @@
+"""The analyzer's own tables. A change here needs a migration.
+
+Transactions lock a task before its batches, and both before the ledger.
+"""
+
+import sqlalchemy as sa
+
+from rrproto.service.database.schema import SERIAL, column
+
+metadata = sa.MetaData()
+
+tasks = sa.Table(
+    "tasks",
+    metadata,
+    column("position", SERIAL, primary_key=True),  # the order of registration
+    column("id", sa.LargeBinary, unique=True),
+    column("name", sa.Text, index=True),
+    column("live_name", sa.Text, nullable=True, unique=True),  # NULL once it has ended
+    column("state", sa.Text),
+    column("reason", sa.Text, default=""),
+    column("stop_requested", sa.Boolean, default=False),
+    column("created_at_ms", sa.BigInteger),
+    # The shuffler's latest word: a serialized TaskStatus, and its count of cut rounds.
+    column("last_word", sa.LargeBinary, default=b""),
+    column("rounds_cut", sa.Integer, default=0),
+    column("budget", sa.Text),
+    column("epsilon", sa.Double),
+    column("delta", sa.Double),
+    column("local_epsilon", sa.Double),
+    column("rounds", sa.Integer),
+    column("min_batch", sa.BigInteger),
+    column("close_at", sa.BigInteger, nullable=True),
+    column("sampled", sa.Boolean),
+    column("sub_batches", sa.Integer),
+    column("report_bytes", sa.Integer),
+    column("masked_bytes", sa.Integer),
+)
+
+round_keys = sa.Table(
+    "round_keys",
+    metadata,
+    column("task_id", sa.LargeBinary, primary_key=True),
+    column("number", sa.Integer, primary_key=True),
+    column("wrapped_key", sa.LargeBinary),
+)
+
+batches = sa.Table(
+    "batches",
+    metadata,
+    column("id", SERIAL, primary_key=True),
+    column("task_id", sa.LargeBinary),
+    column("number", sa.Integer),
+    column("header_digest", sa.LargeBinary),
+    column("chunks_missing", sa.Integer),
+    column("outcome", sa.Text, nullable=True, index=True),  # the release's state, once it exists
+    column("to_purge", sa.Boolean, default=False, index=True),
+    sa.UniqueConstraint("task_id", "number"),
+)
+
+# Apart from `batches`, which every chunk updates, because a header can be large.
+headers = sa.Table(
+    "headers",
+    metadata,
+    column("batch_id", sa.BigInteger, primary_key=True),
+    column("header", sa.LargeBinary),
+)
+
+opened_chunks = sa.Table(
+    "opened_chunks",
+    metadata,
+    column("batch_id", sa.BigInteger, primary_key=True),
+    column("position", sa.Integer, primary_key=True),
+    column("digest", sa.LargeBinary),
+    column("first_hash", sa.LargeBinary),
+    column("last_hash", sa.LargeBinary),
+    column("plaintexts", sa.LargeBinary),  # of the reports that opened
+)
+
+releases = sa.Table(
+    "releases",
+    metadata,
+    column("task_id", sa.LargeBinary, primary_key=True),
+    column("number", sa.Integer, primary_key=True),
+    column("closed_at_ms", sa.BigInteger),
+    column("document", sa.Text),
+)
+
+readers = sa.Table(
+    "readers",
+    metadata,
+    column("name", sa.Text, primary_key=True),
+    column("token_hash", sa.LargeBinary, unique=True),
+    column("created_at_ms", sa.BigInteger),
+    column("revoked_at_ms", sa.BigInteger, nullable=True),
+)
+
+# When the shuffler last called.
+contact = sa.Table(
+    "contact",
+    metadata,
+    column("peer", sa.Text, primary_key=True),
+    column("at_ms", sa.BigInteger),
+)

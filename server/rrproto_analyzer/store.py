@@ -1,8 +1,0 @@
-"""Opening the analyzer's database."""
-
-from pathlib import Path
-
-from rrproto.service.schema import Schema
-
-SCHEMA = Schema(Path(__file__).parent / "migrations", "analyzer_1")
-open_store = SCHEMA.open

@@ -1,0 +1,1 @@
+"""Registering tasks, and following the shuffler's word on them."""

@@ -1,0 +1,69 @@
+"""Taking the shuffler's word on tasks."""
+
+import sqlalchemy as sa
+
+from rrproto.errors import InputError
+from rrproto.protocol.limits import MAX_LIVE_TASKS
+from rrproto.protocol.task import MAX_TIME_MS
+from rrproto.service.database import ledger
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.monitoring.logs import log
+from rrproto.service.states import FROM_THE_WIRE, TaskState
+from rrproto.v1 import analyzer_pb2 as pb
+from rrproto_analyzer.schema import tasks
+from rrproto_analyzer.tasks.registry import end_task, lock_task
+
+_LONGEST_REASON = 2_000
+_LIVE = sa.select(tasks).where(tasks.c.live_name.is_not(None)).order_by(tasks.c.position)
+
+
+def sync(db: Database, request: pb.SyncRequest) -> pb.SyncResponse:
+    request.DiscardUnknownFields()
+    live = {task.id: task for task in db.rows(_LIVE)}
+    for status in request.tasks:
+        task = live.get(status.task_id)
+        if task is not None and task.last_word != status.SerializeToString():
+            _check(status, task)
+            _hear(db, status)
+    return pb.SyncResponse(
+        tasks=[
+            pb.LiveTask(
+                task_id=task.id, stop=task.stop_requested, admitted=task.state == TaskState.ACTIVE
+            )
+            for task in db.rows(_LIVE.limit(MAX_LIVE_TASKS))
+        ]
+    )
+
+
+def _check(status: pb.TaskStatus, task: Row) -> None:
+    if (
+        status.state not in FROM_THE_WIRE
+        or status.rounds_cut > task.rounds
+        or len(status.rounds) > task.rounds
+        or not all(0 <= each.due_at_ms <= 4 * MAX_TIME_MS for each in status.rounds)
+    ):
+        raise InputError("a task's status has an unknown state, or a figure out of range")
+
+
+def _hear(db: Database, status: pb.TaskStatus) -> None:
+    state = FROM_THE_WIRE[status.state]
+    # The reason is shown on terminals, and comes from another organisation.
+    reason = "".join(filter(str.isprintable, status.reason[:_LONGEST_REASON]))
+    with db.write() as connection:
+        task = lock_task(connection, status.task_id)
+        if task is None or task.live_name is None:
+            return
+        # One replica's older word may come after another's newer one.
+        rounds_cut = max(status.rounds_cut, task.rounds_cut)
+        update = sa.update(tasks).where(tasks.c.id == task.id)
+        if state == TaskState.ACTIVE:
+            word = status.SerializeToString()
+            connection.execute(update.values(state=state, rounds_cut=rounds_cut, last_word=word))
+            ledger.record_cut(connection, task.id, rounds_cut)
+        else:
+            connection.execute(update.values(reason=reason))
+            ledger.record_cut(connection, task.id, rounds_cut)
+            # After a restore, only the rounds that the shuffler still has can be delivered.
+            end_task(connection, task, state, status.rounds_cut)
+    if state != task.state:
+        log(f"task_{state}", task=task.name)

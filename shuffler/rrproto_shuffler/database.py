@@ -1,0 +1,8 @@
+"""Opening the shuffler's database."""
+
+from pathlib import Path
+
+from rrproto.service.database.migrating import Schema
+
+SCHEMA = Schema(Path(__file__).parent / "migrations", "shuffler_2")
+open_store = SCHEMA.open

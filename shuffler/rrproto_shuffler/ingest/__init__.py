@@ -1,0 +1,1 @@
+"""Taking uploads from sources and devices."""

@@ -1,0 +1,63 @@
+"""The app backends that the operator has admitted."""
+
+import math
+
+import sqlalchemy as sa
+
+from rrproto.clock import now_ms
+from rrproto.config import SOURCE_TOKEN_PREFIX
+from rrproto.errors import InputError
+from rrproto.protocol.limits import MAX_CLIENTS
+from rrproto.protocol.task import check_name
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.ledger import find_budget
+from rrproto.service.rpc.tokens import hash_token, new_token
+from rrproto_shuffler.schema import sources
+
+
+def add_source(
+    db: Database,
+    name: str,
+    *,
+    budget: str = "default",
+    quota: int = 10**8,
+    rate: float | None = None,
+    device_key: bytes | None = None,
+) -> str:
+    """Admit a source and return its token, which is not stored."""
+    check_name(name, "source")
+    find_budget(db, budget)
+    if not 1 <= quota <= MAX_CLIENTS:
+        raise InputError(f"a quota is 1 to {MAX_CLIENTS:,} contributions a round")
+    if rate is not None and not 0 < rate < math.inf:
+        raise InputError("a rate is a number of contributions a second, above 0")
+    if device_key is not None and len(device_key) != 32:
+        raise InputError("a device key is an Ed25519 public key, 64 hexadecimal digits")
+    token = new_token(SOURCE_TOKEN_PREFIX)
+    insert = db.insert(sources).values(
+        name=name,
+        live_name=name,
+        token_hash=hash_token(token),
+        device_key=device_key,
+        budget=budget,
+        quota=quota,
+        rate=rate,
+        created_at_ms=now_ms(),
+    )
+    with db.write() as connection:
+        if not connection.scalar(insert.on_conflict_do_nothing().returning(sources.c.id)):
+            raise InputError(f"a source named {name!r} exists; revoke it or choose another name")
+    return token
+
+
+def revoke_source(db: Database, name: str) -> None:
+    """Refuse a source's token and its devices from now on. What it has uploaded still counts."""
+    check_name(name, "source")
+    update = sa.update(sources).where(sources.c.live_name == name).values(live_name=None)
+    with db.write() as connection:
+        if not connection.execute(update).rowcount:
+            raise InputError(f"no live source is named {name!r}; see `rrproto source list`")
+
+
+def list_sources(db: Database) -> list[Row]:
+    return db.rows(sa.select(sources).order_by(sources.c.id))

@@ -1,0 +1,1 @@
+"""From stored contributions to a delivered batch: close, deduplicate, permute, deliver."""

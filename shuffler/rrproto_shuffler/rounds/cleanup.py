@@ -1,0 +1,50 @@
+"""Deleting what a round no longer needs, in transactions short enough for uploads to go on."""
+
+import sqlalchemy as sa
+
+from rrproto.service.database.connection import Database, Row
+from rrproto_shuffler.rounds.contributions import delete_arrivals
+from rrproto_shuffler.schema import (
+    ROUND_AND_TASK,
+    RoundState,
+    chunks,
+    quota_used,
+    receipts,
+    rounds,
+)
+
+RECEIPT_WINDOW_MS = 7 * 86_400_000
+_TO_PURGE = ROUND_AND_TASK.where(rounds.c.to_purge)
+
+
+def purge_rounds(db: Database) -> None:
+    """Delete tags and arrival order after the cut, and the batch after its release."""
+    for current in db.rows(_TO_PURGE):
+        _purge(db, current)
+
+
+def forget_old_rounds(db: Database, now_ms: int) -> None:
+    """Delete finished rounds, and their receipts, once the window for retries is over."""
+    old = sa.select(rounds.c.id).where(
+        rounds.c.state.in_((RoundState.RELEASED, RoundState.DISCARDED)),
+        rounds.c.cut_at_ms < now_ms - RECEIPT_WINDOW_MS,
+        ~rounds.c.to_purge,
+    )
+    for current in db.rows(old):
+        db.delete_in_steps(receipts.c.upload_id, receipts.c.round_id == current.id, 2_000)
+        with db.write() as connection:
+            connection.execute(sa.delete(quota_used).where(quota_used.c.round_id == current.id))
+            connection.execute(sa.delete(rounds).where(rounds.c.id == current.id))
+
+
+def _purge(db: Database, current: Row) -> None:
+    delete_arrivals(db, current)
+    unwanted = chunks.c.round_id == current.id
+    if current.state == RoundState.CUT:
+        unwanted &= chunks.c.attempt != current.attempt
+    db.delete_in_steps(chunks.c.position, unwanted, 8)
+    if db.scrub():
+        # If its state has moved on, there is more to delete.
+        unchanged = (rounds.c.id == current.id) & (rounds.c.state == current.state)
+        with db.write() as connection:
+            connection.execute(sa.update(rounds).where(unchanged).values(to_purge=False))

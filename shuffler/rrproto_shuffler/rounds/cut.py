@@ -1,0 +1,140 @@
+"""Making a frozen round's batch. Any number of attempts may run; exactly one becomes the batch."""
+
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from rrproto.clock import Clock
+from rrproto.errors import RRProtoError
+from rrproto.protocol.batch import batch_digest, chunk_digest, chunk_ranges
+from rrproto.protocol.limits import MIB
+from rrproto.randomness import SYSTEM
+from rrproto.service.database import ledger
+from rrproto.service.database.connection import Database, Row
+from rrproto.service.monitoring.logs import log
+from rrproto.service.states import TaskState
+from rrproto.v1.analyzer_pb2 import BatchHeader, SubBatch
+from rrproto_shuffler.rounds.close import end_task, lock_active_task
+from rrproto_shuffler.rounds.deduplicate import Survivors
+from rrproto_shuffler.rounds.permute import permute
+from rrproto_shuffler.schema import ROUND_AND_TASK, RoundState, chunks, rounds, tasks
+
+CHUNK_REPORTS = 4_096
+_CHUNKS_A_COMMIT = 8
+# In order, so that one number tells the analyzer which rounds were cut.
+_READY = ROUND_AND_TASK.where(
+    rounds.c.state == RoundState.FROZEN, rounds.c.number == tasks.c.rounds_cut
+)
+
+
+def rounds_to_cut(db: Database) -> list[Row]:
+    return db.rows(_READY)
+
+
+def discard_attempts(db: Database, current: Row) -> None:
+    """Delete what failed attempts wrote, or each retry would take more of the disk."""
+    this_round = chunks.c.round_id == current.id
+    some = sa.select(chunks.c.position).where(this_round).limit(_CHUNKS_A_COMMIT).correlate(None)
+    while db.row(some):
+        with db.write() as connection:
+            if not _lock_frozen(connection, current):
+                return
+            connection.execute(sa.delete(chunks).where(this_round, chunks.c.position.in_(some)))
+
+
+def cut_round(db: Database, current: Row, clock: Clock, scratch: Path) -> Counter[str]:
+    """Make one attempt, and return what to count; nothing if another has overtaken it."""
+    attempt = SYSTEM.bytes(16)
+    survivors = Survivors(db, current, current.received, scratch)
+    chunk_reports = min(CHUNK_REPORTS, MIB // current.report_bytes)
+    digests: list[bytes] = []
+    with permute(current, survivors, scratch) as permutation:
+        remaining = permutation.chunks(chunk_reports)
+        while some := list(islice(remaining, _CHUNKS_A_COMMIT)):
+            if not _write_chunks(db, current, attempt, len(digests), some):
+                return Counter()
+            digests.extend(map(chunk_digest, some))
+    header = BatchHeader(
+        task_id=current.task_id,
+        round=current.number,
+        opened_at_ms=current.opened_at_ms,
+        closed_at_ms=current.closed_at_ms,
+        contributors=permutation.contributors,
+        sub_batches=[
+            SubBatch(seed=seed, reports=reports)
+            for seed, reports in zip(permutation.seeds, permutation.reports, strict=True)
+        ],
+        chunk_reports=chunk_reports,
+        digest=batch_digest(digests),
+        masked_sum=permutation.masked_sum.tobytes(),
+    )
+    if not _make_batch(db, current, attempt, header, survivors.contributors, clock()):
+        return Counter()
+    log("round_cut", task=current.task_name, round=current.number, contributors=header.contributors)
+    return Counter(
+        rounds_cut=1,
+        dropped_second_reports=survivors.second_reports,
+        dropped_copies=survivors.copies,
+    )
+
+
+def _lock_frozen(connection: sa.Connection, current: Row) -> bool:
+    query = sa.select(rounds.c.state).where(rounds.c.id == current.id).with_for_update()
+    return bool(connection.scalar(query) == RoundState.FROZEN)
+
+
+def _write_chunks(
+    db: Database, current: Row, attempt: bytes, first: int, some: list[bytes]
+) -> bool:
+    rows = [
+        {"round_id": current.id, "attempt": attempt, "position": position, "reports": reports}
+        for position, reports in enumerate(some, first)
+    ]
+    with db.write() as connection:
+        if not _lock_frozen(connection, current):
+            return False
+        connection.execute(sa.insert(chunks), rows)
+    return True
+
+
+def _make_batch(
+    db: Database, current: Row, attempt: bytes, header: BatchHeader, expected: int, now_ms: int
+) -> bool:
+    with db.write() as connection:
+        task = lock_active_task(connection, current.task_id)
+        if task is None or not _lock_frozen(connection, current):
+            return False
+        # Another replica may have taken this attempt for a failed one, and discarded it.
+        own = (chunks.c.round_id == current.id) & (chunks.c.attempt == attempt)
+        stored = connection.scalar(sa.select(sa.func.count()).where(own))
+        if stored != chunk_ranges(header)[-1].stop:
+            return False
+        # The trial count makes this true. It is checked again because nothing may depend on that.
+        if not task.min_batch <= header.contributors == expected:
+            raise RRProtoError(
+                f"round {current.number} of {task.name!r} has lost stored reports, and is not cut"
+            )
+        connection.execute(
+            sa.update(rounds)
+            .where(rounds.c.id == current.id)
+            .values(
+                state=RoundState.CUT,
+                attempt=attempt,
+                header=header.SerializeToString(),
+                counted=current.received,
+                contributors=header.contributors,
+                cut_at_ms=now_ms,
+                outer_wrapped_key=None,
+                to_purge=True,
+            )
+        )
+        rounds_cut = current.number + 1
+        connection.execute(
+            sa.update(tasks).where(tasks.c.id == task.id).values(rounds_cut=rounds_cut)
+        )
+        ledger.record_cut(connection, task.id, rounds_cut)
+        if rounds_cut == task.rounds:
+            end_task(connection, task.id, TaskState.COMPLETED, now_ms)
+    return True

@@ -1,0 +1,95 @@
+"""Which contributions count: the first of each contributor, and one copy of each report.
+
+Only an earlier contribution can displace another, so a count over the first arrivals is a lower
+bound for all later ones.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.protocol.sealing import TAG_BYTES
+from rrproto.randomness import SYSTEM
+from rrproto.service.database.connection import Database, Row
+from rrproto_shuffler.rounds.buckets import bucket_count, bucket_of, scratch_buckets
+from rrproto_shuffler.rounds.contributions import Slab, read_slabs
+
+# Keys to compare, one a row, and the position in the round of the contribution that has each.
+_Keys = tuple[NDArray[np.uint8], NDArray[np.int64]]
+_POSITION_BYTES = 8
+
+
+class Survivors:
+    """A round's first `count` contributions, deduplicated. It keeps one bit for each."""
+
+    def __init__(self, db: Database, current: Row, count: int, scratch: Path) -> None:
+        self._db = db
+        self._round = current
+        self._count = count
+        self._scratch = scratch
+        self._dropped = np.zeros(count // 8 + 1, dtype=np.uint8)
+        self._drop_repeats(self._tags(), count, TAG_BYTES)
+        self.second_reports = self._count_dropped()
+        self._drop_repeats(self._reports(), count * current.sub_batches, current.report_bytes)
+        self.copies = self._count_dropped() - self.second_reports
+        self.contributors = count - self.second_reports - self.copies
+
+    def read(self) -> Iterator[tuple[Slab, NDArray[np.int64]]]:
+        """Yield each slab, with the rows of it that count."""
+        for slab in read_slabs(self._db, self._round, self._count):
+            positions = slab.first + np.arange(len(slab.tags))
+            yield slab, np.flatnonzero(self._dropped[positions >> 3] >> (positions & 7) & 1 == 0)
+
+    def _tags(self) -> Iterator[_Keys]:
+        for slab, rows in self.read():
+            yield slab.tags[rows], slab.first + rows
+
+    def _reports(self) -> Iterator[_Keys]:
+        for slab, rows in self.read():
+            reports = slab.reports[rows].reshape(-1, self._round.report_bytes)
+            yield reports, np.repeat(slab.first + rows, self._round.sub_batches)
+
+    def _drop_repeats(self, stream: Iterator[_Keys], total: int, key_bytes: int) -> None:
+        record_bytes = key_bytes + _POSITION_BYTES
+        count = bucket_count(total, record_bytes)
+        multipliers = np.frombuffer(SYSTEM.bytes(8 * -(-key_bytes // 4)), dtype=np.uint64)
+        with scratch_buckets(self._scratch, count, record_bytes) as buckets:
+            for keys, positions in stream:
+                # Repeats inside a slab go at once, or one tag sent endlessly would swell a bucket.
+                prints = _fingerprints(keys, multipliers)
+                repeats = _repeats(keys, prints)
+                self._drop(positions[repeats])
+                records = np.hstack([keys, positions.view(np.uint8).reshape(-1, _POSITION_BYTES)])
+                buckets.add(
+                    np.delete(bucket_of(prints, count), repeats), np.delete(records, repeats, 0)
+                )
+            for bucket in range(count):
+                records = buckets.read(bucket)
+                keys = records[:, :key_bytes]
+                repeats = _repeats(keys, _fingerprints(keys, multipliers))
+                self._drop(records[repeats, key_bytes:].copy().view(np.int64).ravel())
+
+    def _drop(self, positions: NDArray[np.int64]) -> None:
+        np.bitwise_or.at(self._dropped, positions >> 3, (1 << (positions & 7)).astype(np.uint8))
+
+    def _count_dropped(self) -> int:
+        return int(np.bitwise_count(self._dropped).sum())
+
+
+def _fingerprints(keys: NDArray[np.uint8], multipliers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """A multilinear table hash. Its secret multipliers keep a source from aiming at one bucket."""
+    padded = np.zeros((len(keys), 4 * len(multipliers)), dtype=np.uint8)
+    padded[:, : keys.shape[1]] = keys
+    prints: NDArray[np.uint64] = np.einsum("ij,j->i", padded.view(np.uint32), multipliers)
+    return prints
+
+
+def _repeats(keys: NDArray[np.uint8], prints: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """The rows that equal an earlier one. Fingerprints only pick which to compare in full."""
+    ordered = np.sort(prints)
+    suspects = np.flatnonzero(np.isin(prints, ordered[1:][ordered[1:] == ordered[:-1]]))
+    whole_keys = np.ascontiguousarray(keys[suspects]).view(f"V{keys.shape[1]}").ravel()
+    _, firsts = np.unique(whole_keys, return_index=True)
+    return np.delete(suspects, firsts)

@@ -1,0 +1,134 @@
+"""The shuffler's own tables. A change here needs a migration.
+
+Transactions lock a task before its rounds, and both before the ledger.
+"""
+
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from rrproto.service.database.schema import SERIAL, column
+
+metadata = sa.MetaData()
+
+
+class RoundState(StrEnum):
+    OPEN = "open"
+    GRACE = "grace"
+    FROZEN = "frozen"
+    CUT = "cut"
+    RELEASED = "released"  # published or withheld
+    DISCARDED = "discarded"  # its task ended before it was cut
+
+
+TAKING_UPLOADS = (RoundState.OPEN, RoundState.GRACE)
+UNCUT = (*TAKING_UPLOADS, RoundState.FROZEN)
+UNFINISHED = (*UNCUT, RoundState.CUT)
+
+sources = sa.Table(
+    "sources",
+    metadata,
+    column("id", SERIAL, primary_key=True),
+    column("name", sa.Text),
+    column("live_name", sa.Text, nullable=True, unique=True),  # NULL once revoked
+    column("token_hash", sa.LargeBinary, unique=True),
+    column("device_key", sa.LargeBinary, nullable=True),
+    column("budget", sa.Text),
+    column("quota", sa.BigInteger),
+    column("rate", sa.Double, nullable=True),
+    column("created_at_ms", sa.BigInteger),
+)
+
+# Never deleted, so that no task is admitted twice. One that never ran has no terms.
+tasks = sa.Table(
+    "tasks",
+    metadata,
+    column("id", sa.LargeBinary, primary_key=True),
+    column("name", sa.Text),
+    column("live_name", sa.Text, nullable=True, unique=True),  # NULL unless active
+    column("state", sa.Text),
+    column("reason", sa.Text, default=""),
+    column("created_at_ms", sa.BigInteger),
+    column("rounds_cut", sa.Integer, default=0),
+    column("budget", sa.Text, nullable=True),
+    column("rounds", sa.Integer, nullable=True),
+    column("min_batch", sa.BigInteger, nullable=True),
+    column("close_at", sa.BigInteger, nullable=True),
+    column("start_ms", sa.BigInteger, nullable=True),
+    column("period_ms", sa.BigInteger, nullable=True),
+    column("grace_ms", sa.BigInteger, nullable=True),
+    column("expires_at_ms", sa.BigInteger, nullable=True),
+    column("sample_weight", sa.BigInteger, nullable=True),
+    column("sub_batches", sa.Integer, nullable=True),
+    column("report_bytes", sa.Integer, nullable=True),
+    column("masked_bytes", sa.Integer, nullable=True),
+)
+
+rounds = sa.Table(
+    "rounds",
+    metadata,
+    column("id", SERIAL, primary_key=True),
+    column("task_id", sa.LargeBinary),
+    column("number", sa.Integer),
+    column("state", sa.Text, index=True),
+    column("opened_at_ms", sa.BigInteger),
+    column("due_at_ms", sa.BigInteger, nullable=True),  # the end of its period, then of its grace
+    # Set once it was short when due: the period's end until which it waits for spare contributors.
+    column("extended_until_ms", sa.BigInteger, nullable=True),
+    column("closed_at_ms", sa.BigInteger, nullable=True),
+    column("cut_at_ms", sa.BigInteger, nullable=True),  # or discarded
+    column("received", sa.BigInteger, default=0),
+    # The first `counted` contributions come from `contributors` distinct contributors.
+    column("counted", sa.BigInteger, default=0),
+    column("contributors", sa.BigInteger, default=0),
+    column("outer_public_key", sa.LargeBinary, nullable=True),
+    column("outer_wrapped_key", sa.LargeBinary, nullable=True),
+    column("attempt", sa.LargeBinary, nullable=True),  # the one that became the batch
+    column("header", sa.LargeBinary, nullable=True),
+    column("to_purge", sa.Boolean, default=False, index=True),
+    sa.UniqueConstraint("task_id", "number"),
+    sqlite_autoincrement=True,  # an id is never used again
+)
+
+# Contributions in order of arrival: each is its tag, its reports and its masked vector.
+arrivals = sa.Table(
+    "arrivals",
+    metadata,
+    column("round_id", sa.BigInteger, primary_key=True),
+    column("first", sa.BigInteger, primary_key=True),  # how many arrived before these
+    column("contributions", sa.LargeBinary),
+)
+
+receipts = sa.Table(
+    "receipts",
+    metadata,
+    column("round_id", sa.BigInteger, primary_key=True),
+    column("upload_id", sa.LargeBinary, primary_key=True),
+    column("source_id", sa.BigInteger, primary_key=True),
+    column("answer", sa.LargeBinary),
+    sqlite_with_rowid=False,
+)
+
+quota_used = sa.Table(
+    "quota_used",
+    metadata,
+    column("round_id", sa.BigInteger, primary_key=True),
+    column("source_id", sa.BigInteger, primary_key=True),
+    column("received", sa.BigInteger),
+)
+
+chunks = sa.Table(
+    "chunks",
+    metadata,
+    column("round_id", sa.BigInteger, primary_key=True),
+    column("attempt", sa.LargeBinary, primary_key=True),
+    column("position", sa.Integer, primary_key=True),
+    column("reports", sa.LargeBinary),
+)
+
+# A round with its task's terms.
+ROUND_AND_TASK = sa.select(
+    *(field for field in rounds.c if field.name != "header"),
+    tasks.c.name.label("task_name"),
+    *(field for field in tasks.c if field.name not in ("id", "name", "state")),
+).join_from(rounds, tasks, rounds.c.task_id == tasks.c.id)

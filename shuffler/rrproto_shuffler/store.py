@@ -1,8 +1,0 @@
-"""Opening the shuffler's database."""
-
-from pathlib import Path
-
-from rrproto.service.schema import Schema
-
-SCHEMA = Schema(Path(__file__).parent / "migrations", "shuffler_2")
-open_store = SCHEMA.open

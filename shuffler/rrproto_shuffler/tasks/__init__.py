@@ -1,0 +1,1 @@
+"""Learning of the analyzer's tasks, and deciding which may run."""
