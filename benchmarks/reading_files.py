@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
-from rrproto_cli.tables.answers import AnswerFile
+from rrproto_cli.files.answers import AnswerFile
 
 CITIES = tuple(f"city {n}" for n in range(100))
 QUESTIONS = (

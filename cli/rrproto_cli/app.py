@@ -27,7 +27,7 @@ from rrproto_cli.commands.epsilon import epsilon
 from rrproto_cli.commands.estimate import estimate
 from rrproto_cli.commands.results import results
 from rrproto_cli.commands.submit import submit
-from rrproto_cli.terminal import warn
+from rrproto_cli.output.terminal import warn
 
 app = typer.Typer(
     help="Statistics from people without anyone holding a person's answer.",

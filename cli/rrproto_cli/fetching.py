@@ -12,8 +12,8 @@ from rrproto.errors import InputError
 from rrproto.protocol.release import Release, Status
 from rrproto_analyzer.results.archive import read_status
 from rrproto_analyzer.results.releases import Selection, select_releases
-from rrproto_cli.stores import analyzer_database
-from rrproto_cli.terminal import err
+from rrproto_cli.databases import analyzer_database
+from rrproto_cli.output.terminal import err
 from rrproto_client import Reader
 
 Releases: TypeAlias = Selection | list[Release]

@@ -20,12 +20,12 @@ from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.results.readers import add_reader
 from rrproto_analyzer.results.releases import read_releases
 from rrproto_analyzer.tasks.registry import register_task, task_status
-from rrproto_cli.local_processes import Processes, StartError, free_address
+from rrproto_cli.databases import either_database
 from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle, Role
 from rrproto_cli.setup.configs import CONFIG_FILE, Settings, without_overrides, write_config
 from rrproto_cli.setup.files import editing
 from rrproto_cli.setup.parties import DEFAULT_BUDGET, Service, init_trial
-from rrproto_cli.stores import either_database
+from rrproto_cli.trial.processes import Processes, StartError, free_address
 from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.rounds.close import close_round
 

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rrproto.errors import RRProtoError
 from rrproto.protocol.limits import MIB
 from rrproto.questions.base import Answers
-from rrproto_cli.tables.answers import Block
-from rrproto_cli.terminal import err, warn
+from rrproto_cli.files.answers import Block
+from rrproto_cli.output.terminal import err, warn
 from rrproto_client import Client, ClientConfig
 
 # A piece is acknowledged before the next is queued, so a refusal stops the rest.

@@ -4,10 +4,10 @@ docs/integrating.md is the guide. Of the modules, only `testing` and `federated`
 """
 
 from rrproto.errors import RRProtoError
-from rrproto_client.async_client import AsyncClient
-from rrproto_client.client import Client
+from rrproto_client.backend.async_client import AsyncClient
+from rrproto_client.backend.client import Client
 from rrproto_client.config import ClientConfig, ReaderConfig
-from rrproto_client.device import Device
+from rrproto_client.device.device import Device
 from rrproto_client.errors import UnavailableError
 from rrproto_client.reader import Reader
 from rrproto_client.stats import Stats

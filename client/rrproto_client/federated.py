@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from rrproto.errors import InputError, RRProtoError
 from rrproto.mechanisms.vector.base import into_unit_ball
 from rrproto_client.answers import UserId
-from rrproto_client.async_client import AsyncClient
-from rrproto_client.client import Client
+from rrproto_client.backend.async_client import AsyncClient
+from rrproto_client.backend.client import Client
 from rrproto_client.errors import UnavailableError
 from rrproto_client.reader import Reader
 

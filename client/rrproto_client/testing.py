@@ -20,7 +20,7 @@ from rrproto_client.answers import (
     unknown_names,
     user_id_text,
 )
-from rrproto_client.client import Client
+from rrproto_client.backend.client import Client
 from rrproto_client.config import ClientConfig
 from rrproto_client.sealed import RelayedReport
 from rrproto_client.stats import Stats

@@ -11,6 +11,7 @@ from rrproto.config import split_address
 from rrproto.errors import RRProtoError
 from rrproto.protocol.wire import join_pieces
 from rrproto.v1 import shuffler_pb2, shuffler_pb2_grpc, task_pb2
+from rrproto_client.backend.forks import between_forks
 from rrproto_client.errors import (
     DeniedError,
     FailedCallError,
@@ -18,7 +19,6 @@ from rrproto_client.errors import (
     UnavailableError,
     UnknownTaskError,
 )
-from rrproto_client.forks import between_forks
 from rrproto_client.hosts import is_loopback
 from rrproto_client.sealed import SealedUpload
 

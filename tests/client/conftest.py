@@ -2,7 +2,8 @@ import pytest
 
 from rrproto.accounting.budgets import Budget
 from rrproto_cli.local import LocalDeployment
-from rrproto_client import Client, sealer
+from rrproto_client import Client
+from rrproto_client.backend import sealer
 from tests.client.scripted import ScriptedShuffler, reserved_address
 
 

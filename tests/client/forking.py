@@ -5,7 +5,8 @@ import os
 import sys
 import threading
 
-from rrproto_client import Client, ClientConfig, forks
+from rrproto_client import Client, ClientConfig
+from rrproto_client.backend import forks
 
 forks._LONGEST_WAIT_SECONDS = 60  # a busy machine can draw a call out past the usual limit
 client = Client(ClientConfig(**json.loads(sys.argv[1])))

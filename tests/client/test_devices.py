@@ -12,7 +12,8 @@ from rrproto.errors import BudgetError, InputError, UntrustedTaskError
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.vector import VectorQuestion
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
-from rrproto_client import RRProtoError, UnavailableError, catalog
+from rrproto_client import RRProtoError, UnavailableError
+from rrproto_client.backend import catalog
 from tests.client.scripted import BLUE, RED, eventually, public, terms_of, terms_with
 
 

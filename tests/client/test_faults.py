@@ -15,7 +15,7 @@ from rrproto.protocol.limits import MAX_MESSAGE_BYTES
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto_cli.setup.certificates import Authority, certificate_pem
 from rrproto_client import UnavailableError, backoff
-from rrproto_client.holding import RawAnswers
+from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.transport import Transport
 from tests.client.scripted import BLUE, GREEN, RED, TAG_SECRET, TOKEN, eventually, terms_of
@@ -282,7 +282,7 @@ def test_no_log_count_error_or_repr_holds_a_secret(shuffler, connect, caplog, mo
         shown += [client.stats(), client, shuffler.config(), backlog.lanes(), held]
         shown += [getattr(each, "report", None) or each.upload for each in held]
     del shuffler.before["Upload"]
-    monkeypatch.setattr("rrproto_client.sealer.seal_rows", Hostile()._raise)
+    monkeypatch.setattr("rrproto_client.backend.sealer.seal_rows", Hostile()._raise)
     client.report("poll", user, secret)
     eventually(lambda: "internal_error" in client.stats()["dropped"])
     text = repr([*shown, client.stats(), caplog.text])

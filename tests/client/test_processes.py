@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from rrproto_client import forks, policy, sealer
+from rrproto_client import policy
+from rrproto_client.backend import forks, sealer
 from tests.client.scripted import RED, terms_of
 
 

@@ -9,7 +9,7 @@ from rrproto.protocol.limits import MIB
 from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto.questions.text import TextQuestion
 from rrproto_client.answers import copy_row
-from rrproto_client.holding import LEAST_ROOM, Needs, RawAnswers
+from rrproto_client.backend.raw_answers import LEAST_ROOM, Needs, RawAnswers
 from tests.client.scripted import (
     BLUE,
     COLOURS,

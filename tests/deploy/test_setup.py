@@ -12,9 +12,9 @@ from rrproto.config import read_toml
 from rrproto.errors import InputError
 from rrproto.service.database.ledger import balances
 from rrproto_analyzer.config import AnalyzerConfig
+from rrproto_cli.databases import either_database
 from rrproto_cli.setup import certificates, parties
 from rrproto_cli.setup.bundles import Bundle
-from rrproto_cli.stores import either_database
 from rrproto_client.config import ClientConfig
 from rrproto_shuffler.config import ShufflerConfig
 from tests.deploy.commands import contents, rrproto, write_own_certificate

@@ -1,7 +1,7 @@
 """`task draft` writes a task file that reads the data it was drafted from."""
 
 from rrproto.planning import read_task_file
-from rrproto_cli.tables.answers import AnswerFile
+from rrproto_cli.files.answers import AnswerFile
 
 NASTY = 'say "hi"\\\x1b[2J'
 LONG_HEADING = "How would you rate " + "the food and " * 6 + "us?"

@@ -3,7 +3,7 @@
 import pytest
 
 from rrproto.planning import read_task_file
-from rrproto_cli.tables.answers import AnswerFile
+from rrproto_cli.files.answers import AnswerFile
 from tests.files.test_reading import hours, refusal, smokes
 
 NAMES = "StartDate,IPAddress,ResponseId,Q1,Q2\n"

@@ -14,8 +14,8 @@ import pytest
 from pyarrow import parquet
 
 from rrproto.questions.vector import VectorQuestion
-from rrproto_cli.tables.answers import AnswerFile
-from rrproto_cli.tables.plain import read_column
+from rrproto_cli.files.answers import AnswerFile
+from rrproto_cli.files.plain import read_column
 from tests.files.test_reading import CLEAN, QUESTIONS, hours, only_block, refusal, smokes
 
 RECORDS = [
@@ -81,7 +81,7 @@ def test_a_short_file_s_letters_are_not_guessed_wrongly(write, encoding, value):
 def test_the_sample_may_end_inside_a_character(write, monkeypatch, encoding):
     path = write(("city\n" + "🏙🏙\n" * 40).encode(encoding))
     for size in range(64, 104, 4):
-        monkeypatch.setattr("rrproto_cli.tables.text.MIB", size)
+        monkeypatch.setattr("rrproto_cli.files.text.MIB", size)
         assert read_column(path, "city") == {"🏙🏙": 40}
 
 

@@ -17,9 +17,9 @@ from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto_cli.tables import table
-from rrproto_cli.tables.answers import AnswerFile
-from rrproto_cli.tables.plain import read_column, read_matrix
+from rrproto_cli.files import table
+from rrproto_cli.files.answers import AnswerFile
+from rrproto_cli.files.plain import read_column, read_matrix
 
 CITIES = ("Zürich", "São Paulo", "Paris, Texas")
 

@@ -13,9 +13,9 @@ import pytest
 from rrproto.questions.base import Breakdown
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto_cli.census import EDUCATION
-from rrproto_cli.tables.answers import Block
-from rrproto_cli.truth import Truth
+from rrproto_cli.files.answers import Block
+from rrproto_cli.files.truth import Truth
+from rrproto_cli.trial.census import EDUCATION
 from tests.deploy.processes import HEAR_CTRL_C, processes_using
 
 TASK = """
@@ -44,9 +44,10 @@ expires = "1s"
 # The command, with something that happens once the first reports are accepted.
 MIDWAY = """
 import os, signal
-from rrproto_cli import entry, sending, trial
+from rrproto_cli import entry, sending
+from rrproto_cli.trial import one_round
 
-class Watched(trial.LocalDeployment):
+class Watched(one_round.LocalDeployment):
     def __enter__(self):
         global deployment
         deployment = super().__enter__()
@@ -58,7 +59,7 @@ def pieces(blocks, real=sending._pieces):
     {}
     yield from rest
 
-trial.LocalDeployment, sending._pieces, sending._PIECE_CLIENTS = Watched, pieces, 60
+one_round.LocalDeployment, sending._pieces, sending._PIECE_CLIENTS = Watched, pieces, 60
 entry.main()
 """
 

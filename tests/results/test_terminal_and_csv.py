@@ -11,7 +11,7 @@ from rich.console import Console
 
 from rrproto.presentation.spreadsheet import csv_pieces
 from rrproto.presentation.words import privacy_statement
-from rrproto_cli import display
+from rrproto_cli.output import release as display
 from tests.results import samples
 
 

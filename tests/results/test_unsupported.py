@@ -19,7 +19,7 @@ from rrproto.questions.base import Breakdown
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
 from rrproto.seeded import SeededRandomness
-from rrproto_cli import display
+from rrproto_cli.output import release
 from tests.planning.tasks import BOOLEAN, NUMBER, read_task
 from tests.questions.survey import PLATFORM, boolean, category, collect, number, truth
 from tests.results import samples
@@ -68,8 +68,8 @@ def numbers_in(row):
 def shown(monkeypatch):
     def show(question, exact=None):
         stream = io.StringIO()
-        monkeypatch.setattr(display, "out", Console(file=stream, width=110, markup=False))
-        display.print_release(samples.release(0, [question]), exact and {"q": exact})
+        monkeypatch.setattr(release, "out", Console(file=stream, width=110, markup=False))
+        release.print_release(samples.release(0, [question]), exact and {"q": exact})
         return stream.getvalue()
 
     return show

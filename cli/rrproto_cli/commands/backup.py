@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import ServiceConfigOption, say
+from rrproto_cli.output.terminal import ServiceConfigOption, say
 
 
 def backup(
@@ -17,8 +17,8 @@ def backup(
     import sqlalchemy as sa
 
     from rrproto.service.database.connection import Database, resolve_url
+    from rrproto_cli.databases import load_either
     from rrproto_cli.setup.files import replacing
-    from rrproto_cli.stores import load_either
 
     settings, _ = load_either(config)
     url = resolve_url(settings.database_url, settings.folder)

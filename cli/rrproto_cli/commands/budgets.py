@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from rrproto.rounding import round_up
-from rrproto_cli.terminal import JsonOption, ServiceConfigOption, print_json, print_table, say
+from rrproto_cli.output.terminal import (
+    JsonOption,
+    ServiceConfigOption,
+    print_json,
+    print_table,
+    say,
+)
 
 if TYPE_CHECKING:
     from rrproto.service.database.ledger import Balance
@@ -21,7 +27,7 @@ def add(
     """Cap what may be asked of one population. Each service needs it in its own ledger."""
     from rrproto.accounting.budgets import Budget
     from rrproto.service.database.ledger import add_budget
-    from rrproto_cli.stores import either_database
+    from rrproto_cli.databases import either_database
 
     budget = Budget(epsilon, delta, rule)
     with either_database(config) as db:
@@ -32,7 +38,7 @@ def add(
 def ledger(config: ServiceConfigOption, as_json: JsonOption = False) -> None:
     """Show each budget and the tasks charged to it."""
     from rrproto.service.database.ledger import balances
-    from rrproto_cli.stores import either_database
+    from rrproto_cli.databases import either_database
 
     with either_database(config) as db:
         budgets = balances(db)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import DataArgument, EncodingOption, SheetOption, err, warn
+from rrproto_cli.output.terminal import DataArgument, EncodingOption, SheetOption, err, warn
 
 
 def draft(
@@ -27,9 +27,9 @@ def draft(
 
     Its value lists and ranges come from the data, so publishing them is itself a disclosure.
     """
-    from rrproto_cli.drafting import WARNING, draft_task
+    from rrproto_cli.files.drafting import WARNING, draft_task
+    from rrproto_cli.files.source import DataFile
     from rrproto_cli.setup.files import write_file
-    from rrproto_cli.tables.source import DataFile
 
     if output and output.exists():
         raise InputError(f"{output} exists, and may hold your edits; name another file")

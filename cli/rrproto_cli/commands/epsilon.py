@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rrproto.rounding import round_up
-from rrproto_cli.terminal import JsonOption, print_json, say
+from rrproto_cli.output.terminal import JsonOption, print_json, say
 
 
 def epsilon(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rrproto.rounding import round_up
-from rrproto_cli.terminal import (
+from rrproto_cli.output.terminal import (
     EncodingOption,
     JsonOption,
     SheetOption,
@@ -57,9 +57,9 @@ def estimate(
     from rrproto.mechanisms import designs
     from rrproto.planning.named_designs import OPEN_DESIGNS, design_matrix
     from rrproto.presentation.words import printable
-    from rrproto_cli.surveys import count_answers, survey_question
-    from rrproto_cli.tables.plain import read_matrix
-    from rrproto_cli.tables.source import DataFile
+    from rrproto_cli.files.plain import read_matrix
+    from rrproto_cli.files.source import DataFile
+    from rrproto_cli.files.surveys import count_answers, survey_question
 
     file = DataFile(answers, encoding, sheet)
     question = survey_question(file, column, values, yes_no=design not in OPEN_DESIGNS)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import ClientConfigOption, JsonOption, print_json, say
+from rrproto_cli.output.terminal import ClientConfigOption, JsonOption, print_json, say
 
 if TYPE_CHECKING:
     from rrproto_cli.setup.bundles import Role

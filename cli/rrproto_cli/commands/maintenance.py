@@ -1,13 +1,13 @@
 """`db upgrade` and `shuffler recover`."""
 
 from rrproto.clock import now_ms
-from rrproto_cli.terminal import ServiceConfigOption, ShufflerConfigOption, say
+from rrproto_cli.output.terminal import ServiceConfigOption, ShufflerConfigOption, say
 
 
 def upgrade(config: ServiceConfigOption) -> None:
     """Create a service's tables, or bring them up to this version."""
     from rrproto.service.database.connection import Database, resolve_url
-    from rrproto_cli.stores import load_either
+    from rrproto_cli.databases import load_either
 
     settings, schema = load_either(config)
     with Database(resolve_url(settings.database_url, settings.folder)) as db:
@@ -20,7 +20,7 @@ def recover(config: ShufflerConfigOption) -> None:
 
     The backup does not know which rounds were cut after it, and no round may be cut twice.
     """
-    from rrproto_cli.stores import shuffler_database
+    from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.rounds import close
 
     with shuffler_database(config) as db:

@@ -7,7 +7,14 @@ import typer
 
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
-from rrproto_cli.terminal import EncodingOption, JsonOption, SheetOption, err, print_json, warn
+from rrproto_cli.output.terminal import (
+    EncodingOption,
+    JsonOption,
+    SheetOption,
+    err,
+    print_json,
+    warn,
+)
 
 TaskArgument: TypeAlias = Annotated[
     Path, typer.Argument(metavar="TASK.toml", help="The task file.")
@@ -34,8 +41,8 @@ def plan(
     from rrproto.planning import plan_task, read_task_file
     from rrproto.planning.expiry import expiry_warning
     from rrproto.planning.forecast import clients_needed, forecast
-    from rrproto_cli.forecasts import print_forecast
-    from rrproto_cli.plotting import plot_errors
+    from rrproto_cli.output.forecasts import print_forecast
+    from rrproto_cli.output.plotting import plot_errors
 
     task_file = read_task_file(task)
     names = [each.name for each in task_file.questions]
@@ -74,9 +81,9 @@ def simulate(
     """Measure a task's error on a file, without network or encryption."""
     from rrproto.planning import plan_task, read_task_file, simulation
     from rrproto.planning.forecast import forecast
-    from rrproto_cli.forecasts import print_simulation, progress
-    from rrproto_cli.tables.answers import check_file
-    from rrproto_cli.tables.source import DataFile
+    from rrproto_cli.files.answers import check_file
+    from rrproto_cli.files.source import DataFile
+    from rrproto_cli.output.forecasts import print_simulation, progress
 
     task_file = read_task_file(task)
     file = check_file(
@@ -116,7 +123,7 @@ def audit(
     """Measure the real randomizer's local epsilon. Exit status 1 means that it leaks more."""
     from rrproto.planning import audit as auditing
     from rrproto.planning import plan_task, read_task_file
-    from rrproto_cli.forecasts import print_audit, progress
+    from rrproto_cli.output.forecasts import print_audit, progress
 
     with err.status("Planning"):
         terms = plan_task(read_task_file(task))

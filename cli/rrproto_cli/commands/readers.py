@@ -8,7 +8,7 @@ import typer
 
 from rrproto.clock import format_time
 from rrproto.errors import InputError
-from rrproto_cli.terminal import (
+from rrproto_cli.output.terminal import (
     AnalyzerConfigOption,
     JsonOption,
     print_json,
@@ -43,9 +43,9 @@ def add(
 
     from rrproto_analyzer.config import AnalyzerConfig
     from rrproto_analyzer.results.readers import add_reader
+    from rrproto_cli.databases import analyzer_database
     from rrproto_cli.setup.configs import toml_value
     from rrproto_cli.setup.files import replacing
-    from rrproto_cli.stores import analyzer_database
 
     if output and output.exists():
         raise InputError(f"{output} exists, and may hold a token; name another file")
@@ -74,7 +74,7 @@ def add(
 def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """List every reader."""
     from rrproto_analyzer.results.readers import list_readers
-    from rrproto_cli.stores import analyzer_database
+    from rrproto_cli.databases import analyzer_database
 
     with analyzer_database(config) as db:
         readers = [
@@ -91,7 +91,7 @@ def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
 def revoke(name: _Name, config: AnalyzerConfigOption) -> None:
     """Refuse a reader's token from now on."""
     from rrproto_analyzer.results.readers import revoke_reader
-    from rrproto_cli.stores import analyzer_database
+    from rrproto_cli.databases import analyzer_database
 
     with analyzer_database(config) as db:
         revoke_reader(db, name)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import JsonOption, config_option, out, print_json, warn
+from rrproto_cli.output.terminal import JsonOption, config_option, out, print_json, warn
 
 if TYPE_CHECKING:
     from rrproto_cli.fetching import Releases
@@ -75,7 +75,7 @@ def results(
 
 
 def _print(releases: "Releases", most: int | None) -> None:
-    from rrproto_cli.display import print_release
+    from rrproto_cli.output.release import print_release
 
     shown = releases
     if most and len(releases) > most:

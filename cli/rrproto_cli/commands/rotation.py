@@ -7,7 +7,7 @@ import typer
 from rrproto.errors import InputError
 from rrproto_cli.commands.init import AuthorityOption, CertificateOption, HostsOption, KeyOption
 from rrproto_cli.commands.trust import pin_lines, pin_records
-from rrproto_cli.terminal import JsonOption, ServiceConfigOption, print_json, say
+from rrproto_cli.output.terminal import JsonOption, ServiceConfigOption, print_json, say
 
 
 def renew(
@@ -20,9 +20,9 @@ def renew(
     key: KeyOption = None,
 ) -> None:
     """Replace the service's TLS certificate. It needs no restart, and its peers no change."""
+    from rrproto_cli.databases import load_either
     from rrproto_cli.setup.certificates import CERTIFICATE_DAYS, hosts_of
     from rrproto_cli.setup.rotation import install_certificate, renew_certificate
-    from rrproto_cli.stores import load_either
 
     if certificate and key and not hosts and not days:
         installed = install_certificate(load_either(config)[0], certificate, key)
@@ -40,8 +40,8 @@ def prepare(
     config: ServiceConfigOption, authority: AuthorityOption = None, as_json: JsonOption = False
 ) -> None:
     """Step 1 of a rotation: make the next identity and authority, for others to pin."""
+    from rrproto_cli.databases import load_either
     from rrproto_cli.setup.rotation import NEXT_BUNDLE_FILE, prepare_identity
-    from rrproto_cli.stores import load_either
 
     settings, _ = load_either(config)
     fingerprint = prepare_identity(settings, authority).fingerprint
@@ -59,8 +59,8 @@ def prepare(
 
 def activate(config: ServiceConfigOption, as_json: JsonOption = False) -> None:
     """Step 2 of a rotation: switch to the prepared identity, which all peers must have pinned."""
+    from rrproto_cli.databases import load_either
     from rrproto_cli.setup.rotation import activate_identity
-    from rrproto_cli.stores import load_either
 
     retired = activate_identity(load_either(config)[0])
     if as_json:

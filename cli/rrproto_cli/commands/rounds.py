@@ -5,7 +5,14 @@ from typing import Annotated
 import typer
 
 from rrproto.clock import now_ms
-from rrproto_cli.terminal import JsonOption, ShufflerConfigOption, err, print_json, print_table, say
+from rrproto_cli.output.terminal import (
+    JsonOption,
+    ShufflerConfigOption,
+    err,
+    print_json,
+    print_table,
+    say,
+)
 
 
 def close(
@@ -14,7 +21,7 @@ def close(
     as_json: JsonOption = False,
 ) -> None:
     """End a task's open round now. It stays open if it has fewer contributors than min_batch."""
-    from rrproto_cli.stores import shuffler_database
+    from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.config import ShufflerConfig
     from rrproto_shuffler.rounds.close import close_round
 
@@ -29,7 +36,7 @@ def close(
 
 def status(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     """Say what each round is waiting for, and count what was accepted and refused."""
-    from rrproto_cli.stores import shuffler_database
+    from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.status import read_status
 
     with shuffler_database(config) as db:

@@ -1,6 +1,6 @@
 """`analyzer serve` and `shuffler serve`."""
 
-from rrproto_cli.terminal import AnalyzerConfigOption, ShufflerConfigOption
+from rrproto_cli.output.terminal import AnalyzerConfigOption, ShufflerConfigOption
 
 
 def analyzer(config: AnalyzerConfigOption) -> None:

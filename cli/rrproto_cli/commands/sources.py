@@ -6,7 +6,7 @@ import typer
 
 from rrproto.clock import format_time
 from rrproto.errors import InputError
-from rrproto_cli.terminal import (
+from rrproto_cli.output.terminal import (
     JsonOption,
     ShufflerConfigOption,
     print_json,
@@ -34,7 +34,7 @@ def add(
     as_json: JsonOption = False,
 ) -> None:
     """Admit an app backend, and print its token."""
-    from rrproto_cli.stores import shuffler_database
+    from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.ingest.sources import add_source
 
     try:
@@ -52,7 +52,7 @@ def add(
 
 def list_all(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     """List every source."""
-    from rrproto_cli.stores import shuffler_database
+    from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.ingest.sources import list_sources
 
     with shuffler_database(config) as db:
@@ -73,7 +73,7 @@ def list_all(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
 
 def revoke(name: _Name, config: ShufflerConfigOption) -> None:
     """Refuse a source and its devices from now on. What it has uploaded still counts."""
-    from rrproto_cli.stores import shuffler_database
+    from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.ingest.sources import revoke_source
 
     with shuffler_database(config) as db:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rrproto.errors import InputError, RRProtoError
-from rrproto_cli.terminal import (
+from rrproto_cli.output.terminal import (
     ClientConfigOption,
     DataArgument,
     EncodingOption,
@@ -40,9 +40,9 @@ def submit(
 
     The file is checked whole first. Running it again in the same round counts nobody twice.
     """
+    from rrproto_cli.files.answers import check_file
+    from rrproto_cli.files.source import DataFile
     from rrproto_cli.sending import SendingError, quiet_client, send
-    from rrproto_cli.tables.answers import check_file
-    from rrproto_cli.tables.source import DataFile
 
     with quiet_client(config) as client:
         task, current = client.task(name, min(wait, _LOOKUP_SECONDS))

@@ -11,7 +11,7 @@ import typer
 from rrproto.clock import now_ms
 from rrproto.errors import RRProtoError
 from rrproto.rounding import round_up
-from rrproto_cli.terminal import (
+from rrproto_cli.output.terminal import (
     AnalyzerConfigOption,
     JsonOption,
     err,
@@ -43,7 +43,7 @@ def add(
     from rrproto.service.keys import Keys
     from rrproto_analyzer.config import AnalyzerConfig
     from rrproto_analyzer.tasks.registry import register_task
-    from rrproto_cli.stores import analyzer_database
+    from rrproto_cli.databases import analyzer_database
 
     keys = Keys.load(AnalyzerConfig.load(config))
     with err.status("Planning"):
@@ -61,7 +61,7 @@ def add(
 def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """List every task, oldest first."""
     from rrproto_analyzer.tasks.registry import list_tasks
-    from rrproto_cli.stores import analyzer_database
+    from rrproto_cli.databases import analyzer_database
 
     with analyzer_database(config) as db:
         tasks = list_tasks(db)
@@ -89,7 +89,7 @@ def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
 def status(name: _Name, config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """Say where a task stands, and what its next result is waiting for."""
     from rrproto_analyzer.tasks.registry import task_status
-    from rrproto_cli.stores import analyzer_database
+    from rrproto_cli.databases import analyzer_database
 
     with analyzer_database(config) as db:
         _show(db, task_status(db, name), as_json)
@@ -100,7 +100,7 @@ def stop(
 ) -> None:
     """Stop a task. Reports that were never cut are deleted; cut rounds are still published."""
     from rrproto_analyzer.tasks.registry import request_stop
-    from rrproto_cli.stores import analyzer_database
+    from rrproto_cli.databases import analyzer_database
 
     with analyzer_database(config) as db:
         request_stop(db, name)

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from rrproto_cli.terminal import DataArgument, EncodingOption, JsonOption, SheetOption
+from rrproto_cli.output.terminal import DataArgument, EncodingOption, JsonOption, SheetOption
 
 
 def demo(as_json: JsonOption = False) -> None:
     """Run the whole system on census figures, and show estimate beside truth."""
-    from rrproto_cli.trial import run_demo
+    from rrproto_cli.trial.one_round import run_demo
 
     run_demo(as_json)
 
@@ -29,7 +29,7 @@ def run(
 
     One machine plays every party, which protects people only against readers of the result.
     """
-    from rrproto_cli.tables.source import DataFile
-    from rrproto_cli.trial import run_file
+    from rrproto_cli.files.source import DataFile
+    from rrproto_cli.trial.one_round import run_file
 
     run_file(task, DataFile(data, encoding, sheet), count_column, as_json)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.terminal import JsonOption, config_option, print_json, say
+from rrproto_cli.output.terminal import JsonOption, config_option, print_json, say
 
 if TYPE_CHECKING:
     from rrproto_cli.setup.trust import Pin

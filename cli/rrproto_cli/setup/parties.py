@@ -16,12 +16,12 @@ from rrproto.errors import InputError
 from rrproto.protocol.task import check_name
 from rrproto.service.database.ledger import add_budget
 from rrproto_analyzer.config import AnalyzerConfig
+from rrproto_cli.databases import either_database
 from rrproto_cli.setup import certificates
 from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle, Role
 from rrproto_cli.setup.configs import CONFIG_FILE, Settings, without_overrides, write_config
 from rrproto_cli.setup.files import PUBLIC, editing, new_folder, read_file, write_file
 from rrproto_cli.setup.trust import add_bundle
-from rrproto_cli.stores import either_database
 from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.ingest.sources import add_source
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_VECTOR_DIMENSION
-from rrproto_cli.tables.cells import quote
-from rrproto_cli.tables.source import DataFile, Source
-from rrproto_cli.tables.text import DelimitedFile, TextFile
+from rrproto_cli.files.cells import quote
+from rrproto_cli.files.source import DataFile, Source
+from rrproto_cli.files.text import DelimitedFile, TextFile
 
 _MAX_KEYS = 2 * MAX_VECTOR_DIMENSION
 _PARQUET_BATCH_CELLS = 100_000

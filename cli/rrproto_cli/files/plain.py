@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from rrproto.errors import InputError
 from rrproto.questions.category import ListedQuestion
-from rrproto_cli.tables.cells import quote, tidy
-from rrproto_cli.tables.formats import open_source
-from rrproto_cli.tables.headers import find_delimiter
-from rrproto_cli.tables.numbers import readings
-from rrproto_cli.tables.source import DataFile
-from rrproto_cli.tables.table import Table
+from rrproto_cli.files.cells import quote, tidy
+from rrproto_cli.files.formats import open_source
+from rrproto_cli.files.headers import find_delimiter
+from rrproto_cli.files.numbers import readings
+from rrproto_cli.files.source import DataFile
+from rrproto_cli.files.table import Table
 
 _MAX_MATRIX_CELLS = 2_000_000
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.questions.base import Answers, Question
-from rrproto_cli.tables.fields import Remarks, column_names, find_fields
-from rrproto_cli.tables.number_columns import CountReader, NumberError
-from rrproto_cli.tables.source import DataFile
-from rrproto_cli.tables.table import Chunk, Table
-from rrproto_cli.terminal import err, warn
+from rrproto_cli.files.fields import Remarks, column_names, find_fields
+from rrproto_cli.files.number_columns import CountReader, NumberError
+from rrproto_cli.files.source import DataFile
+from rrproto_cli.files.table import Chunk, Table
+from rrproto_cli.output.terminal import err, warn
 
 # Ids are compared by their 8-byte hashes, and only this many, so that memory stays flat.
 _COMPARED_IDS = 1_000_000

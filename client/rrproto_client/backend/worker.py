@@ -4,7 +4,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 
-from rrproto_client.backlog import Backlog, Lane
+from rrproto_client.backend.queue import Backlog, Lane
 from rrproto_client.backoff import Backoff
 from rrproto_client.errors import DeniedError, FailedCallError, UnavailableError
 from rrproto_client.stats import Problems

@@ -14,13 +14,13 @@ from rrproto.planning import TaskFile, plan_task, read_task_file
 from rrproto.protocol.release import Release
 from rrproto.protocol.task import Schedule
 from rrproto.rounding import round_up
-from rrproto_cli import census
-from rrproto_cli.display import print_release
+from rrproto_cli.files.answers import Block, check_file
+from rrproto_cli.files.truth import Truth
 from rrproto_cli.local import LocalDeployment
+from rrproto_cli.output.release import print_release
+from rrproto_cli.output.terminal import print_json, warn
 from rrproto_cli.sending import quiet_client, send
-from rrproto_cli.tables.answers import Block, check_file
-from rrproto_cli.terminal import print_json, warn
-from rrproto_cli.truth import Truth
+from rrproto_cli.trial import census
 
 CAVEAT = (
     "One machine played every party here, which protects people only against readers of the "

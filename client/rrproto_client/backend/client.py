@@ -26,14 +26,14 @@ from rrproto_client.answers import (
     rows_of,
     user_id_text,
 )
-from rrproto_client.backlog import Route
+from rrproto_client.backend.catalog import Current
+from rrproto_client.backend.forks import process_key
+from rrproto_client.backend.pipeline import Pipeline
+from rrproto_client.backend.queue import Route
+from rrproto_client.backend.raw_answers import LEAST_ROOM, Needs, RawAnswers
 from rrproto_client.backoff import retry_until
-from rrproto_client.catalog import Current
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
-from rrproto_client.forks import process_key
-from rrproto_client.holding import LEAST_ROOM, Needs, RawAnswers
-from rrproto_client.pipeline import Pipeline
 from rrproto_client.sealed import RelayedReport, relayed_bytes
 from rrproto_client.stats import Stats
 from rrproto_client.tokens import mint_token

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rrproto.protocol.task import Task
 from rrproto.questions.base import Answers
 from rrproto_client.answers import Row, UserId
-from rrproto_client.client import Client
+from rrproto_client.backend.client import Client
 from rrproto_client.stats import Stats
 
 

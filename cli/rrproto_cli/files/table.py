@@ -8,11 +8,11 @@ from pathlib import Path
 
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MIB
-from rrproto_cli.tables.cells import PADDING, heading_key, quote, suggest, tidy
-from rrproto_cli.tables.formats import open_source
-from rrproto_cli.tables.headers import CELL_BYTES, extent, find_header
-from rrproto_cli.tables.source import DataFile
-from rrproto_cli.tables.units import judge_first_row
+from rrproto_cli.files.cells import PADDING, heading_key, quote, suggest, tidy
+from rrproto_cli.files.formats import open_source
+from rrproto_cli.files.headers import CELL_BYTES, extent, find_header
+from rrproto_cli.files.source import DataFile
+from rrproto_cli.files.units import judge_first_row
 
 _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 16 * MIB

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rrproto_client.outbox import release_inherited_locks
+from rrproto_client.backend.outbox import release_inherited_locks
 
 # A stalled shuffler must not hold up the application's fork for longer.
 _LONGEST_WAIT_SECONDS = 2.0

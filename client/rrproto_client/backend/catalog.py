@@ -7,9 +7,9 @@ from typing import Self, TypeAlias
 from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.task import Task
 from rrproto.v1 import shuffler_pb2, task_pb2
+from rrproto_client.backend.forks import between_forks
+from rrproto_client.backend.raw_answers import Needs
 from rrproto_client.errors import UnavailableError
-from rrproto_client.forks import between_forks
-from rrproto_client.holding import Needs
 from rrproto_client.policy import Policy, check_round
 from rrproto_client.transport import Transport
 

@@ -11,10 +11,10 @@ from rrproto.questions.answers import UNLISTED
 from rrproto.questions.base import Answers, Encoded
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion, ListedQuestion
 from rrproto.randomness import SYSTEM, Randomness
-from rrproto_cli.tables.answers import check_file
-from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, YES_OR_NO, quote
-from rrproto_cli.tables.plain import read_column
-from rrproto_cli.tables.source import DataFile
+from rrproto_cli.files.answers import check_file
+from rrproto_cli.files.cells import NO_ANSWER_MARKERS, YES_OR_NO, quote
+from rrproto_cli.files.plain import read_column
+from rrproto_cli.files.source import DataFile
 
 _NAME = "answer"
 

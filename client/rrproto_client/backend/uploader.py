@@ -3,15 +3,15 @@
 import math
 from collections import Counter
 
-from rrproto_client.backlog import Backlog, Lane
+from rrproto_client.backend.outbox import DamagedUploadError, Outbox, OutboxError, Stored
+from rrproto_client.backend.queue import Backlog, Lane
+from rrproto_client.backend.sealer import SEALER
+from rrproto_client.backend.worker import Worker
 from rrproto_client.backoff import Backoff
 from rrproto_client.errors import FailedCallError
-from rrproto_client.outbox import DamagedUploadError, Outbox, OutboxError, Stored
 from rrproto_client.sealed import SealedUpload
-from rrproto_client.sealer import SEALER
 from rrproto_client.stats import Problems
 from rrproto_client.transport import Transport
-from rrproto_client.worker import Worker
 
 # The round was seen open, so only a replica whose clock lags can say otherwise, and not for long.
 _NOT_OPEN_TRIES = 6

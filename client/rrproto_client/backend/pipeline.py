@@ -4,15 +4,15 @@ import logging
 import threading
 
 from rrproto.protocol.limits import MIB
-from rrproto_client.backlog import Backlog
-from rrproto_client.catalog import Catalog
+from rrproto_client.backend.catalog import Catalog
+from rrproto_client.backend.outbox import Outbox
+from rrproto_client.backend.queue import Backlog
+from rrproto_client.backend.sealer import Sealer
+from rrproto_client.backend.uploader import Uploader
 from rrproto_client.config import ClientConfig
-from rrproto_client.outbox import Outbox
 from rrproto_client.policy import Policy
-from rrproto_client.sealer import Sealer
 from rrproto_client.stats import Problems, Stats
 from rrproto_client.transport import Transport
-from rrproto_client.uploader import Uploader
 
 _JOIN_SECONDS = 2.0
 

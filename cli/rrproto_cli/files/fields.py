@@ -17,10 +17,10 @@ from rrproto.questions.category import CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
-from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, quote, suggest
-from rrproto_cli.tables.number_columns import NumberError, NumberReader
-from rrproto_cli.tables.numbers import readings
-from rrproto_cli.tables.table import Chunk, Table
+from rrproto_cli.files.cells import NO_ANSWER_MARKERS, quote, suggest
+from rrproto_cli.files.number_columns import NumberError, NumberReader
+from rrproto_cli.files.numbers import readings
+from rrproto_cli.files.table import Chunk, Table
 
 
 @dataclass

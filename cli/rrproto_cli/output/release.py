@@ -17,7 +17,7 @@ from rrproto.presentation.figures import (
     sections,
 )
 from rrproto.protocol.release import Figures, QuestionRelease, Release
-from rrproto_cli.terminal import out
+from rrproto_cli.output.terminal import out
 
 _ROWS = 25
 _GROUPS = 8

@@ -9,7 +9,7 @@ import numpy as np
 from rrproto.protocol.release import Figures
 from rrproto.questions.base import Question
 from rrproto.questions.vector import VectorQuestion
-from rrproto_cli.tables.answers import Block
+from rrproto_cli.files.answers import Block
 
 # Memory grows with the distinct answers, so past this many a question goes without its truth.
 MAX_DISTINCT_ANSWERS = 2_000_000

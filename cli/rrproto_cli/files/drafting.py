@@ -11,12 +11,12 @@ from rrproto.protocol.limits import MAX_NAME_LENGTH, MAX_QUESTIONS, MAX_TEXT_BYT
 from rrproto.protocol.task import check_name
 from rrproto.questions.category import BooleanQuestion
 from rrproto.questions.number import MAX_MAGNITUDE
-from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, YES_OR_NO, heading_key, quote, shorten
-from rrproto_cli.tables.headers import bare
-from rrproto_cli.tables.number_columns import NumberError, NumberReader
-from rrproto_cli.tables.numbers import readings
-from rrproto_cli.tables.source import DataFile
-from rrproto_cli.tables.table import Table
+from rrproto_cli.files.cells import NO_ANSWER_MARKERS, YES_OR_NO, heading_key, quote, shorten
+from rrproto_cli.files.headers import bare
+from rrproto_cli.files.number_columns import NumberError, NumberReader
+from rrproto_cli.files.numbers import readings
+from rrproto_cli.files.source import DataFile
+from rrproto_cli.files.table import Table
 
 WARNING = (
     "The values, ranges and sizes in this draft come from the data, and a task is public: "

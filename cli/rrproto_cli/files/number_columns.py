@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from rrproto.protocol.limits import MAX_CLIENTS
-from rrproto_cli.tables.cells import quote
-from rrproto_cli.tables.numbers import readings
-from rrproto_cli.tables.table import Table
+from rrproto_cli.files.cells import quote
+from rrproto_cli.files.numbers import readings
+from rrproto_cli.files.table import Table
 
 
 class NumberError(Exception):

@@ -18,10 +18,10 @@ from rrproto.protocol.signing import verify_outer_key
 from rrproto.protocol.task import Task, check_name
 from rrproto.v1 import device_pb2, shuffler_pb2, task_pb2
 from rrproto_client.answers import Row, check_rows, copy_row, seal_rows, unknown_names
+from rrproto_client.backend.raw_answers import plain_row
 from rrproto_client.backoff import retry_until
 from rrproto_client.config import DeviceConfig
 from rrproto_client.errors import RefusedError, UnavailableError
-from rrproto_client.holding import plain_row
 from rrproto_client.policy import Policy, check_round
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.stats import Problems
@@ -52,7 +52,7 @@ class Device:
         state: str | Path | None = None,
         strict: bool = False,
     ) -> None:
-        from rrproto_client.device_memory import DeviceMemory  # a backend needs no sqlite3
+        from rrproto_client.device.memory import DeviceMemory  # a backend needs no sqlite3
 
         if not (0 < max_local_epsilon < math.inf and max_total_epsilon > 0):
             raise InputError("max_local_epsilon and max_total_epsilon must be numbers above 0")

@@ -14,7 +14,7 @@ from rrproto.planning.simulation import Accuracy, QuestionAccuracy
 from rrproto.presentation.words import printable, privacy_statement
 from rrproto.protocol.task import Terms
 from rrproto.rounding import round_up
-from rrproto_cli.terminal import err, print_table, say
+from rrproto_cli.output.terminal import err, print_table, say
 
 _STRINGS_SHOWN = 10
 _MOSTLY_SPENT = 0.9

@@ -8,8 +8,8 @@ from itertools import pairwise, zip_longest
 
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MIB
-from rrproto_cli.tables.cells import PADDING, heading_key, tidy
-from rrproto_cli.tables.source import NO_DELIMITER, Source
+from rrproto_cli.files.cells import PADDING, heading_key, tidy
+from rrproto_cli.files.source import NO_DELIMITER, Source
 
 CELL_BYTES = 64  # what Python spends on a string besides its characters
 

@@ -9,14 +9,15 @@ from rrproto.errors import RRProtoError, UntrustedTaskError
 from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto.v1.shuffler_pb2 import Contribution
 from rrproto_client.answers import seal_rows, unknown_names
-from rrproto_client.backlog import FULL_UPLOAD, Backlog, Lane, Route
+from rrproto_client.backend.catalog import Catalog, Current
+from rrproto_client.backend.forks import between_forks
+from rrproto_client.backend.outbox import Outbox, OutboxError, Stored
+from rrproto_client.backend.queue import FULL_UPLOAD, Backlog, Lane, Route
+from rrproto_client.backend.raw_answers import RawAnswers
+from rrproto_client.backend.worker import Worker, is_outage
 from rrproto_client.backoff import Backoff
-from rrproto_client.catalog import Catalog, Current
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import UnknownTaskError
-from rrproto_client.forks import between_forks
-from rrproto_client.holding import RawAnswers
-from rrproto_client.outbox import Outbox, OutboxError, Stored
 from rrproto_client.sealed import (
     RelayedReport,
     SealedUpload,
@@ -24,7 +25,6 @@ from rrproto_client.sealed import (
     relayed_bytes,
 )
 from rrproto_client.stats import Problems
-from rrproto_client.worker import Worker, is_outage
 
 # Far below the protocol's limit, because a round may close while a longer upload is sealed.
 _LARGEST_UPLOAD = 2 * FULL_UPLOAD

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rrproto.errors import RRProtoError
-from rrproto_cli import local_guard
 from rrproto_cli.setup.configs import is_override
+from rrproto_cli.trial import guard
 
 START_SECONDS = 120
 STOP_SECONDS = 60
@@ -44,7 +44,7 @@ class Processes:
         watched, self._alive = os.pipe()
         # In a group of its own, so that Ctrl-C reaches only us and the guard survives us.
         self._guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", local_guard.__file__, self.folder, str(watched)],
+            [sys.executable, "-I", "-S", guard.__file__, self.folder, str(watched)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

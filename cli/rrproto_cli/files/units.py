@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from rrproto_cli.tables.cells import NO_ANSWER_MARKERS, YES_OR_NO, tidy
-from rrproto_cli.tables.numbers import readings
+from rrproto_cli.files.cells import NO_ANSWER_MARKERS, YES_OR_NO, tidy
+from rrproto_cli.files.numbers import readings
 
 _BRACKETED = re.compile(r"\(.+\)|\[[^\"\d-].*\]")
 _UNIT = re.compile(

@@ -1,0 +1,1 @@
+"""The client on a person's own device."""
