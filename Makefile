@@ -3,6 +3,7 @@ VENV := .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 DEV_INSTALLED := $(VENV)/.dev-installed
+PROTOC := build/tools/protoc/bin/protoc-gen-mypy
 # A file's tests share running services, so each file goes to one worker.
 PARALLEL := --numprocesses auto --dist loadfile
 
@@ -33,7 +34,7 @@ bench: $(DEV_INSTALLED)
 	$(VENV)/bin/python -m benchmarks.services
 	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services pipeline
 
-lint: $(DEV_INSTALLED)
+lint: $(DEV_INSTALLED) $(PROTOC)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
@@ -44,8 +45,14 @@ lint: $(DEV_INSTALLED)
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && scripts/generate-proto "$$fresh" && \
 		diff -r -x __init__.py -x __pycache__ "$$fresh/rrproto/v1" rrproto/v1
 
-proto: $(DEV_INSTALLED)
+proto: $(PROTOC)
 	scripts/generate-proto .
+
+# Generated code needs a runtime at least as new as its generator, so this is the oldest that we
+# support. It has an environment of its own, so that the tests can use the newest runtime.
+$(PROTOC):
+	$(PYTHON) -m venv build/tools/protoc
+	build/tools/protoc/bin/pip install --quiet grpcio-tools==1.66.2 mypy-protobuf==3.6.0
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

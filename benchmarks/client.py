@@ -17,7 +17,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.protocol.sealing import SUITE, report_info
+from rrproto.protocol.sealing import encrypt, report_info
 from rrproto_cli.local import LocalDeployment
 from rrproto_client import Client, ClientConfig
 
@@ -33,7 +33,7 @@ def seal_seconds() -> float:
     key, info = X25519PrivateKey.generate().public_key(), report_info(bytes(36), 0)
     started = time.process_time()
     for _ in range(1_000):
-        SUITE.encrypt(b"\0", key, info)
+        encrypt(b"\0", key, info)
     return (time.process_time() - started) / 1_000
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rrproto.estimation.batch import estimate_batch
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.text import TextQuestion
 from rrproto.seeded import SeededRandomness
@@ -57,7 +58,8 @@ def main() -> None:
                 sent = questionnaire.randomize({"q": answers}, len(answers), b"", randomness)
                 file.write(sent.plaintexts.tobytes())
         started = time.process_time()
-        (release,) = questionnaire.estimate(
+        (release,) = estimate_batch(
+            questionnaire,
             [partial(read_reports, path, questionnaire.width)],
             valid=[clients],
             contributors=clients,

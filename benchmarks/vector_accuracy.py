@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy import optimize, stats
 
+from rrproto.estimation.batch import estimate_batch
 from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
 from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.planning import plan_task, read_task_file
@@ -104,7 +105,8 @@ def secure(rounds: int = 4) -> None:
                 seeds.append(sent.plaintexts[:, 0])
                 total += sent.masked.view("<u4").sum(axis=0, dtype="<u4")
                 truth += vectors.sum(axis=0) / clients
-            (release,) = questionnaire.estimate(
+            (release,) = estimate_batch(
+                questionnaire,
                 [seeds.copy],
                 valid=[clients],
                 contributors=clients,

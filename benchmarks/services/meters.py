@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.protocol.sealing import SUITE, report_info
+from rrproto.protocol.decryption import decrypt
+from rrproto.protocol.sealing import encrypt, report_info
 
 
 def family(pid: int) -> list[psutil.Process]:
@@ -49,8 +50,8 @@ class OpenFloor:
         return sum(self._samples) / len(self._samples)
 
     def _sample(self) -> None:
-        key, info, decrypt = X25519PrivateKey.generate(), report_info(bytes(36), 0), SUITE.decrypt
-        reports = [SUITE.encrypt(b"a", key.public_key(), info) for _ in range(self._OPENS)]
+        key, info = X25519PrivateKey.generate(), report_info(bytes(36), 0)
+        reports = [encrypt(b"a", key.public_key(), info) for _ in range(self._OPENS)]
         while not self._samples or not self._done.wait(self._PAUSE_SECONDS):
             start = time.thread_time()
             for report in reports:

@@ -10,6 +10,7 @@ from uuid import UUID
 import numpy as np
 
 from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.protocol.identifiers import Sealed
 from rrproto.protocol.limits import MAX_NAME_LENGTH
 from rrproto.protocol.sealing import round_label, seal
 from rrproto.protocol.task import Task
@@ -115,7 +116,7 @@ def unknown_names(
     return len(odd), sorted(messages)
 
 
-def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[bytes], int]:
+def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[Sealed], int]:
     """Randomize once and seal. Return each row's sealed bytes, and how many had a bad answer.
 
     The randomized values end here, so nothing can seal them for another round.
@@ -125,7 +126,7 @@ def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[
     # A bad answer takes no room in the queue, and here becomes a whole vector.
     numbers = sum(each.dimension if isinstance(each, VectorQuestion) else 1 for each in questions)
     step = max(_NUMBERS_AT_ONCE // numbers, 1)
-    sealed: list[bytes] = []
+    sealed: list[Sealed] = []
     bad = 0
     for start in range(0, len(rows), step):
         some = rows[start : start + step]

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
+from rrproto.estimation.batch import estimate_batch
 from rrproto.estimation.intervals import Z
 from rrproto.mechanisms.base import Reports
 from rrproto.protocol.limits import MIB
@@ -126,7 +127,8 @@ def _collect(terms: Terms, population: Population, randomness: Randomness) -> li
                 kept = randomness.chance(terms.promise.sample_weight, count)
                 spool.write(randomized.plaintexts[kept, position].tobytes())
         streams = [partial(_read_spool, spool, questionnaire.width) for spool in spools]
-        return questionnaire.estimate(
+        return estimate_batch(
+            questionnaire,
             streams,
             valid=questionnaire.count_valid(streams),
             contributors=population.clients,

@@ -6,10 +6,12 @@ import struct
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
+from rrproto.protocol.identifiers import Sealed, Tag
 from rrproto.protocol.task import Task
 from rrproto.questions.questionnaire import Questionnaire, Randomized
 
-SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
+ALGORITHMS = (hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
+encrypt = hpke.Suite(*ALGORITHMS).encrypt
 SEAL_OVERHEAD = 32 + 16  # the encapsulated key and the AEAD's authenticator
 TAG_BYTES = 16
 UPLOAD_ID_BYTES = 16
@@ -38,26 +40,29 @@ def contribution_bytes(questionnaire: Questionnaire) -> int:
     return questionnaire.sub_batches * report_bytes(questionnaire) + questionnaire.masked_bytes
 
 
-def contributor_tag(secret: bytes, label: bytes, user_id: str) -> bytes:
+def contributor_tag(secret: bytes, label: bytes, user_id: str) -> Tag:
     """Let the shuffler tell one user's reports from another's, within one round only."""
-    return hmac.digest(secret, b"rrproto/v1/tag" + label + user_id.encode(), "sha256")[:TAG_BYTES]
+    digest = hmac.digest(secret, b"rrproto/v1/tag" + label + user_id.encode(), "sha256")
+    return Tag(digest[:TAG_BYTES])
 
 
-def seal(task: Task, round_number: int, randomized: Randomized) -> list[bytes]:
+def seal(task: Task, round_number: int, randomized: Randomized) -> list[Sealed]:
     """Return each client's `Contribution.sealed`."""
     key = X25519PublicKey.from_public_bytes(task.round_keys[round_number])
     label = round_label(task.id, round_number)
     infos = [report_info(label, number) for number in range(task.terms.questionnaire.sub_batches)]
     return [
-        b"".join(
-            SUITE.encrypt(plaintext.tobytes(), key, info)
-            for plaintext, info in zip(plaintexts, infos, strict=True)
+        Sealed(
+            b"".join(
+                encrypt(plaintext.tobytes(), key, info)
+                for plaintext, info in zip(plaintexts, infos, strict=True)
+            )
+            + masked.tobytes()
         )
-        + masked.tobytes()
         for plaintexts, masked in zip(randomized.plaintexts, randomized.masked, strict=True)
     ]
 
 
 def seal_outer(sealed: bytes, outer_key: bytes, label: bytes) -> bytes:
     """Hide a contribution from the backend that relays it."""
-    return SUITE.encrypt(sealed, X25519PublicKey.from_public_bytes(outer_key), outer_info(label))
+    return encrypt(sealed, X25519PublicKey.from_public_bytes(outer_key), outer_info(label))

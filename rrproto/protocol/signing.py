@@ -7,6 +7,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_TASK_BYTES, MIB
 from rrproto.protocol.sealing import round_label
 from rrproto.protocol.task import Task, Terms
@@ -17,8 +18,8 @@ _TASK_CONTEXT = b"rrproto/v1/task"
 _OUTER_KEY_CONTEXT = b"rrproto/v1/outer-key"
 
 
-def task_id(signed: task_pb2.SignedTask) -> bytes:
-    return hashlib.sha256(signed.task).digest()
+def task_id(signed: task_pb2.SignedTask) -> TaskId:
+    return TaskId(hashlib.sha256(signed.task).digest())
 
 
 def sign_task(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from rrproto.errors import InputError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_CLIENTS, MAX_NAME_LENGTH, MAX_ROUNDS
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.randomness import CERTAIN
@@ -129,6 +130,6 @@ class Terms:
 class Task:
     """Terms that an analyzer signed, with each round's public key."""
 
-    id: bytes
+    id: TaskId
     terms: Terms
     round_keys: tuple[bytes, ...] = field(repr=False)

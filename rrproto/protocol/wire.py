@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.registry import build_mechanism
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_QUESTIONS, MAX_TASK_BYTES, MIB
 from rrproto.protocol.task import Promise, Schedule, Task, Terms
 from rrproto.questions.base import Breakdown, Question
@@ -80,7 +81,7 @@ def parse_task(task_bytes: bytes) -> Task:
         raise UntrustedTaskError("the task is malformed: it is not a Task message") from None
     except InputError as error:
         raise UntrustedTaskError(f"the task is malformed: {error}") from None
-    return Task(hashlib.sha256(task_bytes).digest(), terms, tuple(message.round_keys))
+    return Task(TaskId(hashlib.sha256(task_bytes).digest()), terms, tuple(message.round_keys))
 
 
 def _terms(message: task_pb2.Task) -> Terms:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -13,8 +13,7 @@ from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism, Reports, ReportStream
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.protocol.limits import MAX_QUESTIONS, MAX_REPORT_WIDTH
-from rrproto.protocol.release import QuestionRelease
-from rrproto.questions.base import Answers, Evidence, Question
+from rrproto.questions.base import Answers, Question
 from rrproto.randomness import SYSTEM, Randomness
 
 Ask: TypeAlias = Literal["one", "all"]
@@ -119,54 +118,14 @@ class Questionnaire:
     def count_valid(self, sub_batches: Sequence[ReportStream]) -> list[int]:
         """Count each question's valid reports, given the plaintexts of each sub-batch."""
         return [
-            sum(map(len, self._read_question(position, sub_batches)))
+            sum(map(len, self.valid_reports(position, sub_batches)))
             for position in range(len(self.questions))
         ]
 
-    def estimate(
-        self,
-        sub_batches: Sequence[ReportStream],
-        *,
-        valid: Sequence[int],
-        contributors: int,
-        label: bytes,
-        masked_sum: bytes = b"",
-        publish_epsilon: float | None = None,
-        randomness: Randomness | Sequence[Randomness] = SYSTEM,
-    ) -> list[QuestionRelease]:
-        """Estimate every question. `valid` is what `count_valid` gave.
-
-        `randomness` is the source of the published noise, for all questions or for each.
-        """
-        if isinstance(randomness, Randomness):
-            randomness = [randomness] * len(self.questions)
-        # A client has one report in each sub-batch, so these share the noise's epsilon.
-        noise_epsilon = None if publish_epsilon is None else publish_epsilon / self.sub_batches
-        releases: list[QuestionRelease] = []
-        for position, question in enumerate(self.questions):
-            mechanism = self.mechanisms[position].for_round(label)
-            evidence = Evidence(
-                read=partial(self._read_question, position, sub_batches),
-                reports=valid[position],
-                contributors=max(contributors, valid[position]),
-                masked_sum=masked_sum,
-                publish_epsilon=noise_epsilon,
-                randomness=randomness[position],
-            )
-            releases.append(
-                {
-                    "name": question.name,
-                    "type": question.type,
-                    "mechanism": mechanism.name,
-                    "reports": valid[position],
-                    **question.estimate(mechanism, evidence),
-                }
-            )
-        return releases
-
-    def _read_question(
+    def valid_reports(
         self, position: int, sub_batches: Sequence[ReportStream]
     ) -> Iterator[Reports]:
+        """Read one question's reports, leaving out what no honest client could have sent."""
         columns = self._report_columns(position)
         for plaintexts in sub_batches[self._sub_batch_of(position)]():
             padded = ~plaintexts[:, columns.stop :].any(axis=1)

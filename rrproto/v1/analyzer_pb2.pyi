@@ -3,28 +3,28 @@
 isort:skip_file
 What the shuffler calls. Nothing here may say anything about one contributor."""
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
-import builtins as _builtins
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
+import google.protobuf.message
 import sys
-import typing as _typing
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
 else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+    import typing_extensions
 
-DESCRIPTOR: _descriptor.FileDescriptor
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 class _TaskState:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _TaskStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskState.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _TaskStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_TaskState.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     TASK_STATE_UNSPECIFIED: _TaskState.ValueType  # 0
     """Not sent."""
     TASK_STATE_ACTIVE: _TaskState.ValueType  # 1
@@ -57,14 +57,14 @@ TASK_STATE_EXPIRED: TaskState.ValueType  # 5
 """Its expiry passed."""
 TASK_STATE_RECOVERED: TaskState.ValueType  # 6
 """Stopped after the shuffler was restored from a backup. Nothing is refunded."""
-Global___TaskState: _TypeAlias = TaskState  # noqa: Y015
+global___TaskState = TaskState
 
 class _RoundState:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _RoundStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RoundState.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _RoundStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_RoundState.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     ROUND_STATE_UNSPECIFIED: _RoundState.ValueType  # 0
     """Not sent."""
     ROUND_STATE_OPEN: _RoundState.ValueType  # 1
@@ -97,14 +97,14 @@ ROUND_STATE_CUT: RoundState.ValueType  # 5
 """Being delivered."""
 ROUND_STATE_SCHEDULED: RoundState.ValueType  # 6
 """Waiting for the task's start."""
-Global___RoundState: _TypeAlias = RoundState  # noqa: Y015
+global___RoundState = RoundState
 
 class _BatchState:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _BatchStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BatchState.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _BatchStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_BatchState.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     BATCH_STATE_UNSPECIFIED: _BatchState.ValueType  # 0
     """Not sent."""
     BATCH_STATE_MISSING: _BatchState.ValueType  # 1
@@ -129,361 +129,310 @@ BATCH_STATE_PUBLISHED: BatchState.ValueType  # 3
 """Released; the shuffler deletes its copy."""
 BATCH_STATE_WITHHELD: BatchState.ValueType  # 4
 """Charged without estimates; the shuffler deletes its copy."""
-Global___BatchState: _TypeAlias = BatchState  # noqa: Y015
+global___BatchState = BatchState
 
-@_typing.final
-class SyncRequest(_message.Message):
+@typing.final
+class SyncRequest(google.protobuf.message.Message):
     """The shuffler's word on tasks."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASKS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskStatus]: ...
+    TASKS_FIELD_NUMBER: builtins.int
+    @property
+    def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskStatus]: ...
     def __init__(
         self,
         *,
-        tasks: _abc.Iterable[Global___TaskStatus] | None = ...,
+        tasks: collections.abc.Iterable[global___TaskStatus] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tasks", b"tasks"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["tasks", b"tasks"]) -> None: ...
 
-Global___SyncRequest: _TypeAlias = SyncRequest  # noqa: Y015
+global___SyncRequest = SyncRequest
 
-@_typing.final
-class TaskStatus(_message.Message):
+@typing.final
+class TaskStatus(google.protobuf.message.Message):
     """Where a task stands at the shuffler."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: _builtins.int
-    STATE_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    ROUNDS_CUT_FIELD_NUMBER: _builtins.int
-    ROUNDS_FIELD_NUMBER: _builtins.int
-    task_id: _builtins.bytes
-    state: Global___TaskState.ValueType
-    reason: _builtins.str
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    ROUNDS_CUT_FIELD_NUMBER: builtins.int
+    ROUNDS_FIELD_NUMBER: builtins.int
+    task_id: builtins.bytes
+    state: global___TaskState.ValueType
+    reason: builtins.str
     """Why it was refused, in words."""
-    rounds_cut: _builtins.int
+    rounds_cut: builtins.int
     """Rounds are cut in order, so these are the rounds below this number."""
-    @_builtins.property
-    def rounds(self) -> _containers.RepeatedCompositeFieldContainer[Global___RoundStatus]:
+    @property
+    def rounds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RoundStatus]:
         """The rounds that are neither released nor discarded; at most the first 100."""
 
     def __init__(
         self,
         *,
-        task_id: _builtins.bytes = ...,
-        state: Global___TaskState.ValueType = ...,
-        reason: _builtins.str = ...,
-        rounds_cut: _builtins.int = ...,
-        rounds: _abc.Iterable[Global___RoundStatus] | None = ...,
+        task_id: builtins.bytes = ...,
+        state: global___TaskState.ValueType = ...,
+        reason: builtins.str = ...,
+        rounds_cut: builtins.int = ...,
+        rounds: collections.abc.Iterable[global___RoundStatus] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "rounds", b"rounds", "rounds_cut", b"rounds_cut", "state", b"state", "task_id", b"task_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reason", b"reason", "rounds", b"rounds", "rounds_cut", b"rounds_cut", "state", b"state", "task_id", b"task_id"]) -> None: ...
 
-Global___TaskStatus: _TypeAlias = TaskStatus  # noqa: Y015
+global___TaskStatus = TaskStatus
 
-@_typing.final
-class RoundStatus(_message.Message):
+@typing.final
+class RoundStatus(google.protobuf.message.Message):
     """Where a round stands. It has no running count, which would show when people report."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NUMBER_FIELD_NUMBER: _builtins.int
-    STATE_FIELD_NUMBER: _builtins.int
-    DUE_AT_MS_FIELD_NUMBER: _builtins.int
-    number: _builtins.int
-    state: Global___RoundState.ValueType
-    due_at_ms: _builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    DUE_AT_MS_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    state: global___RoundState.ValueType
+    due_at_ms: builtins.int
     """When its period or its grace is over; 0 if it waits for no time."""
     def __init__(
         self,
         *,
-        number: _builtins.int = ...,
-        state: Global___RoundState.ValueType = ...,
-        due_at_ms: _builtins.int = ...,
+        number: builtins.int = ...,
+        state: global___RoundState.ValueType = ...,
+        due_at_ms: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_at_ms", b"due_at_ms", "number", b"number", "state", b"state"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["due_at_ms", b"due_at_ms", "number", b"number", "state", b"state"]) -> None: ...
 
-Global___RoundStatus: _TypeAlias = RoundStatus  # noqa: Y015
+global___RoundStatus = RoundStatus
 
-@_typing.final
-class SyncResponse(_message.Message):
+@typing.final
+class SyncResponse(google.protobuf.message.Message):
     """The tasks on which the analyzer has no final word, oldest first."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASKS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveTask]: ...
+    TASKS_FIELD_NUMBER: builtins.int
+    @property
+    def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LiveTask]: ...
     def __init__(
         self,
         *,
-        tasks: _abc.Iterable[Global___LiveTask] | None = ...,
+        tasks: collections.abc.Iterable[global___LiveTask] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["tasks", b"tasks"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["tasks", b"tasks"]) -> None: ...
 
-Global___SyncResponse: _TypeAlias = SyncResponse  # noqa: Y015
+global___SyncResponse = SyncResponse
 
-@_typing.final
-class LiveTask(_message.Message):
+@typing.final
+class LiveTask(google.protobuf.message.Message):
     """A task that the analyzer wants admitted, kept or stopped."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: _builtins.int
-    STOP_FIELD_NUMBER: _builtins.int
-    ADMITTED_FIELD_NUMBER: _builtins.int
-    task_id: _builtins.bytes
-    stop: _builtins.bool
-    admitted: _builtins.bool
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STOP_FIELD_NUMBER: builtins.int
+    ADMITTED_FIELD_NUMBER: builtins.int
+    task_id: builtins.bytes
+    stop: builtins.bool
+    admitted: builtins.bool
     """The analyzer has heard of its admission. A shuffler that does not know such
     a task has lost data, and must not start it again.
     """
     def __init__(
         self,
         *,
-        task_id: _builtins.bytes = ...,
-        stop: _builtins.bool = ...,
-        admitted: _builtins.bool = ...,
+        task_id: builtins.bytes = ...,
+        stop: builtins.bool = ...,
+        admitted: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "stop", b"stop", "task_id", b"task_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["admitted", b"admitted", "stop", b"stop", "task_id", b"task_id"]) -> None: ...
 
-Global___LiveTask: _TypeAlias = LiveTask  # noqa: Y015
+global___LiveTask = LiveTask
 
-@_typing.final
-class FetchTaskRequest(_message.Message):
+@typing.final
+class FetchTaskRequest(google.protobuf.message.Message):
     """Asks for a task by its id."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: _builtins.int
-    task_id: _builtins.bytes
+    TASK_ID_FIELD_NUMBER: builtins.int
+    task_id: builtins.bytes
     def __init__(
         self,
         *,
-        task_id: _builtins.bytes = ...,
+        task_id: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["task_id", b"task_id"]) -> None: ...
 
-Global___FetchTaskRequest: _TypeAlias = FetchTaskRequest  # noqa: Y015
+global___FetchTaskRequest = FetchTaskRequest
 
-@_typing.final
-class FetchTaskResponse(_message.Message):
+@typing.final
+class FetchTaskResponse(google.protobuf.message.Message):
     """One piece, of at most 1 MiB; concatenate them in order."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    PIECE_FIELD_NUMBER: _builtins.int
-    piece: _builtins.bytes
+    PIECE_FIELD_NUMBER: builtins.int
+    piece: builtins.bytes
     def __init__(
         self,
         *,
-        piece: _builtins.bytes = ...,
+        piece: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["piece", b"piece"]) -> None: ...
 
-Global___FetchTaskResponse: _TypeAlias = FetchTaskResponse  # noqa: Y015
+global___FetchTaskResponse = FetchTaskResponse
 
-@_typing.final
-class BatchHeader(_message.Message):
+@typing.final
+class BatchHeader(google.protobuf.message.Message):
     """The figures of a batch. The analyzer pins the first header that it sees for a round."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: _builtins.int
-    ROUND_FIELD_NUMBER: _builtins.int
-    OPENED_AT_MS_FIELD_NUMBER: _builtins.int
-    CLOSED_AT_MS_FIELD_NUMBER: _builtins.int
-    CONTRIBUTORS_FIELD_NUMBER: _builtins.int
-    SUB_BATCHES_FIELD_NUMBER: _builtins.int
-    CHUNK_REPORTS_FIELD_NUMBER: _builtins.int
-    DIGEST_FIELD_NUMBER: _builtins.int
-    MASKED_SUM_FIELD_NUMBER: _builtins.int
-    task_id: _builtins.bytes
-    round: _builtins.int
-    opened_at_ms: _builtins.int
-    closed_at_ms: _builtins.int
-    contributors: _builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    OPENED_AT_MS_FIELD_NUMBER: builtins.int
+    CLOSED_AT_MS_FIELD_NUMBER: builtins.int
+    CONTRIBUTORS_FIELD_NUMBER: builtins.int
+    SUB_BATCHES_FIELD_NUMBER: builtins.int
+    CHUNK_REPORTS_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    MASKED_SUM_FIELD_NUMBER: builtins.int
+    task_id: builtins.bytes
+    round: builtins.int
+    opened_at_ms: builtins.int
+    closed_at_ms: builtins.int
+    contributors: builtins.int
     """After deduplication and before sampling."""
-    chunk_reports: _builtins.int
+    chunk_reports: builtins.int
     """Reports in each chunk but the last of a sub-batch. Chunks are numbered from
     0, straight through all sub-batches.
     """
-    digest: _builtins.bytes
+    digest: builtins.bytes
     """SHA-256 of the concatenated SHA-256 of every chunk, in order."""
-    masked_sum: _builtins.bytes
+    masked_sum: builtins.bytes
     """Under secure aggregation, the sum of the masked vectors: little-endian
     32-bit words, modulo 2^32.
     """
-    @_builtins.property
-    def sub_batches(self) -> _containers.RepeatedCompositeFieldContainer[Global___SubBatch]: ...
+    @property
+    def sub_batches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SubBatch]: ...
     def __init__(
         self,
         *,
-        task_id: _builtins.bytes = ...,
-        round: _builtins.int = ...,
-        opened_at_ms: _builtins.int = ...,
-        closed_at_ms: _builtins.int = ...,
-        contributors: _builtins.int = ...,
-        sub_batches: _abc.Iterable[Global___SubBatch] | None = ...,
-        chunk_reports: _builtins.int = ...,
-        digest: _builtins.bytes = ...,
-        masked_sum: _builtins.bytes = ...,
+        task_id: builtins.bytes = ...,
+        round: builtins.int = ...,
+        opened_at_ms: builtins.int = ...,
+        closed_at_ms: builtins.int = ...,
+        contributors: builtins.int = ...,
+        sub_batches: collections.abc.Iterable[global___SubBatch] | None = ...,
+        chunk_reports: builtins.int = ...,
+        digest: builtins.bytes = ...,
+        masked_sum: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk_reports", b"chunk_reports", "closed_at_ms", b"closed_at_ms", "contributors", b"contributors", "digest", b"digest", "masked_sum", b"masked_sum", "opened_at_ms", b"opened_at_ms", "round", b"round", "sub_batches", b"sub_batches", "task_id", b"task_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk_reports", b"chunk_reports", "closed_at_ms", b"closed_at_ms", "contributors", b"contributors", "digest", b"digest", "masked_sum", b"masked_sum", "opened_at_ms", b"opened_at_ms", "round", b"round", "sub_batches", b"sub_batches", "task_id", b"task_id"]) -> None: ...
 
-Global___BatchHeader: _TypeAlias = BatchHeader  # noqa: Y015
+global___BatchHeader = BatchHeader
 
-@_typing.final
-class SubBatch(_message.Message):
+@typing.final
+class SubBatch(google.protobuf.message.Message):
     """The reports of a batch that were permuted together."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    SEED_FIELD_NUMBER: _builtins.int
-    REPORTS_FIELD_NUMBER: _builtins.int
-    seed: _builtins.bytes
+    SEED_FIELD_NUMBER: builtins.int
+    REPORTS_FIELD_NUMBER: builtins.int
+    seed: builtins.bytes
     """32 bytes. The reports' 16-byte BLAKE2b hashes under this key strictly increase."""
-    reports: _builtins.int
+    reports: builtins.int
     """After sampling."""
     def __init__(
         self,
         *,
-        seed: _builtins.bytes = ...,
-        reports: _builtins.int = ...,
+        seed: builtins.bytes = ...,
+        reports: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reports", b"reports", "seed", b"seed"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reports", b"reports", "seed", b"seed"]) -> None: ...
 
-Global___SubBatch: _TypeAlias = SubBatch  # noqa: Y015
+global___SubBatch = SubBatch
 
-@_typing.final
-class DeliverRequest(_message.Message):
+@typing.final
+class DeliverRequest(google.protobuf.message.Message):
     """One chunk."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    HEADER_FIELD_NUMBER: _builtins.int
-    INDEX_FIELD_NUMBER: _builtins.int
-    REPORTS_FIELD_NUMBER: _builtins.int
-    index: _builtins.int
-    reports: _builtins.bytes
+    HEADER_FIELD_NUMBER: builtins.int
+    INDEX_FIELD_NUMBER: builtins.int
+    REPORTS_FIELD_NUMBER: builtins.int
+    index: builtins.int
+    reports: builtins.bytes
     """Bare reports, concatenated."""
-    @_builtins.property
-    def header(self) -> Global___BatchHeader: ...
+    @property
+    def header(self) -> global___BatchHeader: ...
     def __init__(
         self,
         *,
-        header: Global___BatchHeader | None = ...,
-        index: _builtins.int = ...,
-        reports: _builtins.bytes = ...,
+        header: global___BatchHeader | None = ...,
+        index: builtins.int = ...,
+        reports: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "index", b"index", "reports", b"reports"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["header", b"header"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["header", b"header", "index", b"index", "reports", b"reports"]) -> None: ...
 
-Global___DeliverRequest: _TypeAlias = DeliverRequest  # noqa: Y015
+global___DeliverRequest = DeliverRequest
 
-@_typing.final
-class DeliverResponse(_message.Message):
+@typing.final
+class DeliverResponse(google.protobuf.message.Message):
     """Says that the chunk is stored, and nothing of what was in it."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DeliverResponse: _TypeAlias = DeliverResponse  # noqa: Y015
+global___DeliverResponse = DeliverResponse
 
-@_typing.final
-class FinishRequest(_message.Message):
+@typing.final
+class FinishRequest(google.protobuf.message.Message):
     """Names a batch."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    HEADER_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def header(self) -> Global___BatchHeader: ...
+    HEADER_FIELD_NUMBER: builtins.int
+    @property
+    def header(self) -> global___BatchHeader: ...
     def __init__(
         self,
         *,
-        header: Global___BatchHeader | None = ...,
+        header: global___BatchHeader | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["header", b"header"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["header", b"header"]) -> None: ...
 
-Global___FinishRequest: _TypeAlias = FinishRequest  # noqa: Y015
+global___FinishRequest = FinishRequest
 
-@_typing.final
-class FinishResponse(_message.Message):
+@typing.final
+class FinishResponse(google.protobuf.message.Message):
     """How far the analyzer is with a batch."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    STATE_FIELD_NUMBER: _builtins.int
-    MISSING_FIELD_NUMBER: _builtins.int
-    state: Global___BatchState.ValueType
-    @_builtins.property
-    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    STATE_FIELD_NUMBER: builtins.int
+    MISSING_FIELD_NUMBER: builtins.int
+    state: global___BatchState.ValueType
+    @property
+    def missing(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Chunks to deliver; at most the first 10,000."""
 
     def __init__(
         self,
         *,
-        state: Global___BatchState.ValueType = ...,
-        missing: _abc.Iterable[_builtins.int] | None = ...,
+        state: global___BatchState.ValueType = ...,
+        missing: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["missing", b"missing", "state", b"state"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["missing", b"missing", "state", b"state"]) -> None: ...
 
-Global___FinishResponse: _TypeAlias = FinishResponse  # noqa: Y015
+global___FinishResponse = FinishResponse

@@ -5,7 +5,7 @@ import warnings
 
 from rrproto.v1 import analyzer_pb2 as rrproto_dot_v1_dot_analyzer__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in rrproto/v1/analyzer_pb2_grpc.py depends on'
+        + f' but the generated code in rrproto/v1/analyzer_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class AnalyzerServiceStub:
+class AnalyzerServiceStub(object):
     """Takes batches from the shuffler alone, over mutual TLS. Every call can be repeated.
     """
 
@@ -57,7 +57,7 @@ class AnalyzerServiceStub:
                 _registered_method=True)
 
 
-class AnalyzerServiceServicer:
+class AnalyzerServiceServicer(object):
     """Takes batches from the shuffler alone, over mutual TLS. Every call can be repeated.
     """
 
@@ -121,7 +121,7 @@ def add_AnalyzerServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class AnalyzerService:
+class AnalyzerService(object):
     """Takes batches from the shuffler alone, over mutual TLS. Every call can be repeated.
     """
 

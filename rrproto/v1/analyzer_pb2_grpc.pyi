@@ -3,98 +3,114 @@
 isort:skip_file
 What the shuffler calls. Nothing here may say anything about one contributor."""
 
-from collections import abc as _abc
-from grpc import aio as _aio
-from rrproto.v1 import analyzer_pb2 as _analyzer_pb2
-import abc as _abc_1
-import grpc as _grpc
-import sys
-import typing as _typing
+import abc
+import collections.abc
+import grpc
+import grpc.aio
+import rrproto.v1.analyzer_pb2
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import Self as _Self
-else:
-    from typing_extensions import Self as _Self
+_T = typing.TypeVar("_T")
 
-_T = _typing.TypeVar("_T")
+class _MaybeAsyncIterator(collections.abc.AsyncIterator[_T], collections.abc.Iterator[_T], metaclass=abc.ABCMeta): ...
 
-class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
-
-class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
+class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
-
-GRPC_GENERATED_VERSION: str
-GRPC_VERSION: str
 
 class AnalyzerServiceStub:
     """Takes batches from the shuffler alone, over mutual TLS. Every call can be repeated."""
 
-    @_typing.overload
-    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
-    @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> AnalyzerServiceAsyncStub: ...
-    Sync: _grpc.UnaryUnaryMultiCallable[_analyzer_pb2.SyncRequest, _analyzer_pb2.SyncResponse]
+    def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
+    Sync: grpc.UnaryUnaryMultiCallable[
+        rrproto.v1.analyzer_pb2.SyncRequest,
+        rrproto.v1.analyzer_pb2.SyncResponse,
+    ]
     """Reports on the tasks that the last answer listed, and gets the list anew."""
-    FetchTask: _grpc.UnaryStreamMultiCallable[_analyzer_pb2.FetchTaskRequest, _analyzer_pb2.FetchTaskResponse]
+
+    FetchTask: grpc.UnaryStreamMultiCallable[
+        rrproto.v1.analyzer_pb2.FetchTaskRequest,
+        rrproto.v1.analyzer_pb2.FetchTaskResponse,
+    ]
     """Streams a serialized SignedTask in pieces."""
-    Deliver: _grpc.UnaryUnaryMultiCallable[_analyzer_pb2.DeliverRequest, _analyzer_pb2.DeliverResponse]
+
+    Deliver: grpc.UnaryUnaryMultiCallable[
+        rrproto.v1.analyzer_pb2.DeliverRequest,
+        rrproto.v1.analyzer_pb2.DeliverResponse,
+    ]
     """Hands over one chunk of a batch. FAILED_PRECONDITION if another batch was
     seen for the round; INVALID_ARGUMENT if the chunk does not fit its header.
     """
-    Finish: _grpc.UnaryUnaryMultiCallable[_analyzer_pb2.FinishRequest, _analyzer_pb2.FinishResponse]
+
+    Finish: grpc.UnaryUnaryMultiCallable[
+        rrproto.v1.analyzer_pb2.FinishRequest,
+        rrproto.v1.analyzer_pb2.FinishResponse,
+    ]
     """Asks what is left to do for a batch."""
 
-@_typing.type_check_only
-class AnalyzerServiceAsyncStub(AnalyzerServiceStub):
+class AnalyzerServiceAsyncStub:
     """Takes batches from the shuffler alone, over mutual TLS. Every call can be repeated."""
 
-    def __init__(self, channel: _aio.Channel) -> None: ...
-    Sync: _aio.UnaryUnaryMultiCallable[_analyzer_pb2.SyncRequest, _analyzer_pb2.SyncResponse]  # type: ignore[assignment]
+    Sync: grpc.aio.UnaryUnaryMultiCallable[
+        rrproto.v1.analyzer_pb2.SyncRequest,
+        rrproto.v1.analyzer_pb2.SyncResponse,
+    ]
     """Reports on the tasks that the last answer listed, and gets the list anew."""
-    FetchTask: _aio.UnaryStreamMultiCallable[_analyzer_pb2.FetchTaskRequest, _analyzer_pb2.FetchTaskResponse]  # type: ignore[assignment]
+
+    FetchTask: grpc.aio.UnaryStreamMultiCallable[
+        rrproto.v1.analyzer_pb2.FetchTaskRequest,
+        rrproto.v1.analyzer_pb2.FetchTaskResponse,
+    ]
     """Streams a serialized SignedTask in pieces."""
-    Deliver: _aio.UnaryUnaryMultiCallable[_analyzer_pb2.DeliverRequest, _analyzer_pb2.DeliverResponse]  # type: ignore[assignment]
+
+    Deliver: grpc.aio.UnaryUnaryMultiCallable[
+        rrproto.v1.analyzer_pb2.DeliverRequest,
+        rrproto.v1.analyzer_pb2.DeliverResponse,
+    ]
     """Hands over one chunk of a batch. FAILED_PRECONDITION if another batch was
     seen for the round; INVALID_ARGUMENT if the chunk does not fit its header.
     """
-    Finish: _aio.UnaryUnaryMultiCallable[_analyzer_pb2.FinishRequest, _analyzer_pb2.FinishResponse]  # type: ignore[assignment]
+
+    Finish: grpc.aio.UnaryUnaryMultiCallable[
+        rrproto.v1.analyzer_pb2.FinishRequest,
+        rrproto.v1.analyzer_pb2.FinishResponse,
+    ]
     """Asks what is left to do for a batch."""
 
-class AnalyzerServiceServicer(metaclass=_abc_1.ABCMeta):
+class AnalyzerServiceServicer(metaclass=abc.ABCMeta):
     """Takes batches from the shuffler alone, over mutual TLS. Every call can be repeated."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Sync(
         self,
-        request: _analyzer_pb2.SyncRequest,
+        request: rrproto.v1.analyzer_pb2.SyncRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_analyzer_pb2.SyncResponse, _abc.Awaitable[_analyzer_pb2.SyncResponse]]:
+    ) -> typing.Union[rrproto.v1.analyzer_pb2.SyncResponse, collections.abc.Awaitable[rrproto.v1.analyzer_pb2.SyncResponse]]:
         """Reports on the tasks that the last answer listed, and gets the list anew."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def FetchTask(
         self,
-        request: _analyzer_pb2.FetchTaskRequest,
+        request: rrproto.v1.analyzer_pb2.FetchTaskRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_analyzer_pb2.FetchTaskResponse], _abc.AsyncIterator[_analyzer_pb2.FetchTaskResponse]]:
+    ) -> typing.Union[collections.abc.Iterator[rrproto.v1.analyzer_pb2.FetchTaskResponse], collections.abc.AsyncIterator[rrproto.v1.analyzer_pb2.FetchTaskResponse]]:
         """Streams a serialized SignedTask in pieces."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Deliver(
         self,
-        request: _analyzer_pb2.DeliverRequest,
+        request: rrproto.v1.analyzer_pb2.DeliverRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_analyzer_pb2.DeliverResponse, _abc.Awaitable[_analyzer_pb2.DeliverResponse]]:
+    ) -> typing.Union[rrproto.v1.analyzer_pb2.DeliverResponse, collections.abc.Awaitable[rrproto.v1.analyzer_pb2.DeliverResponse]]:
         """Hands over one chunk of a batch. FAILED_PRECONDITION if another batch was
         seen for the round; INVALID_ARGUMENT if the chunk does not fit its header.
         """
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Finish(
         self,
-        request: _analyzer_pb2.FinishRequest,
+        request: rrproto.v1.analyzer_pb2.FinishRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_analyzer_pb2.FinishResponse, _abc.Awaitable[_analyzer_pb2.FinishResponse]]:
+    ) -> typing.Union[rrproto.v1.analyzer_pb2.FinishResponse, collections.abc.Awaitable[rrproto.v1.analyzer_pb2.FinishResponse]]:
         """Asks what is left to do for a batch."""
 
-def add_AnalyzerServiceServicer_to_server(servicer: AnalyzerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+def add_AnalyzerServiceServicer_to_server(servicer: AnalyzerServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -3,73 +3,60 @@
 isort:skip_file
 What passes between a device and its own backend, over the app's own transport."""
 
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from rrproto.v1 import shuffler_pb2 as _shuffler_pb2
-from rrproto.v1 import task_pb2 as _task_pb2
-import builtins as _builtins
-import sys
-import typing as _typing
+import builtins
+import google.protobuf.descriptor
+import google.protobuf.message
+import rrproto.v1.shuffler_pb2
+import rrproto.v1.task_pb2
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
-else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-DESCRIPTOR: _descriptor.FileDescriptor
-
-@_typing.final
-class Invitation(_message.Message):
+@typing.final
+class Invitation(google.protobuf.message.Message):
     """All that a device needs to report. It trusts none of it before checking both
     signatures against the identities that it pins.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_FIELD_NUMBER: _builtins.int
-    ROUND_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def task(self) -> _task_pb2.SignedTask: ...
-    @_builtins.property
-    def round(self) -> _shuffler_pb2.Round: ...
+    TASK_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    @property
+    def task(self) -> rrproto.v1.task_pb2.SignedTask: ...
+    @property
+    def round(self) -> rrproto.v1.shuffler_pb2.Round: ...
     def __init__(
         self,
         *,
-        task: _task_pb2.SignedTask | None = ...,
-        round: _shuffler_pb2.Round | None = ...,
+        task: rrproto.v1.task_pb2.SignedTask | None = ...,
+        round: rrproto.v1.shuffler_pb2.Round | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["round", b"round", "task", b"task"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round", "task", b"task"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["round", b"round", "task", b"task"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["round", b"round", "task", b"task"]) -> None: ...
 
-Global___Invitation: _TypeAlias = Invitation  # noqa: Y015
+global___Invitation = Invitation
 
-@_typing.final
-class RelayedContribution(_message.Message):
+@typing.final
+class RelayedContribution(google.protobuf.message.Message):
     """A device's contribution, for its backend to forward under the user's id."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: _builtins.int
-    ROUND_FIELD_NUMBER: _builtins.int
-    RELAYED_FIELD_NUMBER: _builtins.int
-    task_id: _builtins.bytes
-    round: _builtins.int
-    relayed: _builtins.bytes
+    TASK_ID_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    RELAYED_FIELD_NUMBER: builtins.int
+    task_id: builtins.bytes
+    round: builtins.int
+    relayed: builtins.bytes
     """Becomes Contribution.relayed, unchanged."""
     def __init__(
         self,
         *,
-        task_id: _builtins.bytes = ...,
-        round: _builtins.int = ...,
-        relayed: _builtins.bytes = ...,
+        task_id: builtins.bytes = ...,
+        round: builtins.int = ...,
+        relayed: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["relayed", b"relayed", "round", b"round", "task_id", b"task_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["relayed", b"relayed", "round", b"round", "task_id", b"task_id"]) -> None: ...
 
-Global___RelayedContribution: _TypeAlias = RelayedContribution  # noqa: Y015
+global___RelayedContribution = RelayedContribution

@@ -3,28 +3,28 @@
 isort:skip_file
 What clients call. They never reach the analyzer."""
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
-import builtins as _builtins
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
+import google.protobuf.message
 import sys
-import typing as _typing
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
 else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+    import typing_extensions
 
-DESCRIPTOR: _descriptor.FileDescriptor
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 class _RefusalReason:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _RefusalReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RefusalReason.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _RefusalReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_RefusalReason.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     REFUSAL_REASON_UNSPECIFIED: _RefusalReason.ValueType  # 0
     """Treat it, and any reason that you do not know, as final."""
     REFUSAL_REASON_UNKNOWN_TASK: _RefusalReason.ValueType  # 1
@@ -63,285 +63,247 @@ REFUSAL_REASON_QUOTA_SPENT: RefusalReason.ValueType  # 6
 """The source has used its quota for this round."""
 REFUSAL_REASON_BAD_OUTER_SEAL: RefusalReason.ValueType  # 7
 """The outer seal did not open."""
-Global___RefusalReason: _TypeAlias = RefusalReason  # noqa: Y015
+global___RefusalReason = RefusalReason
 
-@_typing.final
-class GetRoundRequest(_message.Message):
+@typing.final
+class GetRoundRequest(google.protobuf.message.Message):
     """Asks for a task by the name that clients follow."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_NAME_FIELD_NUMBER: _builtins.int
-    task_name: _builtins.str
+    TASK_NAME_FIELD_NUMBER: builtins.int
+    task_name: builtins.str
     def __init__(
         self,
         *,
-        task_name: _builtins.str = ...,
+        task_name: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_name", b"task_name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["task_name", b"task_name"]) -> None: ...
 
-Global___GetRoundRequest: _TypeAlias = GetRoundRequest  # noqa: Y015
+global___GetRoundRequest = GetRoundRequest
 
-@_typing.final
-class GetRoundResponse(_message.Message):
+@typing.final
+class GetRoundResponse(google.protobuf.message.Message):
     """The round to report for."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    ROUND_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def round(self) -> Global___Round: ...
+    ROUND_FIELD_NUMBER: builtins.int
+    @property
+    def round(self) -> global___Round: ...
     def __init__(
         self,
         *,
-        round: Global___Round | None = ...,
+        round: global___Round | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["round", b"round"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["round", b"round"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["round", b"round"]) -> None: ...
 
-Global___GetRoundResponse: _TypeAlias = GetRoundResponse  # noqa: Y015
+global___GetRoundResponse = GetRoundResponse
 
-@_typing.final
-class Round(_message.Message):
+@typing.final
+class Round(google.protobuf.message.Message):
     """A task's current round."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: _builtins.int
-    NUMBER_FIELD_NUMBER: _builtins.int
-    OPENS_IN_MS_FIELD_NUMBER: _builtins.int
-    OUTER_KEY_FIELD_NUMBER: _builtins.int
-    task_id: _builtins.bytes
+    TASK_ID_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
+    OPENS_IN_MS_FIELD_NUMBER: builtins.int
+    OUTER_KEY_FIELD_NUMBER: builtins.int
+    task_id: builtins.bytes
     """32 bytes."""
-    number: _builtins.int
+    number: builtins.int
     """From 0; it indexes Task.round_keys."""
-    opens_in_ms: _builtins.int
+    opens_in_ms: builtins.int
     """How long until the round opens; 0 once it has."""
-    @_builtins.property
-    def outer_key(self) -> Global___OuterKey:
+    @property
+    def outer_key(self) -> global___OuterKey:
         """The shuffler's key for the outer seal, which relayed devices need."""
 
     def __init__(
         self,
         *,
-        task_id: _builtins.bytes = ...,
-        number: _builtins.int = ...,
-        opens_in_ms: _builtins.int = ...,
-        outer_key: Global___OuterKey | None = ...,
+        task_id: builtins.bytes = ...,
+        number: builtins.int = ...,
+        opens_in_ms: builtins.int = ...,
+        outer_key: global___OuterKey | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["outer_key", b"outer_key"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "opens_in_ms", b"opens_in_ms", "outer_key", b"outer_key", "task_id", b"task_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["outer_key", b"outer_key"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["number", b"number", "opens_in_ms", b"opens_in_ms", "outer_key", b"outer_key", "task_id", b"task_id"]) -> None: ...
 
-Global___Round: _TypeAlias = Round  # noqa: Y015
+global___Round = Round
 
-@_typing.final
-class OuterKey(_message.Message):
+@typing.final
+class OuterKey(google.protobuf.message.Message):
     """A key of the shuffler's for one round. Its signature also shows a device that
     the shuffler admitted the task.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
-    IDENTITY_FIELD_NUMBER: _builtins.int
-    SIGNATURE_FIELD_NUMBER: _builtins.int
-    public_key: _builtins.bytes
+    PUBLIC_KEY_FIELD_NUMBER: builtins.int
+    IDENTITY_FIELD_NUMBER: builtins.int
+    SIGNATURE_FIELD_NUMBER: builtins.int
+    public_key: builtins.bytes
     """X25519, 32 bytes."""
-    identity: _builtins.bytes
+    identity: builtins.bytes
     """The shuffler's Ed25519 public key. Refuse one that is not pinned."""
-    signature: _builtins.bytes
+    signature: builtins.bytes
     """Ed25519 signature of the ASCII text "rrproto/v1/outer-key", the task's id,
     the round's number as 4 big-endian bytes, and `public_key`.
     """
     def __init__(
         self,
         *,
-        public_key: _builtins.bytes = ...,
-        identity: _builtins.bytes = ...,
-        signature: _builtins.bytes = ...,
+        public_key: builtins.bytes = ...,
+        identity: builtins.bytes = ...,
+        signature: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "public_key", b"public_key", "signature", b"signature"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["identity", b"identity", "public_key", b"public_key", "signature", b"signature"]) -> None: ...
 
-Global___OuterKey: _TypeAlias = OuterKey  # noqa: Y015
+global___OuterKey = OuterKey
 
-@_typing.final
-class GetTaskRequest(_message.Message):
+@typing.final
+class GetTaskRequest(google.protobuf.message.Message):
     """Asks for a task by its id."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: _builtins.int
-    task_id: _builtins.bytes
+    TASK_ID_FIELD_NUMBER: builtins.int
+    task_id: builtins.bytes
     def __init__(
         self,
         *,
-        task_id: _builtins.bytes = ...,
+        task_id: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["task_id", b"task_id"]) -> None: ...
 
-Global___GetTaskRequest: _TypeAlias = GetTaskRequest  # noqa: Y015
+global___GetTaskRequest = GetTaskRequest
 
-@_typing.final
-class GetTaskResponse(_message.Message):
+@typing.final
+class GetTaskResponse(google.protobuf.message.Message):
     """One piece, of at most 1 MiB; concatenate them in order."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    PIECE_FIELD_NUMBER: _builtins.int
-    piece: _builtins.bytes
+    PIECE_FIELD_NUMBER: builtins.int
+    piece: builtins.bytes
     def __init__(
         self,
         *,
-        piece: _builtins.bytes = ...,
+        piece: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["piece", b"piece"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["piece", b"piece"]) -> None: ...
 
-Global___GetTaskResponse: _TypeAlias = GetTaskResponse  # noqa: Y015
+global___GetTaskResponse = GetTaskResponse
 
-@_typing.final
-class UploadRequest(_message.Message):
+@typing.final
+class UploadRequest(google.protobuf.message.Message):
     """Contributions to one round, in at most 4 MiB."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    UPLOAD_ID_FIELD_NUMBER: _builtins.int
-    TASK_ID_FIELD_NUMBER: _builtins.int
-    ROUND_FIELD_NUMBER: _builtins.int
-    CONTRIBUTIONS_FIELD_NUMBER: _builtins.int
-    upload_id: _builtins.bytes
+    UPLOAD_ID_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    CONTRIBUTIONS_FIELD_NUMBER: builtins.int
+    upload_id: builtins.bytes
     """16 random bytes, kept for retries. Once an upload has stored anything, its id
     gets the first answer again until 7 days after the round was cut.
     """
-    task_id: _builtins.bytes
-    round: _builtins.int
-    @_builtins.property
-    def contributions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Contribution]:
+    task_id: builtins.bytes
+    round: builtins.int
+    @property
+    def contributions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Contribution]:
         """1 to 10,000 from a source; exactly 1 from a device."""
 
     def __init__(
         self,
         *,
-        upload_id: _builtins.bytes = ...,
-        task_id: _builtins.bytes = ...,
-        round: _builtins.int = ...,
-        contributions: _abc.Iterable[Global___Contribution] | None = ...,
+        upload_id: builtins.bytes = ...,
+        task_id: builtins.bytes = ...,
+        round: builtins.int = ...,
+        contributions: collections.abc.Iterable[global___Contribution] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributions", b"contributions", "round", b"round", "task_id", b"task_id", "upload_id", b"upload_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["contributions", b"contributions", "round", b"round", "task_id", b"task_id", "upload_id", b"upload_id"]) -> None: ...
 
-Global___UploadRequest: _TypeAlias = UploadRequest  # noqa: Y015
+global___UploadRequest = UploadRequest
 
-@_typing.final
-class Contribution(_message.Message):
+@typing.final
+class Contribution(google.protobuf.message.Message):
     """All that one contributor sends in one round. Only their first one counts."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TAG_FIELD_NUMBER: _builtins.int
-    SEALED_FIELD_NUMBER: _builtins.int
-    RELAYED_FIELD_NUMBER: _builtins.int
-    tag: _builtins.bytes
+    TAG_FIELD_NUMBER: builtins.int
+    SEALED_FIELD_NUMBER: builtins.int
+    RELAYED_FIELD_NUMBER: builtins.int
+    tag: builtins.bytes
     """The first 16 bytes of HMAC-SHA256, under the source's tag secret, of the ASCII
     text "rrproto/v1/tag", the task's id, the round's number as 4 big-endian bytes
     and the user's id in UTF-8. A device leaves it empty: its JWT has the tag.
     """
-    sealed: _builtins.bytes
+    sealed: builtins.bytes
     """One report for each sub-batch, in order, and under secure aggregation the
     masked vector after it. Its length is the same for the whole task.
     """
-    relayed: _builtins.bytes
+    relayed: builtins.bytes
     """The same bytes under the outer seal, as a relayed device gave them."""
     def __init__(
         self,
         *,
-        tag: _builtins.bytes = ...,
-        sealed: _builtins.bytes = ...,
-        relayed: _builtins.bytes = ...,
+        tag: builtins.bytes = ...,
+        sealed: builtins.bytes = ...,
+        relayed: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "relayed", b"relayed", "sealed", b"sealed"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "relayed", b"relayed", "sealed", b"sealed", "tag", b"tag"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["sealed", "relayed"]  # noqa: Y015
-    _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
+    def HasField(self, field_name: typing.Literal["body", b"body", "relayed", b"relayed", "sealed", b"sealed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["body", b"body", "relayed", b"relayed", "sealed", b"sealed", "tag", b"tag"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["body", b"body"]) -> typing.Literal["sealed", "relayed"] | None: ...
 
-Global___Contribution: _TypeAlias = Contribution  # noqa: Y015
+global___Contribution = Contribution
 
-@_typing.final
-class UploadResponse(_message.Message):
+@typing.final
+class UploadResponse(google.protobuf.message.Message):
     """Every contribution of the upload is either accepted or in one refusal."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    ACCEPTED_FIELD_NUMBER: _builtins.int
-    REFUSALS_FIELD_NUMBER: _builtins.int
-    accepted: _builtins.int
+    ACCEPTED_FIELD_NUMBER: builtins.int
+    REFUSALS_FIELD_NUMBER: builtins.int
+    accepted: builtins.int
     """How many are on disk. A second report is accepted here and dropped in the cut."""
-    @_builtins.property
-    def refusals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Refusal]: ...
+    @property
+    def refusals(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Refusal]: ...
     def __init__(
         self,
         *,
-        accepted: _builtins.int = ...,
-        refusals: _abc.Iterable[Global___Refusal] | None = ...,
+        accepted: builtins.int = ...,
+        refusals: collections.abc.Iterable[global___Refusal] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "refusals", b"refusals"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "refusals", b"refusals"]) -> None: ...
 
-Global___UploadResponse: _TypeAlias = UploadResponse  # noqa: Y015
+global___UploadResponse = UploadResponse
 
-@_typing.final
-class Refusal(_message.Message):
+@typing.final
+class Refusal(google.protobuf.message.Message):
     """Contributions that were not stored."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    REASON_FIELD_NUMBER: _builtins.int
-    POSITIONS_FIELD_NUMBER: _builtins.int
-    reason: Global___RefusalReason.ValueType
-    @_builtins.property
-    def positions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    REASON_FIELD_NUMBER: builtins.int
+    POSITIONS_FIELD_NUMBER: builtins.int
+    reason: global___RefusalReason.ValueType
+    @property
+    def positions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Their positions in the upload, from 0."""
 
     def __init__(
         self,
         *,
-        reason: Global___RefusalReason.ValueType = ...,
-        positions: _abc.Iterable[_builtins.int] | None = ...,
+        reason: global___RefusalReason.ValueType = ...,
+        positions: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["positions", b"positions", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["positions", b"positions", "reason", b"reason"]) -> None: ...
 
-Global___Refusal: _TypeAlias = Refusal  # noqa: Y015
+global___Refusal = Refusal

@@ -5,7 +5,7 @@ import warnings
 
 from rrproto.v1 import shuffler_pb2 as rrproto_dot_v1_dot_shuffler__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in rrproto/v1/shuffler_pb2_grpc.py depends on'
+        + f' but the generated code in rrproto/v1/shuffler_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class ShufflerServiceStub:
+class ShufflerServiceStub(object):
     """Takes sealed reports. Every call goes over TLS, with a deadline and the header
     "authorization: Bearer TOKEN", where TOKEN is a source's token or a device's JWT.
 
@@ -57,7 +57,7 @@ class ShufflerServiceStub:
                 _registered_method=True)
 
 
-class ShufflerServiceServicer:
+class ShufflerServiceServicer(object):
     """Takes sealed reports. Every call goes over TLS, with a deadline and the header
     "authorization: Bearer TOKEN", where TOKEN is a source's token or a device's JWT.
 
@@ -114,7 +114,7 @@ def add_ShufflerServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class ShufflerService:
+class ShufflerService(object):
     """Takes sealed reports. Every call goes over TLS, with a deadline and the header
     "authorization: Bearer TOKEN", where TOKEN is a source's token or a device's JWT.
 

@@ -3,28 +3,19 @@
 isort:skip_file
 What clients call. They never reach the analyzer."""
 
-from collections import abc as _abc
-from grpc import aio as _aio
-from rrproto.v1 import shuffler_pb2 as _shuffler_pb2
-import abc as _abc_1
-import grpc as _grpc
-import sys
-import typing as _typing
+import abc
+import collections.abc
+import grpc
+import grpc.aio
+import rrproto.v1.shuffler_pb2
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import Self as _Self
-else:
-    from typing_extensions import Self as _Self
+_T = typing.TypeVar("_T")
 
-_T = _typing.TypeVar("_T")
+class _MaybeAsyncIterator(collections.abc.AsyncIterator[_T], collections.abc.Iterator[_T], metaclass=abc.ABCMeta): ...
 
-class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
-
-class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
+class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
-
-GRPC_GENERATED_VERSION: str
-GRPC_VERSION: str
 
 class ShufflerServiceStub:
     """Takes sealed reports. Every call goes over TLS, with a deadline and the header
@@ -35,21 +26,28 @@ class ShufflerServiceStub:
     Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
-    @_typing.overload
-    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
-    @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> ShufflerServiceAsyncStub: ...
-    GetRound: _grpc.UnaryUnaryMultiCallable[_shuffler_pb2.GetRoundRequest, _shuffler_pb2.GetRoundResponse]
+    def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
+    GetRound: grpc.UnaryUnaryMultiCallable[
+        rrproto.v1.shuffler_pb2.GetRoundRequest,
+        rrproto.v1.shuffler_pb2.GetRoundResponse,
+    ]
     """Finds the task that holds a name now, and its current round. NOT_FOUND if
     no live task of that name draws on the caller's budget.
     """
-    GetTask: _grpc.UnaryStreamMultiCallable[_shuffler_pb2.GetTaskRequest, _shuffler_pb2.GetTaskResponse]
+
+    GetTask: grpc.UnaryStreamMultiCallable[
+        rrproto.v1.shuffler_pb2.GetTaskRequest,
+        rrproto.v1.shuffler_pb2.GetTaskResponse,
+    ]
     """Streams a serialized SignedTask in pieces. Cache it by id: it never changes."""
-    Upload: _grpc.UnaryUnaryMultiCallable[_shuffler_pb2.UploadRequest, _shuffler_pb2.UploadResponse]
+
+    Upload: grpc.UnaryUnaryMultiCallable[
+        rrproto.v1.shuffler_pb2.UploadRequest,
+        rrproto.v1.shuffler_pb2.UploadResponse,
+    ]
     """Stores contributions, and answers once they are on disk."""
 
-@_typing.type_check_only
-class ShufflerServiceAsyncStub(ShufflerServiceStub):
+class ShufflerServiceAsyncStub:
     """Takes sealed reports. Every call goes over TLS, with a deadline and the header
     "authorization: Bearer TOKEN", where TOKEN is a source's token or a device's JWT.
 
@@ -58,17 +56,27 @@ class ShufflerServiceAsyncStub(ShufflerServiceStub):
     Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
-    def __init__(self, channel: _aio.Channel) -> None: ...
-    GetRound: _aio.UnaryUnaryMultiCallable[_shuffler_pb2.GetRoundRequest, _shuffler_pb2.GetRoundResponse]  # type: ignore[assignment]
+    GetRound: grpc.aio.UnaryUnaryMultiCallable[
+        rrproto.v1.shuffler_pb2.GetRoundRequest,
+        rrproto.v1.shuffler_pb2.GetRoundResponse,
+    ]
     """Finds the task that holds a name now, and its current round. NOT_FOUND if
     no live task of that name draws on the caller's budget.
     """
-    GetTask: _aio.UnaryStreamMultiCallable[_shuffler_pb2.GetTaskRequest, _shuffler_pb2.GetTaskResponse]  # type: ignore[assignment]
+
+    GetTask: grpc.aio.UnaryStreamMultiCallable[
+        rrproto.v1.shuffler_pb2.GetTaskRequest,
+        rrproto.v1.shuffler_pb2.GetTaskResponse,
+    ]
     """Streams a serialized SignedTask in pieces. Cache it by id: it never changes."""
-    Upload: _aio.UnaryUnaryMultiCallable[_shuffler_pb2.UploadRequest, _shuffler_pb2.UploadResponse]  # type: ignore[assignment]
+
+    Upload: grpc.aio.UnaryUnaryMultiCallable[
+        rrproto.v1.shuffler_pb2.UploadRequest,
+        rrproto.v1.shuffler_pb2.UploadResponse,
+    ]
     """Stores contributions, and answers once they are on disk."""
 
-class ShufflerServiceServicer(metaclass=_abc_1.ABCMeta):
+class ShufflerServiceServicer(metaclass=abc.ABCMeta):
     """Takes sealed reports. Every call goes over TLS, with a deadline and the header
     "authorization: Bearer TOKEN", where TOKEN is a source's token or a device's JWT.
 
@@ -77,30 +85,30 @@ class ShufflerServiceServicer(metaclass=_abc_1.ABCMeta):
     Never send more than 4 MiB: gRPC refuses that with RESOURCE_EXHAUSTED each time.
     """
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def GetRound(
         self,
-        request: _shuffler_pb2.GetRoundRequest,
+        request: rrproto.v1.shuffler_pb2.GetRoundRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_shuffler_pb2.GetRoundResponse, _abc.Awaitable[_shuffler_pb2.GetRoundResponse]]:
+    ) -> typing.Union[rrproto.v1.shuffler_pb2.GetRoundResponse, collections.abc.Awaitable[rrproto.v1.shuffler_pb2.GetRoundResponse]]:
         """Finds the task that holds a name now, and its current round. NOT_FOUND if
         no live task of that name draws on the caller's budget.
         """
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def GetTask(
         self,
-        request: _shuffler_pb2.GetTaskRequest,
+        request: rrproto.v1.shuffler_pb2.GetTaskRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_shuffler_pb2.GetTaskResponse], _abc.AsyncIterator[_shuffler_pb2.GetTaskResponse]]:
+    ) -> typing.Union[collections.abc.Iterator[rrproto.v1.shuffler_pb2.GetTaskResponse], collections.abc.AsyncIterator[rrproto.v1.shuffler_pb2.GetTaskResponse]]:
         """Streams a serialized SignedTask in pieces. Cache it by id: it never changes."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Upload(
         self,
-        request: _shuffler_pb2.UploadRequest,
+        request: rrproto.v1.shuffler_pb2.UploadRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_shuffler_pb2.UploadResponse, _abc.Awaitable[_shuffler_pb2.UploadResponse]]:
+    ) -> typing.Union[rrproto.v1.shuffler_pb2.UploadResponse, collections.abc.Awaitable[rrproto.v1.shuffler_pb2.UploadResponse]]:
         """Stores contributions, and answers once they are on disk."""
 
-def add_ShufflerServiceServicer_to_server(servicer: ShufflerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+def add_ShufflerServiceServicer_to_server(servicer: ShufflerServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

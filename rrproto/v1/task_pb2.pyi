@@ -8,28 +8,28 @@ Throughout this package a time is in milliseconds since the Unix epoch, and
 a "weight" w is the exact probability w / 2^32.
 """
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
-import builtins as _builtins
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
+import google.protobuf.message
 import sys
-import typing as _typing
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
 else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+    import typing_extensions
 
-DESCRIPTOR: _descriptor.FileDescriptor
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 class _Ask:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _AskEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ask.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _AskEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Ask.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     ASK_UNSPECIFIED: _Ask.ValueType  # 0
     """Invalid; refuse the task."""
     ASK_ONE: _Ask.ValueType  # 1
@@ -46,14 +46,14 @@ ASK_ONE: Ask.ValueType  # 1
 """One question, picked uniformly and in secret. The round has one sub-batch."""
 ASK_ALL: Ask.ValueType  # 2
 """Every question, each in its own report. Question i is sub-batch i."""
-Global___Ask: _TypeAlias = Ask  # noqa: Y015
+global___Ask = Ask
 
 class _Suite:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
 
-class _SuiteEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Suite.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
+class _SuiteEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Suite.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     SUITE_UNSPECIFIED: _Suite.ValueType  # 0
     """Invalid; refuse the task."""
     SUITE_X25519_HKDF_SHA256_AES_128_GCM: _Suite.ValueType  # 1
@@ -70,443 +70,391 @@ SUITE_X25519_HKDF_SHA256_AES_128_GCM: Suite.ValueType  # 1
 """KEM 0x0020, KDF 0x0001, AEAD 0x0001. A report is enc (32 bytes) followed by
 the ciphertext, 48 bytes longer than its plaintext in all.
 """
-Global___Suite: _TypeAlias = Suite  # noqa: Y015
+global___Suite = Suite
 
-@_typing.final
-class SignedTask(_message.Message):
+@typing.final
+class SignedTask(google.protobuf.message.Message):
     """A task as it travels. Verify it before parsing `task`."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TASK_FIELD_NUMBER: _builtins.int
-    IDENTITY_FIELD_NUMBER: _builtins.int
-    SIGNATURE_FIELD_NUMBER: _builtins.int
-    task: _builtins.bytes
+    TASK_FIELD_NUMBER: builtins.int
+    IDENTITY_FIELD_NUMBER: builtins.int
+    SIGNATURE_FIELD_NUMBER: builtins.int
+    task: builtins.bytes
     """A serialized Task. The task's id is the SHA-256 of exactly these bytes, so
     never serialize them again.
     """
-    identity: _builtins.bytes
+    identity: builtins.bytes
     """The analyzer's Ed25519 public key, 32 bytes. Refuse one that is not pinned."""
-    signature: _builtins.bytes
+    signature: builtins.bytes
     """Ed25519 signature of the ASCII text "rrproto/v1/task" followed by the id."""
     def __init__(
         self,
         *,
-        task: _builtins.bytes = ...,
-        identity: _builtins.bytes = ...,
-        signature: _builtins.bytes = ...,
+        task: builtins.bytes = ...,
+        identity: builtins.bytes = ...,
+        signature: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["identity", b"identity", "signature", b"signature", "task", b"task"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["identity", b"identity", "signature", b"signature", "task", b"task"]) -> None: ...
 
-Global___SignedTask: _TypeAlias = SignedTask  # noqa: Y015
+global___SignedTask = SignedTask
 
-@_typing.final
-class Task(_message.Message):
+@typing.final
+class Task(google.protobuf.message.Message):
     """The immutable statement that clients, shuffler and analyzer all work from."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    PROTOCOL_VERSION_FIELD_NUMBER: _builtins.int
-    NAME_FIELD_NUMBER: _builtins.int
-    QUESTIONS_FIELD_NUMBER: _builtins.int
-    ASK_FIELD_NUMBER: _builtins.int
-    PROMISE_FIELD_NUMBER: _builtins.int
-    SCHEDULE_FIELD_NUMBER: _builtins.int
-    SUITE_FIELD_NUMBER: _builtins.int
-    ROUND_KEYS_FIELD_NUMBER: _builtins.int
-    protocol_version: _builtins.int
+    PROTOCOL_VERSION_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    QUESTIONS_FIELD_NUMBER: builtins.int
+    ASK_FIELD_NUMBER: builtins.int
+    PROMISE_FIELD_NUMBER: builtins.int
+    SCHEDULE_FIELD_NUMBER: builtins.int
+    SUITE_FIELD_NUMBER: builtins.int
+    ROUND_KEYS_FIELD_NUMBER: builtins.int
+    protocol_version: builtins.int
     """Always 1. Refuse any other: it changes whenever a field that a client
     must understand is added.
     """
-    name: _builtins.str
+    name: builtins.str
     """Clients follow the name, which may pass to a later task. Refuse a task
     whose name is not the one asked for.
     """
-    ask: Global___Ask.ValueType
-    suite: Global___Suite.ValueType
-    @_builtins.property
-    def questions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Question]: ...
-    @_builtins.property
-    def promise(self) -> Global___Promise: ...
-    @_builtins.property
-    def schedule(self) -> Global___Schedule: ...
-    @_builtins.property
-    def round_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+    ask: global___Ask.ValueType
+    suite: global___Suite.ValueType
+    @property
+    def questions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Question]: ...
+    @property
+    def promise(self) -> global___Promise: ...
+    @property
+    def schedule(self) -> global___Schedule: ...
+    @property
+    def round_keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """One X25519 public key of 32 bytes for each round, from round 0."""
 
     def __init__(
         self,
         *,
-        protocol_version: _builtins.int = ...,
-        name: _builtins.str = ...,
-        questions: _abc.Iterable[Global___Question] | None = ...,
-        ask: Global___Ask.ValueType = ...,
-        promise: Global___Promise | None = ...,
-        schedule: Global___Schedule | None = ...,
-        suite: Global___Suite.ValueType = ...,
-        round_keys: _abc.Iterable[_builtins.bytes] | None = ...,
+        protocol_version: builtins.int = ...,
+        name: builtins.str = ...,
+        questions: collections.abc.Iterable[global___Question] | None = ...,
+        ask: global___Ask.ValueType = ...,
+        promise: global___Promise | None = ...,
+        schedule: global___Schedule | None = ...,
+        suite: global___Suite.ValueType = ...,
+        round_keys: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["promise", b"promise", "schedule", b"schedule"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask", b"ask", "name", b"name", "promise", b"promise", "protocol_version", b"protocol_version", "questions", b"questions", "round_keys", b"round_keys", "schedule", b"schedule", "suite", b"suite"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["promise", b"promise", "schedule", b"schedule"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ask", b"ask", "name", b"name", "promise", b"promise", "protocol_version", b"protocol_version", "questions", b"questions", "round_keys", b"round_keys", "schedule", b"schedule", "suite", b"suite"]) -> None: ...
 
-Global___Task: _TypeAlias = Task  # noqa: Y015
+global___Task = Task
 
-@_typing.final
-class Promise(_message.Message):
+@typing.final
+class Promise(google.protobuf.message.Message):
     """What the task costs the people who answer. The shuffler recomputes it."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    EPSILON_FIELD_NUMBER: _builtins.int
-    DELTA_FIELD_NUMBER: _builtins.int
-    BUDGET_FIELD_NUMBER: _builtins.int
-    HONEST_FRACTION_FIELD_NUMBER: _builtins.int
-    SAMPLE_WEIGHT_FIELD_NUMBER: _builtins.int
-    PUBLISH_EPSILON_FIELD_NUMBER: _builtins.int
-    epsilon: _builtins.float
+    EPSILON_FIELD_NUMBER: builtins.int
+    DELTA_FIELD_NUMBER: builtins.int
+    BUDGET_FIELD_NUMBER: builtins.int
+    HONEST_FRACTION_FIELD_NUMBER: builtins.int
+    SAMPLE_WEIGHT_FIELD_NUMBER: builtins.int
+    PUBLISH_EPSILON_FIELD_NUMBER: builtins.int
+    epsilon: builtins.float
     """All rounds together, for a person whose answers are replaced."""
-    delta: _builtins.float
-    budget: _builtins.str
+    delta: builtins.float
+    budget: builtins.str
     """The budget that is charged. A source uploads only for its own budget."""
-    honest_fraction: _builtins.float
+    honest_fraction: builtins.float
     """The share of `min_batch` that is assumed to run the real client."""
-    sample_weight: _builtins.int
+    sample_weight: builtins.int
     """The weight with which the shuffler keeps each report; 2^32 keeps all."""
-    publish_epsilon: _builtins.float
+    publish_epsilon: builtins.float
     """The epsilon of the noise added to each round's tally; 0 for none."""
     def __init__(
         self,
         *,
-        epsilon: _builtins.float = ...,
-        delta: _builtins.float = ...,
-        budget: _builtins.str = ...,
-        honest_fraction: _builtins.float = ...,
-        sample_weight: _builtins.int = ...,
-        publish_epsilon: _builtins.float = ...,
+        epsilon: builtins.float = ...,
+        delta: builtins.float = ...,
+        budget: builtins.str = ...,
+        honest_fraction: builtins.float = ...,
+        sample_weight: builtins.int = ...,
+        publish_epsilon: builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "delta", b"delta", "epsilon", b"epsilon", "honest_fraction", b"honest_fraction", "publish_epsilon", b"publish_epsilon", "sample_weight", b"sample_weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["budget", b"budget", "delta", b"delta", "epsilon", b"epsilon", "honest_fraction", b"honest_fraction", "publish_epsilon", b"publish_epsilon", "sample_weight", b"sample_weight"]) -> None: ...
 
-Global___Promise: _TypeAlias = Promise  # noqa: Y015
+global___Promise = Promise
 
-@_typing.final
-class Schedule(_message.Message):
+@typing.final
+class Schedule(google.protobuf.message.Message):
     """When rounds end. Only the shuffler's clock counts."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MIN_BATCH_FIELD_NUMBER: _builtins.int
-    CLOSE_AT_FIELD_NUMBER: _builtins.int
-    START_MS_FIELD_NUMBER: _builtins.int
-    PERIOD_MS_FIELD_NUMBER: _builtins.int
-    GRACE_MS_FIELD_NUMBER: _builtins.int
-    EXPIRES_AT_MS_FIELD_NUMBER: _builtins.int
-    LIFETIME_MS_FIELD_NUMBER: _builtins.int
-    min_batch: _builtins.int
+    MIN_BATCH_FIELD_NUMBER: builtins.int
+    CLOSE_AT_FIELD_NUMBER: builtins.int
+    START_MS_FIELD_NUMBER: builtins.int
+    PERIOD_MS_FIELD_NUMBER: builtins.int
+    GRACE_MS_FIELD_NUMBER: builtins.int
+    EXPIRES_AT_MS_FIELD_NUMBER: builtins.int
+    LIFETIME_MS_FIELD_NUMBER: builtins.int
+    min_batch: builtins.int
     """No round with fewer contributors leaves the shuffler."""
-    close_at: _builtins.int
+    close_at: builtins.int
     """End a round as soon as it has this many contributors; 0 for never."""
-    start_ms: _builtins.int
+    start_ms: builtins.int
     """When round 0 opens and periods are aligned to; 0 for the time of admission."""
-    period_ms: _builtins.int
+    period_ms: builtins.int
     """The length of a round; 0 if an operator or `close_at` ends each round."""
-    grace_ms: _builtins.int
+    grace_ms: builtins.int
     """How long an ended round still takes uploads."""
-    expires_at_ms: _builtins.int
+    expires_at_ms: builtins.int
     """The time at which it expires."""
-    lifetime_ms: _builtins.int
+    lifetime_ms: builtins.int
     """The time from its start until it expires."""
     def __init__(
         self,
         *,
-        min_batch: _builtins.int = ...,
-        close_at: _builtins.int = ...,
-        start_ms: _builtins.int = ...,
-        period_ms: _builtins.int = ...,
-        grace_ms: _builtins.int = ...,
-        expires_at_ms: _builtins.int = ...,
-        lifetime_ms: _builtins.int = ...,
+        min_batch: builtins.int = ...,
+        close_at: builtins.int = ...,
+        start_ms: builtins.int = ...,
+        period_ms: builtins.int = ...,
+        grace_ms: builtins.int = ...,
+        expires_at_ms: builtins.int = ...,
+        lifetime_ms: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["expires_at_ms", b"expires_at_ms", "expiry", b"expiry", "lifetime_ms", b"lifetime_ms"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["close_at", b"close_at", "expires_at_ms", b"expires_at_ms", "expiry", b"expiry", "grace_ms", b"grace_ms", "lifetime_ms", b"lifetime_ms", "min_batch", b"min_batch", "period_ms", b"period_ms", "start_ms", b"start_ms"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_expiry: _TypeAlias = _typing.Literal["expires_at_ms", "lifetime_ms"]  # noqa: Y015
-    _WhichOneofArgType_expiry: _TypeAlias = _typing.Literal["expiry", b"expiry"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_expiry) -> _WhichOneofReturnType_expiry | None: ...
+    def HasField(self, field_name: typing.Literal["expires_at_ms", b"expires_at_ms", "expiry", b"expiry", "lifetime_ms", b"lifetime_ms"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["close_at", b"close_at", "expires_at_ms", b"expires_at_ms", "expiry", b"expiry", "grace_ms", b"grace_ms", "lifetime_ms", b"lifetime_ms", "min_batch", b"min_batch", "period_ms", b"period_ms", "start_ms", b"start_ms"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["expiry", b"expiry"]) -> typing.Literal["expires_at_ms", "lifetime_ms"] | None: ...
 
-Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
+global___Schedule = Schedule
 
-@_typing.final
-class Question(_message.Message):
+@typing.final
+class Question(google.protobuf.message.Message):
     """One question and the mechanism that randomizes its answer."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    COLUMN_FIELD_NUMBER: _builtins.int
-    OPTIONAL_FIELD_NUMBER: _builtins.int
-    BY_FIELD_NUMBER: _builtins.int
-    MECHANISM_FIELD_NUMBER: _builtins.int
-    BOOLEAN_FIELD_NUMBER: _builtins.int
-    CATEGORY_FIELD_NUMBER: _builtins.int
-    NUMBER_FIELD_NUMBER: _builtins.int
-    TEXT_FIELD_NUMBER: _builtins.int
-    VECTOR_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    column: _builtins.str
+    NAME_FIELD_NUMBER: builtins.int
+    COLUMN_FIELD_NUMBER: builtins.int
+    OPTIONAL_FIELD_NUMBER: builtins.int
+    BY_FIELD_NUMBER: builtins.int
+    MECHANISM_FIELD_NUMBER: builtins.int
+    BOOLEAN_FIELD_NUMBER: builtins.int
+    CATEGORY_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    VECTOR_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    column: builtins.str
     """The column that holds the answer when reports are sent from a file."""
-    optional: _builtins.bool
+    optional: builtins.bool
     """Whether "no answer" is one more value."""
-    @_builtins.property
-    def by(self) -> _containers.RepeatedCompositeFieldContainer[Global___Breakdown]:
+    @property
+    def by(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Breakdown]:
         """Attributes that are randomized jointly with the answer."""
 
-    @_builtins.property
-    def mechanism(self) -> Global___Mechanism: ...
-    @_builtins.property
-    def boolean(self) -> Global___Boolean: ...
-    @_builtins.property
-    def category(self) -> Global___Category: ...
-    @_builtins.property
-    def number(self) -> Global___Number: ...
-    @_builtins.property
-    def text(self) -> Global___Text: ...
-    @_builtins.property
-    def vector(self) -> Global___Vector: ...
+    @property
+    def mechanism(self) -> global___Mechanism: ...
+    @property
+    def boolean(self) -> global___Boolean: ...
+    @property
+    def category(self) -> global___Category: ...
+    @property
+    def number(self) -> global___Number: ...
+    @property
+    def text(self) -> global___Text: ...
+    @property
+    def vector(self) -> global___Vector: ...
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        column: _builtins.str = ...,
-        optional: _builtins.bool = ...,
-        by: _abc.Iterable[Global___Breakdown] | None = ...,
-        mechanism: Global___Mechanism | None = ...,
-        boolean: Global___Boolean | None = ...,
-        category: Global___Category | None = ...,
-        number: Global___Number | None = ...,
-        text: Global___Text | None = ...,
-        vector: Global___Vector | None = ...,
+        name: builtins.str = ...,
+        column: builtins.str = ...,
+        optional: builtins.bool = ...,
+        by: collections.abc.Iterable[global___Breakdown] | None = ...,
+        mechanism: global___Mechanism | None = ...,
+        boolean: global___Boolean | None = ...,
+        category: global___Category | None = ...,
+        number: global___Number | None = ...,
+        text: global___Text | None = ...,
+        vector: global___Vector | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["boolean", b"boolean", "category", b"category", "mechanism", b"mechanism", "number", b"number", "text", b"text", "type", b"type", "vector", b"vector"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boolean", b"boolean", "by", b"by", "category", b"category", "column", b"column", "mechanism", b"mechanism", "name", b"name", "number", b"number", "optional", b"optional", "text", b"text", "type", b"type", "vector", b"vector"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_type: _TypeAlias = _typing.Literal["boolean", "category", "number", "text", "vector"]  # noqa: Y015
-    _WhichOneofArgType_type: _TypeAlias = _typing.Literal["type", b"type"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_type) -> _WhichOneofReturnType_type | None: ...
+    def HasField(self, field_name: typing.Literal["boolean", b"boolean", "category", b"category", "mechanism", b"mechanism", "number", b"number", "text", b"text", "type", b"type", "vector", b"vector"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["boolean", b"boolean", "by", b"by", "category", b"category", "column", b"column", "mechanism", b"mechanism", "name", b"name", "number", b"number", "optional", b"optional", "text", b"text", "type", b"type", "vector", b"vector"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["type", b"type"]) -> typing.Literal["boolean", "category", "number", "text", "vector"] | None: ...
 
-Global___Question: _TypeAlias = Question  # noqa: Y015
+global___Question = Question
 
-@_typing.final
-class Breakdown(_message.Message):
+@typing.final
+class Breakdown(google.protobuf.message.Message):
     """An attribute by whose values a question's estimates are grouped."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    VALUES_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    @_builtins.property
-    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    NAME_FIELD_NUMBER: builtins.int
+    VALUES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        values: _abc.Iterable[_builtins.str] | None = ...,
+        name: builtins.str = ...,
+        values: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "values", b"values"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "values", b"values"]) -> None: ...
 
-Global___Breakdown: _TypeAlias = Breakdown  # noqa: Y015
+global___Breakdown = Breakdown
 
-@_typing.final
-class Boolean(_message.Message):
+@typing.final
+class Boolean(google.protobuf.message.Message):
     """A yes/no answer: false is value 0 and true is value 1."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Boolean: _TypeAlias = Boolean  # noqa: Y015
+global___Boolean = Boolean
 
-@_typing.final
-class Category(_message.Message):
+@typing.final
+class Category(google.protobuf.message.Message):
     """One of a list of values, numbered from 0 in the order given."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    VALUES_FIELD_NUMBER: _builtins.int
-    OTHER_FIELD_NUMBER: _builtins.int
-    other: _builtins.str
+    VALUES_FIELD_NUMBER: builtins.int
+    OTHER_FIELD_NUMBER: builtins.int
+    other: builtins.str
     """The entry of `values` that stands for every unlisted answer; empty for none."""
-    @_builtins.property
-    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
-        values: _abc.Iterable[_builtins.str] | None = ...,
-        other: _builtins.str = ...,
+        values: collections.abc.Iterable[builtins.str] | None = ...,
+        other: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["other", b"other", "values", b"values"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["other", b"other", "values", b"values"]) -> None: ...
 
-Global___Category: _TypeAlias = Category  # noqa: Y015
+global___Category = Category
 
-@_typing.final
-class Number(_message.Message):
+@typing.final
+class Number(google.protobuf.message.Message):
     """A number, clamped to [min, max]."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MIN_FIELD_NUMBER: _builtins.int
-    MAX_FIELD_NUMBER: _builtins.int
-    EDGES_FIELD_NUMBER: _builtins.int
-    min: _builtins.float
-    max: _builtins.float
-    @_builtins.property
-    def edges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    MIN_FIELD_NUMBER: builtins.int
+    MAX_FIELD_NUMBER: builtins.int
+    EDGES_FIELD_NUMBER: builtins.int
+    min: builtins.float
+    max: builtins.float
+    @property
+    def edges(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The increasing edges of a histogram's bins, from min to max; empty for none."""
 
     def __init__(
         self,
         *,
-        min: _builtins.float = ...,
-        max: _builtins.float = ...,
-        edges: _abc.Iterable[_builtins.float] | None = ...,
+        min: builtins.float = ...,
+        max: builtins.float = ...,
+        edges: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["edges", b"edges", "max", b"max", "min", b"min"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["edges", b"edges", "max", b"max", "min", b"min"]) -> None: ...
 
-Global___Number: _TypeAlias = Number  # noqa: Y015
+global___Number = Number
 
-@_typing.final
-class Text(_message.Message):
+@typing.final
+class Text(google.protobuf.message.Message):
     """A string, cut at a character boundary."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MAX_BYTES_FIELD_NUMBER: _builtins.int
-    max_bytes: _builtins.int
+    MAX_BYTES_FIELD_NUMBER: builtins.int
+    max_bytes: builtins.int
     def __init__(
         self,
         *,
-        max_bytes: _builtins.int = ...,
+        max_bytes: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_bytes", b"max_bytes"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["max_bytes", b"max_bytes"]) -> None: ...
 
-Global___Text: _TypeAlias = Text  # noqa: Y015
+global___Text = Text
 
-@_typing.final
-class Vector(_message.Message):
+@typing.final
+class Vector(google.protobuf.message.Message):
     """A vector, scaled down where its Euclidean norm exceeds `clip`."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    DIMENSION_FIELD_NUMBER: _builtins.int
-    CLIP_FIELD_NUMBER: _builtins.int
-    SECURE_FIELD_NUMBER: _builtins.int
-    dimension: _builtins.int
-    clip: _builtins.float
-    secure: _builtins.bool
+    DIMENSION_FIELD_NUMBER: builtins.int
+    CLIP_FIELD_NUMBER: builtins.int
+    SECURE_FIELD_NUMBER: builtins.int
+    dimension: builtins.int
+    clip: builtins.float
+    secure: builtins.bool
     """Secure aggregation rests on other trust; a client must opt in to it."""
     def __init__(
         self,
         *,
-        dimension: _builtins.int = ...,
-        clip: _builtins.float = ...,
-        secure: _builtins.bool = ...,
+        dimension: builtins.int = ...,
+        clip: builtins.float = ...,
+        secure: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clip", b"clip", "dimension", b"dimension", "secure", b"secure"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clip", b"clip", "dimension", b"dimension", "secure", b"secure"]) -> None: ...
 
-Global___Vector: _TypeAlias = Vector  # noqa: Y015
+global___Vector = Vector
 
-@_typing.final
-class Mechanism(_message.Message):
+@typing.final
+class Mechanism(google.protobuf.message.Message):
     """A randomizer. It carries no epsilon: validate every parameter and compute the
     local epsilon yourself. Refuse an unknown name and any missing, repeated or
     unknown parameter.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    PARAMETERS_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
+    NAME_FIELD_NUMBER: builtins.int
+    PARAMETERS_FIELD_NUMBER: builtins.int
+    name: builtins.str
     """Such as "krr"."""
-    @_builtins.property
-    def parameters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Parameter]: ...
+    @property
+    def parameters(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Parameter]: ...
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        parameters: _abc.Iterable[Global___Parameter] | None = ...,
+        name: builtins.str = ...,
+        parameters: collections.abc.Iterable[global___Parameter] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "parameters", b"parameters"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "parameters", b"parameters"]) -> None: ...
 
-Global___Mechanism: _TypeAlias = Mechanism  # noqa: Y015
+global___Mechanism = Mechanism
 
-@_typing.final
-class Parameter(_message.Message):
+@typing.final
+class Parameter(google.protobuf.message.Message):
     """One exact parameter of a mechanism."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    VALUES_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
-    @_builtins.property
-    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    NAME_FIELD_NUMBER: builtins.int
+    VALUES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Exactly one entry, unless the mechanism defines this parameter as a list."""
 
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        values: _abc.Iterable[_builtins.int] | None = ...,
+        name: builtins.str = ...,
+        values: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "values", b"values"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "values", b"values"]) -> None: ...
 
-Global___Parameter: _TypeAlias = Parameter  # noqa: Y015
+global___Parameter = Parameter

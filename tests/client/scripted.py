@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.mechanisms.frequency.krr import KaryResponse
-from rrproto.protocol.sealing import SUITE, outer_info, report_bytes, report_info, round_label
+from rrproto.protocol.decryption import decrypt
+from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.protocol.signing import sign_outer_key, sign_task, task_id
 from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.protocol.wire import split_pieces
@@ -99,9 +100,9 @@ class ServedTask:
     def open(self, number, sealed=b"", relayed=b""):
         """Return the first question's randomized value."""
         label = round_label(self.id, number)
-        sealed = sealed or SUITE.decrypt(relayed, self.outer_key, outer_info(label))
+        sealed = sealed or decrypt(relayed, self.outer_key, outer_info(label))
         report = sealed[: report_bytes(self.terms.questionnaire)]
-        return int.from_bytes(SUITE.decrypt(report, self.keys[number], report_info(label, 0)))
+        return int.from_bytes(decrypt(report, self.keys[number], report_info(label, 0)))
 
 
 class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from rrproto.estimation.batch import estimate_batch
 from rrproto.mechanisms.registry import build_mechanism
-from rrproto.protocol.sealing import SUITE, outer_info, report_bytes, report_info, round_label
+from rrproto.protocol.decryption import decrypt
+from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
@@ -33,18 +35,20 @@ def estimate(task, payloads):
     length, opened = report_bytes(questionnaire), [b""] * questionnaire.sub_batches
     for payload in map(RelayedContribution.FromString, payloads):
         assert (payload.task_id, payload.round) == (task.id, task.number)
-        sealed = SUITE.decrypt(payload.relayed, task.outer_key, outer_info(label))
+        sealed = decrypt(payload.relayed, task.outer_key, outer_info(label))
         for position in range(questionnaire.sub_batches):
             report = sealed[position * length : (position + 1) * length]
             info = report_info(label, position)
-            opened[position] += SUITE.decrypt(report, task.keys[task.number], info)
+            opened[position] += decrypt(report, task.keys[task.number], info)
     streams = [
         lambda each=each: [np.frombuffer(each, np.uint8).reshape(len(payloads), -1)]
         for each in opened
     ]
     valid = questionnaire.count_valid(streams)
     assert sum(valid) == len(payloads) * questionnaire.sub_batches
-    return questionnaire.estimate(streams, valid=valid, contributors=len(payloads), label=label)
+    return estimate_batch(
+        questionnaire, streams, valid=valid, contributors=len(payloads), label=label
+    )
 
 
 @pytest.mark.parametrize(("ask", "count"), [("all", 350), ("one", 800)])

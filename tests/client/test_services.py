@@ -14,7 +14,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.errors import InputError
-from rrproto.protocol.sealing import SUITE, outer_info, report_bytes, report_info, round_label
+from rrproto.protocol.decryption import decrypt
+from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.service.keys import Keys
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_analyzer.config import AnalyzerConfig
@@ -172,7 +173,7 @@ def test_the_backend_with_every_analyzer_key_can_neither_open_nor_match(deployme
         for key in map(X25519PrivateKey.from_private_bytes, secrets):
             for info in (report_info(label, 0), outer_info(label)):
                 try:
-                    return SUITE.decrypt(ciphertext, key, info)
+                    return decrypt(ciphertext, key, info)
                 except InvalidTag:
                     pass
         return None

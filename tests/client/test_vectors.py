@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.protocol.sealing import SUITE
+from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.signing import verify_outer_key, verify_task
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
 from tests.client.vectors import make_vectors, mechanism_of
@@ -48,7 +48,7 @@ def test_the_protocol_pages_formulas_give_these_bytes(vector):
         assert hmac.digest(raw(VECTORS["test_tag_secret"]), message, "sha256")[:16] == raw(tag)
 
     relayed = RelayedContribution.FromString(raw(vector["relayed_contribution"])).relayed
-    sealed = SUITE.decrypt(relayed, outer_key, b"rrproto/v1/outer" + label)
+    sealed = decrypt(relayed, outer_key, b"rrproto/v1/outer" + label)
     assert sealed.hex() == "".join(report["sealed"] for report in vector["reports"])
     key = X25519PrivateKey.from_private_bytes(
         raw(vector["test_round_private_keys"][vector["round"]])
@@ -56,7 +56,7 @@ def test_the_protocol_pages_formulas_give_these_bytes(vector):
     for sub_batch, report in enumerate(vector["reports"]):
         info = b"rrproto/v1/report" + label + sub_batch.to_bytes(4, "big")
         assert info == raw(report["info"])
-        assert SUITE.decrypt(raw(report["sealed"]), key, info) == raw(report["plaintext"])
+        assert decrypt(raw(report["sealed"]), key, info) == raw(report["plaintext"])
 
 
 @each_task

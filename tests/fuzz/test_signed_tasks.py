@@ -8,6 +8,7 @@ from hypothesis import event
 from hypothesis import strategies as st
 
 from rrproto.errors import SpoiledBatchError, UntrustedTaskError
+from rrproto.estimation.batch import estimate_batch
 from rrproto.protocol.sealing import round_label
 from rrproto.protocol.signing import _TASK_CONTEXT, sign_task, task_id, verify_task
 from rrproto.protocol.wire import join_pieces, serialize_task
@@ -60,7 +61,8 @@ def test_a_task_that_parses_can_be_answered_and_estimated(rig, data):
     valid = questionnaire.count_valid(streams)
     assert sum(valid) == 3 * questionnaire.sub_batches
     try:
-        figures = questionnaire.estimate(
+        figures = estimate_batch(
+            questionnaire,
             streams,
             valid=valid,
             contributors=3,

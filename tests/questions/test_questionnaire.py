@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from rrproto.errors import InputError
+from rrproto.estimation.batch import estimate_batch
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.seeded import SeededRandomness
@@ -26,8 +27,8 @@ ANSWERS = {
 def estimate(questionnaire, plaintexts, **options):
     streams = [np.array_split(each, 2).copy for each in plaintexts.transpose(1, 0, 2)]
     valid = questionnaire.count_valid(streams)
-    return questionnaire.estimate(
-        streams, valid=valid, contributors=len(plaintexts), label=b"", **options
+    return estimate_batch(
+        questionnaire, streams, valid=valid, contributors=len(plaintexts), label=b"", **options
     )
 
 

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from rrproto.clock import format_time
+from rrproto.estimation.batch import estimate_batch
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
@@ -64,7 +65,7 @@ def estimated():
     plaintexts = questionnaire.randomize(answers(), CLIENTS, b"", SeededRandomness(1)).plaintexts
     streams = [lambda at=at: iter([plaintexts[:, at]]) for at in range(len(QUESTIONS))]
     valid = questionnaire.count_valid(streams)
-    return questionnaire.estimate(streams, valid=valid, contributors=CLIENTS, label=b"")
+    return estimate_batch(questionnaire, streams, valid=valid, contributors=CLIENTS, label=b"")
 
 
 def release(number=0, questions=None):

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.errors import InputError
 from rrproto.protocol.batch import keyed_hashes, split_reports
-from rrproto.protocol.sealing import SUITE
+from rrproto.protocol.decryption import decrypt
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def open_chunk(
     # Strictly, so that not even the shuffler can have one report counted twice.
     if not all(map(operator.lt, hashes, hashes[1:])):
         raise InputError("the chunk's reports are not in strictly increasing order of their hashes")
-    key, decrypt = X25519PrivateKey.from_private_bytes(private_key), SUITE.decrypt
+    key = X25519PrivateKey.from_private_bytes(private_key)
     plaintexts = []
     for report in reports:
         try:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from rrproto.accounting.task_cost import round_privacy
 from rrproto.clock import format_time
 from rrproto.errors import SpoiledBatchError
+from rrproto.estimation.batch import estimate_batch
 from rrproto.mechanisms.base import Reports
 from rrproto.protocol.batch import batch_digest, chunk_ranges
 from rrproto.protocol.release import SCHEMA_VERSION, Release
@@ -70,7 +71,8 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
             raise SpoiledBatchError(flaw)
         if round_key is None and terms.promise.publish_epsilon is not None:
             raise SpoiledBatchError("the round's key, from which its noise is derived, is deleted")
-        release["questions"] = questionnaire.estimate(
+        release["questions"] = estimate_batch(
+            questionnaire,
             streams,
             valid=valid,
             contributors=min(header.contributors * good // total for good, total in counts),

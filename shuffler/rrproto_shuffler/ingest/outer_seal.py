@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.limits import MAX_ROUNDS
-from rrproto.protocol.sealing import SEAL_OVERHEAD, SUITE, outer_info, round_label
+from rrproto.protocol.sealing import SEAL_OVERHEAD, outer_info, round_label
 from rrproto.protocol.signing import sign_outer_key
 from rrproto.service.database.connection import Database, Row
 from rrproto.service.keys import Keys
@@ -62,7 +63,7 @@ def remove_outer_seals(
     unopened = set()
     for position in positions:
         try:
-            upload.bodies[position] = SUITE.decrypt(relayed[position], key, info)
+            upload.bodies[position] = decrypt(relayed[position], key, info)
         except InvalidTag:
             unopened.add(position)
     upload.unopened = frozenset(unopened)
