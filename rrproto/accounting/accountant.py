@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from rrproto.accounting.composition import composed_epsilon
-from rrproto.accounting.curves import split_round
+from rrproto.accounting.curves import Curve, split_round
 from rrproto.accounting.randomizers import Sample, check_randomizers
 from rrproto.errors import InputError
 from rrproto.mechanisms.description import Randomizer
@@ -87,12 +87,12 @@ def _bound(
     parts = split_round(randomizers, clients, sample)
     if not parts.curves:
         return unshuffled
-    curves = {curve: copies * rounds for curve, copies in parts.curves.items()}
+    curves: dict[Curve, int] = {curve: copies * rounds for curve, copies in parts.curves.items()}
     plain = math.fsum(epsilon * copies * rounds for epsilon, copies in parts.plain.items())
     epsilon = math.nextafter(composed_epsilon(curves, delta) + plain * (1 + 1e-15), math.inf)
     if not epsilon < unshuffled.epsilon * (1 - _LEAST_GAIN):
         return unshuffled
-    method = "+".join(sorted({curve.method for curve in curves}))
+    method = "+".join(sorted({curve.method for curve in parts.curves}))
     if parts.plain or sum(curves.values()) > 1:
         method += ", composed"
     return Bound(epsilon, delta, local_epsilon, method)

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, TypeAlias, get_args
 
-from rrproto.accounting.gaussian import ROUND_TAU, gaussian_delta
-from rrproto.accounting.search import least_epsilon
+from rrproto.accounting.gaussian import ROUND_TAU, gaussian_delta, gaussian_epsilon
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_ROUNDS
 
@@ -77,21 +76,17 @@ def fits(budget: Budget, charges: Iterable[Charge]) -> bool:
 def spent(budget: Budget, charges: Iterable[Charge]) -> tuple[float, float]:
     """Return the (epsilon, delta) that these charges come to under the budget's rule."""
     if budget.rule == "sum":
-        epsilon, delta = _promised(charges)
-        return _nearest(epsilon), _nearest(delta)
+        promised_epsilon, promised_delta = _promised(charges)
+        return _nearest(promised_epsilon), _nearest(promised_delta)
     mu, tau = _gaussian(charges)
     if mu == 0 and tau == 0:
         return 0.0, 0.0
     allowed = _mu_delta(budget)
+    epsilon = gaussian_epsilon(mu, allowed)
     if gaussian_delta(mu, budget.epsilon) <= allowed:
-        enough = budget.epsilon
-    else:
-        enough = mu * (mu / 2 + math.sqrt(-2 * math.log(allowed)))  # by the Gaussian tail bound
+        epsilon = min(epsilon, budget.epsilon)
     overrun = max(tau - _tau_cap(budget), Fraction(0))
-    return (
-        least_epsilon(lambda epsilon: gaussian_delta(mu, epsilon), allowed, enough),
-        float(_exact(budget.delta) + overrun),
-    )
+    return epsilon, float(_exact(budget.delta) + overrun)
 
 
 def _promised(charges: Iterable[Charge]) -> tuple[Fraction, Fraction]:

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from rrproto.accounting.curves import Curve
+from rrproto.accounting.curves import Curve, frequencies_for
 from rrproto.accounting.search import LEAST_DELTA, least_epsilon
 from rrproto.accounting.sums import ROUNDING, Floats, Sum, Term
 
@@ -45,9 +45,11 @@ class Losses:
 
 
 def composed_epsilon(curves: Mapping[Curve, int], delta: float) -> float:
-    """Return the epsilon of so many copies of each curve together."""
+    """Return the epsilon of so many copies of each curve together, which may be infinite."""
+    if sum(curve.exposed * copies for curve, copies in curves.items()) > delta * 0.99:
+        return math.inf
     count = sum(curves.values())
-    enough = math.fsum(curve.local_epsilon * copies for curve, copies in curves.items())
+    enough = math.fsum(curve.largest_loss * copies for curve, copies in curves.items())
     if count == 1:
         (curve,) = curves
         return least_epsilon(lambda epsilon: curve.deltas(np.array([epsilon]))[0], delta, enough)
@@ -56,7 +58,7 @@ def composed_epsilon(curves: Mapping[Curve, int], delta: float) -> float:
     terms = [part.term(copies) for part, copies in parts if len(part.values)]
     if not terms:
         return least_epsilon(lambda _: 0.0, delta, enough)
-    total = Sum(terms, 1, min(curve.max_frequencies for curve in curves))
+    total = Sum(terms, 1, frequencies_for(min(curve.effort for curve in curves)))
     epsilon = enough
     near = min(enough, total.rough_threshold(finite_delta))
     for _ in range(2):  # the first pass finds the place where the second must be tight
@@ -68,7 +70,7 @@ def composed_epsilon(curves: Mapping[Curve, int], delta: float) -> float:
 def losses(curve: Curve, delta: float) -> Losses:
     """Return losses that dominate the curve, and follow it closely down to `delta`."""
     epsilons, deltas = _dots(curve, delta)
-    last = int(np.argmax(deltas <= delta * 1e-4))
+    last = int(np.argmax(deltas <= curve.exposed + delta * 1e-4))
     epsilons = epsilons[: last + 1]
     # The margin covers rounding in the slopes below.
     deltas = np.minimum(deltas[: last + 1] * (1 + 1e-12), 1)
@@ -79,8 +81,8 @@ def losses(curve: Curve, delta: float) -> Losses:
 
 
 def _dots(curve: Curve, delta: float) -> tuple[Floats, Floats]:
-    """Evaluate the curve from 0 to its local epsilon, most densely where it bends."""
-    epsilons = np.linspace(0, curve.local_epsilon, 5)
+    """Evaluate the curve from 0 to its largest loss, most densely where it bends."""
+    epsilons = np.linspace(0, curve.largest_loss, 5)
     deltas = curve.deltas(epsilons)
     while len(epsilons) < _MAX_DOTS * math.sqrt(curve.effort):
         growths = np.expm1(epsilons)
@@ -93,8 +95,8 @@ def _dots(curve: Curve, delta: float) -> tuple[Floats, Floats]:
         bent = gaps > _GAP_ALLOWED * (deltas[1:-1] + delta / 10)
         bent |= areas > _AREA_ALLOWED * np.trapezoid(deltas, epsilons) + LEAST_DELTA
         split = np.append(bent, False) | np.append(False, bent)
-        split &= deltas[:-1] > delta * 1e-4
-        split &= np.diff(epsilons) > 1e-4 * epsilons[1:] + 1e-9 * curve.local_epsilon
+        split &= deltas[:-1] > curve.exposed + delta * 1e-4
+        split &= np.diff(epsilons) > 1e-4 * epsilons[1:] + 1e-9 * curve.largest_loss
         if not split.any():
             break
         places = np.flatnonzero(split) + 1

@@ -1,6 +1,7 @@
 """Which bound serves each sub-batch of a round, and how much work it may take."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,14 +23,34 @@ _FULL_EFFORT_LOAD = 3
 _MAX_LOAD = 140
 
 
+class Curve(ABC):
+    """Upper bounds on one sub-batch's delta, for both orders of any two neighbours."""
+
+    # From 1 down. Less effort is quicker and a little looser, and just as sound.
+    effort: float
+
+    @property
+    @abstractmethod
+    def largest_loss(self) -> float:
+        """The epsilon from which delta is `exposed`."""
+
+    @property
+    def exposed(self) -> float:
+        """The chance of an infinite loss."""
+        return 0.0
+
+    @abstractmethod
+    def deltas(self, epsilons: Floats) -> Floats:
+        """Bound delta at each epsilon."""
+
+
 @dataclass(frozen=True)
-class Curve:
-    """Upper bounds on one shuffled sub-batch's delta, for both orders of any two neighbours."""
+class ShuffledCurve(Curve):
+    """The curve of a report among those of other honest clients."""
 
     randomizer: Randomizer
     clients: int
     sample: Sample
-    # From 1 down. Less effort is quicker and a little looser, and just as sound.
     effort: float
 
     @property
@@ -39,16 +60,12 @@ class Curve:
         return "blanket" if isinstance(self.randomizer, Blanket) else "clones"
 
     @property
-    def local_epsilon(self) -> float:
+    def largest_loss(self) -> float:
         return self.randomizer.local_epsilon
-
-    @property
-    def max_frequencies(self) -> int:
-        return max(2_500, round(40_000 * self.effort))
 
     def deltas(self, epsilons: Floats) -> Floats:
         deltas = np.zeros(len(epsilons))
-        open_ended = epsilons < self.local_epsilon
+        open_ended = epsilons < self.largest_loss
         each = [bound(epsilons[open_ended]) for bound in _bounds(self)]
         deltas[open_ended] = np.minimum(np.min(each, axis=0), 1)
         return deltas
@@ -58,7 +75,7 @@ class Curve:
 class Round:
     """A round as independent parts, each with its number of copies."""
 
-    curves: dict[Curve, int]
+    curves: dict[ShuffledCurve, int]
     # The local epsilons of parts that are too large or too small to be worth amplifying.
     plain: dict[float, int]
 
@@ -82,9 +99,19 @@ def split_round(randomizers: Sequence[Randomizer], clients: int, sample: Sample)
         if _load(heaviest) == 1:
             break
         parts[UnknownRandomizer(heaviest.local_epsilon)] += parts.pop(heaviest)
-    effort = _FULL_EFFORT_LOAD / max(load, _FULL_EFFORT_LOAD)
-    curves = {Curve(part, clients, sample, effort): copies for part, copies in parts.items()}
+    effort = effort_for(load)
+    curves = {
+        ShuffledCurve(part, clients, sample, effort): copies for part, copies in parts.items()
+    }
     return Round(curves, plain)
+
+
+def effort_for(load: int) -> float:
+    return _FULL_EFFORT_LOAD / max(load, _FULL_EFFORT_LOAD)
+
+
+def frequencies_for(effort: float) -> int:
+    return max(2_500, round(40_000 * effort))
 
 
 def _load(randomizer: Randomizer) -> int:
@@ -94,16 +121,16 @@ def _load(randomizer: Randomizer) -> int:
 
 
 @lru_cache(maxsize=4)  # a binary curve holds a few megabytes
-def _bounds(curve: Curve) -> list[Callable[[Floats], Floats]]:
+def _bounds(curve: ShuffledCurve) -> list[Callable[[Floats], Floats]]:
     bounds: list[Callable[[Floats], Floats]] = []
     sample = curve.sample
     if curve.method == "binary":
         blocks = max(100, round(400 * math.sqrt(curve.effort)))
         if not sample.known:  # a secret sample could be drawn after the shuffle
-            bounds.append(BinaryCurve(curve.local_epsilon, curve.clients, blocks))
+            bounds.append(BinaryCurve(curve.largest_loss, curve.clients, blocks))
         if sample.rate < 1:
-            bounds.append(SampledBinaryCurve(curve.local_epsilon, curve.clients, sample, blocks))
+            bounds.append(SampledBinaryCurve(curve.largest_loss, curve.clients, sample, blocks))
     if curve.method != "binary" or sample.rate < 1:
         blanket = sampled(as_blanket(curve.randomizer), sample)
-        bounds.append(BlanketCurve(blanket, curve.clients, curve.max_frequencies))
+        bounds.append(BlanketCurve(blanket, curve.clients, frequencies_for(curve.effort)))
     return bounds

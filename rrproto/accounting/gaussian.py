@@ -11,9 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from rrproto.accounting.accountant import sub_batches
-from rrproto.accounting.composition import Losses, losses
-from rrproto.accounting.curves import split_round
+from rrproto.accounting.composition import losses
+from rrproto.accounting.curves import Curve, split_round
 from rrproto.accounting.randomizers import Sample
+from rrproto.accounting.search import least_epsilon
 from rrproto.accounting.sums import ROUNDING
 from rrproto.mechanisms.description import Randomizer
 
@@ -26,7 +27,7 @@ def round_mu_squared(randomizers: Sequence[Randomizer], clients: int, sample_rat
     costs = [copies * _pure_mu(epsilon) ** 2 for epsilon, copies in parts.plain.items()]
     for curve, copies in parts.curves.items():
         tau = ROUND_TAU / sum(parts.curves.values())
-        mu = min(_least_mu(losses(curve, tau), tau), _pure_mu(curve.local_epsilon))
+        mu = min(least_mu(curve, tau), _pure_mu(curve.largest_loss))
         costs.append(copies * mu**2)
     return math.fsum(costs) * (1 + 1e-9)
 
@@ -43,10 +44,19 @@ def gaussian_delta(mu: float, epsilon: float) -> float:
     return float(ndtr(-z) * (1 + 1e-11) - second)
 
 
-def _least_mu(distribution: Losses, tau: float) -> float:
+def gaussian_epsilon(mu: float, delta: float) -> float:
+    """Return the least epsilon at which δ_μ is within `delta`."""
+    enough = mu * (mu / 2 + math.sqrt(-2 * math.log(delta)))  # by the Gaussian tail bound
+    return least_epsilon(lambda epsilon: gaussian_delta(mu, epsilon), delta, enough)
+
+
+def least_mu(curve: Curve, tau: float) -> float:
     """Return the least μ at which no threshold test on the loss beats the Gaussian pair."""
     from scipy.special import ndtri
 
+    distribution = losses(curve, tau)
+    if distribution.infinite >= tau:
+        return math.inf
     margin = ROUNDING * (8 + len(distribution.values))
     hits = (np.cumsum(distribution.masses[::-1]) + distribution.infinite) * (1 + margin) - tau
     false_alarms = np.cumsum(distribution.mirrored[::-1]) * (1 - margin)
