@@ -8,12 +8,18 @@ import sys
 
 import numpy as np
 
+from rrproto.estimation.decoding import count_support
+from rrproto.estimation.estimator import estimator_for
+from rrproto.estimation.frequencies import share_variance, support_of
 from rrproto.estimation.shrinkage import project
+from rrproto.estimation.window import window_values, worst_variance
 from rrproto.mechanisms import WindowResponse, frequency_mechanism
-from rrproto.questions.base import Breakdown, Evidence, Question
-from rrproto.questions.bins import equal_edges
+from rrproto.planning.question_planner import planner_for
+from rrproto.questions.base import Breakdown, Question
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
+from rrproto.questions.evidence import Evidence
 from rrproto.questions.number import NumberQuestion
+from rrproto.questions.number.bins import equal_edges
 from rrproto.seeded import SeededRandomness
 
 
@@ -39,7 +45,7 @@ def optimal() -> None:
     for each_epsilon in np.linspace(1, 9, 81).tolist():
         for each_size in sizes:
             mechanism = frequency_mechanism(each_size, each_epsilon)
-            found = mechanism.share_variance(1, each_size)
+            found = share_variance(mechanism, 1, each_size)
             found /= best_subset_variance(each_size, each_epsilon)
             ratio, size, epsilon = max((ratio, size, epsilon), (found, each_size, each_epsilon))
             width = max(width, mechanism.width)
@@ -75,13 +81,15 @@ def adjusted() -> None:
 def mean() -> None:
     for epsilon in (4, 6, 8):
         window = WindowResponse.for_epsilon(epsilon)
-        outputs, signal = 2 * window.cell_values - 1, window.support.signal
+        outputs, signal = 2 * window_values(window) - 1, support_of(window).signal
         measured, randomness = 0.0, SeededRandomness(epsilon)
         for number in [*np.linspace(-1, -1 + 2 / (window.levels - 1), 3), -0.5, 0]:
-            counts = window.count([window.randomize(np.full(4 * 10**6, number), randomness)])
+            counts = count_support(
+                window, [window.randomize(np.full(4 * 10**6, number), randomness)]
+            )
             measured = max(measured, np.average((outputs / signal - number) ** 2, weights=counts))
         print(
-            f"local epsilon {epsilon}: worst variance {window.worst_variance():.4f} calculated, "
+            f"local epsilon {epsilon}: worst variance {worst_variance(window):.4f} calculated, "
             f"{measured:.4f} measured ({window.levels} levels, window {window.window})"
         )
 
@@ -108,8 +116,10 @@ def cover(
     trials: int = 2000,
 ) -> None:
     clients = len(answers["q"])
-    mechanism = question.candidates(epsilon, "krr" if publish_epsilon else "auto")[0]
-    truth, _, is_mean = bounds(question.truth(answers, np.ones(clients, dtype=np.int64)))
+    mechanism = planner_for(question).candidates(epsilon, "krr" if publish_epsilon else "auto")[0]
+    truth, _, is_mean = bounds(
+        estimator_for(question).truth(answers, np.ones(clients, dtype=np.int64))
+    )
     randomness, hits = SeededRandomness(0), np.zeros(len(truth))
     inputs = question.encode(answers, clients, randomness).inputs
     for _ in range(trials):
@@ -118,7 +128,7 @@ def cover(
         kept = inputs[randomness.chance(int(asked * 2**32), clients)]
         reports = mechanism.randomize(kept, randomness)
         evidence = Evidence([reports].copy, len(kept), clients, b"", publish_epsilon, randomness)
-        low, high, _ = bounds(question.estimate(mechanism, evidence))
+        low, high, _ = bounds(estimator_for(question).estimate(mechanism, evidence))
         hits += (low <= truth) & (truth <= high)
     kinds = {"common": ~is_mean & (truth >= 0.05), "rare": ~is_mean & (truth < 0.05)}
     cells = [
@@ -180,7 +190,7 @@ def binned(trials: int = 2000) -> None:
         question = NumberQuestion(
             name="q", column="q", minimum=0, maximum=100, edges=equal_edges(0, 100, bins)
         )
-        mechanism, cells = question.candidates(epsilon)[0], []
+        mechanism, cells = planner_for(question).candidates(epsilon)[0], []
         for numbers in (
             generator.gamma(4, 8, clients).clip(max=100),
             generator.uniform(0, 100, clients),
@@ -191,7 +201,9 @@ def binned(trials: int = 2000) -> None:
             for _ in range(trials):
                 inputs = question.encode({"q": numbers}, clients, randomness).inputs
                 reports = mechanism.randomize(inputs, randomness)
-                found = question.estimate(mechanism, Evidence([reports].copy, clients, clients))
+                found = estimator_for(question).estimate(
+                    mechanism, Evidence([reports].copy, clients, clients)
+                )
                 hits += found["mean"]["low"] <= numbers.mean() <= found["mean"]["high"]
             cells.append(f"{100 * hits / trials:.1f}")
         print(f"| {clients:,} | {bins} | {epsilon} | {' | '.join(cells)} |", flush=True)

@@ -19,8 +19,9 @@ import numpy as np
 
 from rrproto.mechanisms import frequency_mechanism
 from rrproto.mechanisms.laplace import TallyNoise
-from rrproto.questions.base import Evidence
+from rrproto.planning.question_planner import planner_for
 from rrproto.questions.category import CategoryQuestion
+from rrproto.questions.evidence import Evidence
 from rrproto.randomness import SYSTEM
 
 MILLION = 10**6
@@ -99,7 +100,7 @@ def million() -> None:
     spent = seconds(lambda: question.encode({"q": cells}, MILLION), 1)
     print(f"encoding a million text cells of a million values: {spent:.2f} s")
     for epsilon in (2, 6, 7, 7.3, 8, 9):
-        mechanism = question.candidates(epsilon)[0]
+        mechanism = planner_for(question).candidates(epsilon)[0]
         batches = np.split(mechanism.randomize(values(MILLION, MILLION)), 20)
         evidence = Evidence(batches.copy, MILLION, MILLION)
         spent = seconds(partial(question.estimate, mechanism, evidence), 1)

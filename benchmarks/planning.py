@@ -11,6 +11,7 @@ from pathlib import Path
 from rrproto.accounting import largest_local_epsilon, shuffled_epsilon
 from rrproto.mechanisms.description import UnknownRandomizer, support_blanket
 from rrproto.planning import plan_task, read_task_file
+from rrproto.planning.question_planner import planner_for
 
 
 def category(name: str, size: int) -> str:
@@ -73,8 +74,8 @@ def compare_shapes(folder: Path, clients: int = 10_000) -> None:
         asked = plan_task(read(folder, category("q", size), clients, 1)).questionnaire
         (question,), (planned,) = asked.questions, asked.mechanisms
         usual, chosen = (
-            question.expected_mse(mechanism, clients, clients)
-            for mechanism in (question.candidates(generic)[0], planned)
+            planner_for(question).expected_mse(mechanism, clients, clients)
+            for mechanism in (planner_for(question).candidates(generic)[0], planned)
         )
         print(
             f"{size:6,} values: {planned.name} at {planned.local_epsilon:.2f} has an RMSE of "

@@ -15,6 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from rrproto.estimation.batch import estimate_batch
+from rrproto.estimation.estimator import estimator_for
+from rrproto.estimation.prefix_search import findable_share
+from rrproto.planning.question_planner import planner_for
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.text import TextQuestion
 from rrproto.seeded import SeededRandomness
@@ -45,8 +48,8 @@ def main() -> None:
 
     question = TextQuestion(name="q", column="q", max_bytes=options.max_bytes)
     mechanism = min(
-        question.candidates(options.local_epsilon),
-        key=lambda each: question.expected_mse(each, clients, clients),
+        planner_for(question).candidates(options.local_epsilon),
+        key=lambda each: planner_for(question).expected_mse(each, clients, clients),
     )
     questionnaire = Questionnaire((question,), (mechanism,))
     randomness = SeededRandomness(options.seed)
@@ -67,13 +70,13 @@ def main() -> None:
         )
         seconds = time.process_time() - started
 
-    exact = question.truth({"q": values}, counts)["estimates"]
+    exact = estimator_for(question).truth({"q": values}, counts)["estimates"]
     truth = {each["value"]: each["share"] for each in exact}
     found = {each["value"]: each for each in release["estimates"]}
     top = sum(each["value"] in found for each in exact[: options.top])
     covered = [each["low"] <= truth.get(value, 0) <= each["high"] for value, each in found.items()]
     scores = [(each["share"] - truth.get(v, 0)) / each["stderr"] for v, each in found.items()]
-    promised = question.findable_share(mechanism, clients) or 1
+    promised = findable_share(mechanism, clients) or 1
     above = [value in found for value, share in truth.items() if share >= promised]
     print(f"{clients:,} clients; {mechanism}")
     print(f"Found {top} of the top {options.top}, and {len(found)} strings in all")

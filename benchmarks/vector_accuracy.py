@@ -14,9 +14,11 @@ import numpy as np
 from scipy import optimize, stats
 
 from rrproto.estimation.batch import estimate_batch
+from rrproto.estimation.vectors import mean_vector, squared_error
 from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
-from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.planning import plan_task, read_task_file
+from rrproto.planning.mechanism_choice import top_coordinates
+from rrproto.planning.question_planner import planner_for
 from rrproto.seeded import SeededRandomness
 
 DIMENSION = 1_000
@@ -52,9 +54,9 @@ def shuffle(clients: int = 100_000) -> None:
         "Gaussian": unit(np.random.default_rng(0).normal(size=DIMENSION)),
     }
     for local_epsilon in (4, 8):
-        mechanism = TopCoordinates.for_epsilon(local_epsilon, DIMENSION)
+        mechanism = top_coordinates(local_epsilon, DIMENSION)
         best, randomness = priv_unit_g(local_epsilon), SeededRandomness(local_epsilon)
-        plain = SampledCoordinate.for_epsilon(local_epsilon, DIMENSION).squared_error(1) - 1
+        plain = squared_error(SampledCoordinate.for_epsilon(local_epsilon, DIMENSION), 1) - 1
         print(f"{mechanism}\nPrivUnitG {best:.1f}; sampled coordinate {plain:,.0f} (calculated)")
         for label, vector in inputs.items():
             chunk, started = np.tile(vector, (CHUNK, 1)), time.process_time()
@@ -64,7 +66,7 @@ def shuffle(clients: int = 100_000) -> None:
             randomized = time.process_time()
             # Reports are independent and unbiased, so n·MSE is the same for any n.
             means = np.array(
-                [mechanism.mean([part], len(part)) for part in np.split(reports, CHUNK)]
+                [mean_vector(mechanism, [part], len(part)) for part in np.split(reports, CHUNK)]
             )
             decoded = time.process_time()
             error = clients / CHUNK * ((means - vector) ** 2).sum(axis=1).mean()
@@ -85,7 +87,7 @@ def secure(rounds: int = 4) -> None:
         terms = plan_task(read_task_file(path))
     questionnaire, clients = terms.questionnaire, terms.schedule.min_batch
     (question,), (mechanism,) = questionnaire.questions, questionnaire.mechanisms
-    planned = clients * question.expected_mse(mechanism, clients, clients)
+    planned = clients * planner_for(question).expected_mse(mechanism, clients, clients)
     print(f"{mechanism}\nLocal epsilon {mechanism.local_epsilon:.0f}; planned n·MSE {planned:.1f}")
     generator, randomness = np.random.default_rng(0), SeededRandomness(0)
     populations: dict[str, Callable[[], np.ndarray]] = {

@@ -19,6 +19,7 @@ class Randomness:
 
     def bytes(self, count: int) -> bytes:
         """Return `count` uniform bytes. Every other draw is made from these."""
+        # Rule 2: the operating system's generator, with no state that a fork could copy.
         return os.urandom(count)
 
     def seeds(self, size: int, count: int) -> NDArray[np.uint8]:
@@ -31,6 +32,7 @@ class Randomness:
 
     def chance(self, weight: int | NDArray[np.int64], count: int) -> NDArray[np.bool_]:
         """Return `count` flags, each true with probability exactly `weight` / 2^32."""
+        # Rule 3: a probability is an integer, and is sampled exactly.
         return self.words(count) < weight
 
     def below(self, bound: int, count: int) -> NDArray[np.int64]:

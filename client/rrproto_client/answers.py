@@ -16,7 +16,6 @@ from rrproto.protocol.sealing import round_label, seal
 from rrproto.protocol.task import Task
 from rrproto.questions.answers import is_missing, unboxed
 from rrproto.questions.base import Answers, Question
-from rrproto.questions.vector import VectorQuestion
 
 UserId: TypeAlias = str | int | UUID
 # One user's answers, by the name of the question or breakdown.
@@ -117,19 +116,16 @@ def unknown_names(
 
 
 def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[Sealed], int]:
-    """Randomize once and seal. Return each row's sealed bytes, and how many had a bad answer.
-
-    The randomized values end here, so nothing can seal them for another round.
-    """
+    """Randomize once and seal. Return each row's sealed bytes, and how many had a bad answer."""
     questionnaire, label = task.terms.questionnaire, round_label(task.id, round_number)
     questions = questionnaire.questions
     # A bad answer takes no room in the queue, and here becomes a whole vector.
-    numbers = sum(each.dimension if isinstance(each, VectorQuestion) else 1 for each in questions)
-    step = max(_NUMBERS_AT_ONCE // numbers, 1)
+    step = max(_NUMBERS_AT_ONCE // sum(each.input_numbers for each in questions), 1)
     sealed: list[Sealed] = []
     bad = 0
     for start in range(0, len(rows), step):
         some = rows[start : start + step]
+        # Rule 5: the randomized values end here, so nothing can seal them for another round.
         randomized = questionnaire.randomize(_columns(questions, some), len(some), label)
         bad += int(randomized.bad.sum())
         try:

@@ -23,10 +23,8 @@ def task_epsilon(terms: Terms) -> float:
 
 
 def task_privacy(terms: Terms) -> Privacy:
-    """Return what a plan or a release may claim, while every round is as large as promised.
-
-    No figure uses a round's real size, which a source can pad with forged users.
-    """
+    """Return what a plan or a release may claim, while every round is as large as promised."""
+    # Rule 11: no figure uses a round's real size, which a source can pad with forged users.
     promise, rounds = terms.promise, terms.schedule.rounds
     against_shuffler = promise.epsilon
     if promise.sample_rate < 1:

@@ -1,11 +1,11 @@
 """From the plaintexts of a batch to the figures of each question."""
 
 from collections.abc import Sequence
-from functools import partial
 
+from rrproto.estimation.estimator import estimator_for
 from rrproto.mechanisms.base import ReportStream
 from rrproto.protocol.release import QuestionRelease
-from rrproto.questions.base import Evidence
+from rrproto.questions.evidence import batch_evidence
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.randomness import SYSTEM, Randomness
 
@@ -27,26 +27,18 @@ def estimate_batch(
     """
     if isinstance(randomness, Randomness):
         randomness = [randomness] * len(questionnaire.questions)
-    # A client has one report in each sub-batch, so these share the noise's epsilon.
-    noise_epsilon = None if publish_epsilon is None else publish_epsilon / questionnaire.sub_batches
-    releases: list[QuestionRelease] = []
-    for position, question in enumerate(questionnaire.questions):
-        mechanism = questionnaire.mechanisms[position].for_round(label)
-        evidence = Evidence(
-            read=partial(questionnaire.valid_reports, position, sub_batches),
-            reports=valid[position],
-            contributors=max(contributors, valid[position]),
-            masked_sum=masked_sum,
-            publish_epsilon=noise_epsilon,
-            randomness=randomness[position],
+    evidence = batch_evidence(
+        questionnaire, sub_batches, valid, contributors, masked_sum, publish_epsilon, randomness
+    )
+    return [
+        {
+            "name": question.name,
+            "type": question.type,
+            "mechanism": mechanism.name,
+            "reports": each.reports,
+            **estimator_for(question).estimate(mechanism.for_round(label), each),
+        }
+        for question, mechanism, each in zip(
+            questionnaire.questions, questionnaire.mechanisms, evidence, strict=True
         )
-        releases.append(
-            {
-                "name": question.name,
-                "type": question.type,
-                "mechanism": mechanism.name,
-                "reports": valid[position],
-                **question.estimate(mechanism, evidence),
-            }
-        )
-    return releases
+    ]

@@ -1,12 +1,11 @@
 """95% score intervals: every value that the reports do not reject, at its own variance."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
+from rrproto.mechanisms.base import Floats
 
 Z = 1.959963984540054
 

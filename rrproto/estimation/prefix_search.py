@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from rrproto.mechanisms.base import Reports, ReportStream
 from rrproto.mechanisms.packing import blocks
 from rrproto.mechanisms.text.prefix import PADDING, Opened, PrefixExtension, fingerprints, pad
+from rrproto.randomness import CERTAIN
 
 # The chance that a release lists even one string that nobody holds.
 FALSE_DISCOVERY_LEVEL = 0.01
@@ -43,6 +44,16 @@ class _Proposal(NamedTuple):
     level: float
 
 
+def stray_chance(mechanism: PrefixExtension) -> float:
+    """The chance that a report supports a given string whose prefix is not its client's."""
+    return 1 / mechanism.symbols
+
+
+def signal_of(mechanism: PrefixExtension) -> float:
+    """How much likelier a report is to support its client's own string."""
+    return mechanism.truth_weight / CERTAIN - stray_chance(mechanism)
+
+
 def find_strings(mechanism: PrefixExtension, read: ReportStream) -> tuple[list[Measured], Measured]:
     """Return the confirmed strings, which are valid UTF-8, and the empty string's measure."""
     from scipy.special import bdtrc
@@ -53,7 +64,7 @@ def find_strings(mechanism: PrefixExtension, read: ReportStream) -> tuple[list[M
     confirmed = [
         test.string
         for test, proposal in zip(tests, proposals, strict=True)
-        if bdtrc(test.hits - 1, test.reports, mechanism.noise) <= proposal.level
+        if bdtrc(test.hits - 1, test.reports, stray_chance(mechanism)) <= proposal.level
     ]
     empty, *measured = _count_support(mechanism, read, odd, [b"", *confirmed])
     return [each for each in measured if each.reports], empty
@@ -67,7 +78,7 @@ def findable_share(mechanism: PrefixExtension, reports: float) -> float | None:
     from scipy.optimize import brentq
     from scipy.stats import binom
 
-    length, noise = mechanism.max_bytes, mechanism.noise
+    length, noise = mechanism.max_bytes, stray_chance(mechanism)
     searching = int(reports / mechanism.positions)
     confirming = searching * (mechanism.positions - length) // 2
     # The counts to exceed: noise may fill the other half of the beam, and must fail the test.
@@ -75,7 +86,7 @@ def findable_share(mechanism: PrefixExtension, reports: float) -> float | None:
     test_cut = binom.isf(FALSE_DISCOVERY_LEVEL / length / BEAM, confirming, noise)
 
     def surplus(share: float) -> float:
-        support = noise + share * mechanism.signal
+        support = noise + share * signal_of(mechanism)
         proposed = binom.sf(beam_cut, searching, support) ** length
         return float(proposed * binom.sf(test_cut, confirming, support)) - _FINDING_CHANCE
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from rrproto.estimation.intervals import Floats
+from rrproto.mechanisms.base import Floats
 
 # With fewer estimates near zero, fitting a prior costs about as much as it gains.
 _MIN_CELLS = 50

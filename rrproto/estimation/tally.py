@@ -10,8 +10,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.estimation.intervals import Floats, score_interval, stands_out
+from rrproto.estimation.intervals import score_interval, stands_out
 from rrproto.estimation.shrinkage import normalised, project, shrink
+from rrproto.mechanisms.base import Floats
 from rrproto.protocol.release import Interval, ShareEstimate
 
 Cells: TypeAlias = NDArray[np.int64]

@@ -4,8 +4,20 @@ docs/mechanisms.md lists the public members of these names. The rest of the pack
 """
 
 from rrproto.mechanisms import designs
-from rrproto.mechanisms.choice import frequency_mechanism
+from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.number.window import WindowResponse
 
 __all__ = ["MatrixResponse", "WindowResponse", "designs", "frequency_mechanism"]
+
+
+def frequency_mechanism(
+    domain_size: int, local_epsilon: float, name: str = "auto"
+) -> CountingMechanism:
+    """Return the mechanism with the least error for inputs from 0 to `domain_size` - 1.
+
+    `name` narrows the choice to krr, subset, hashing, oue or sue. Raises InputError.
+    """
+    from rrproto.planning.mechanism_choice import frequency_candidates
+
+    return frequency_candidates(domain_size, local_epsilon, name)[0]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rrproto.mechanisms.description import Randomizer
 from rrproto.randomness import SYSTEM, Randomness
 
+Floats: TypeAlias = NDArray[np.float64]
 # Randomized values before sealing or after opening, one a row.
 Reports: TypeAlias = NDArray[np.uint8]
 # Each call reads the same reports again, in arrays small enough to hold.
@@ -25,6 +26,8 @@ class Mechanism(ABC):
     """
 
     name: ClassVar[str]
+    # Whether each report adds 1 to exactly one count, as `publish_epsilon` requires.
+    single_symbol: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -50,6 +53,10 @@ class Mechanism(ABC):
     @abstractmethod
     def local_epsilon(self) -> float:
         """The local epsilon that the integer parameters realise."""
+
+    @abstractmethod
+    def at_epsilon(self, local_epsilon: float) -> Self:
+        """Return the same shape with the largest local epsilon up to this one. It is cheap."""
 
     @abstractmethod
     def describe(self) -> Randomizer:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rrproto.errors import InputError
-from rrproto.estimation.intervals import Floats
-from rrproto.mechanisms.frequency.matrix import SUM_TOLERANCE, MatrixTally, check_matrix
+from rrproto.mechanisms.base import Floats
+from rrproto.mechanisms.frequency.matrix import SUM_TOLERANCE, check_matrix
 from rrproto.mechanisms.parameters import check_range
 from rrproto.protocol.release import ShareEstimate
 
@@ -67,6 +67,8 @@ def debias(design: ArrayLike, counts: Sequence[int], values: Sequence[str]) -> l
     The respondents are taken to be a simple random sample, and the standard errors and intervals
     are for the population that they were drawn from.
     """
+    from rrproto.estimation.matrix import MatrixTally
+
     check_range("the number of values", len(values), 2, MAX_DESIGN_SIZE)
     matrix, observed = check_matrix(design), np.asarray(counts)
     if not len(matrix) == len(observed) == len(values):

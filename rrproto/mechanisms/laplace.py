@@ -6,11 +6,13 @@ docs/mechanisms.md has the steps.
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
+from rrproto.mechanisms.base import Mechanism
 from rrproto.randomness import CERTAIN, Randomness
 
 MIN_EPSILON = 1e-9
@@ -29,6 +31,16 @@ class TallyNoise:
             raise InputError(
                 f"publish_epsilon must be finite, and at least {MIN_EPSILON:g} for each question"
             )
+
+    @classmethod
+    def for_mechanism(cls, mechanism: Mechanism, epsilon: float) -> Self:
+        """Raises InputError unless replacing a report changes at most two counts, by one each."""
+        if not mechanism.single_symbol:
+            raise InputError(
+                f"publish_epsilon does not work with mechanism {mechanism.name}, whose reports "
+                "each count for several values; use krr, matrix or window"
+            )
+        return cls(epsilon)
 
     @property
     def decay(self) -> int:

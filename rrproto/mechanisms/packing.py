@@ -39,17 +39,15 @@ def spare_bits_clear(reports: Reports, bits: int) -> NDArray[np.bool_]:
     return reports[:, 0] < 2 << (bits - 1) % 8
 
 
-def count_bits(batches: Iterable[Reports], bits: int) -> NDArray[np.int64]:
-    """Count the rows that have each bit set, from the least significant."""
-    counts = np.zeros(bits, dtype=np.int64)
-    for reports in batches:
-        for block in blocks(len(reports), bits):
-            flags = np.unpackbits(reports[block, ::-1], axis=1, count=bits, bitorder="little")
-            counts += flags.sum(axis=0, dtype=np.int64)
-    return counts
-
-
 def blocks(rows: int, row_size: int, block_size: int = 1 << 20) -> Iterator[slice]:
     """Split rows so that work on `row_size` items for each stays within a processor's cache."""
     length = max(block_size // row_size, 1)
     return (slice(start, start + length) for start in range(0, rows, length))
+
+
+def count_symbols(batches: Iterable[Reports], symbols: int) -> NDArray[np.int64]:
+    """Count the rows that hold each integer below `symbols`."""
+    counts = np.zeros(symbols, dtype=np.int64)
+    for reports in batches:
+        np.add.at(counts, unpack(reports).astype(np.int64), 1)
+    return counts

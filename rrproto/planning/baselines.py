@@ -1,18 +1,15 @@
 """The error that the same promise would cost without a shuffler, and with a trusted curator."""
 
 import math
-from dataclasses import replace
 from functools import lru_cache
 
 from rrproto.accounting import largest_local_epsilon
 from rrproto.errors import InputError
 from rrproto.mechanisms.description import BinaryResponse
+from rrproto.planning.question_planner import planner_for
 from rrproto.protocol.limits import MAX_LOCAL_EPSILON
 from rrproto.protocol.task import Terms
 from rrproto.questions.base import Question
-from rrproto.questions.grouped import GroupedQuestion
-from rrproto.questions.number import NumberQuestion
-from rrproto.questions.vector import VectorQuestion
 
 
 def local_only_rmse(terms: Terms) -> list[float | None]:
@@ -39,29 +36,13 @@ def central_rmse(terms: Terms) -> list[float]:
     questions = terms.questionnaire.questions
     epsilon = _pure_epsilon(terms, len(questions))
     return [
-        math.sqrt(2) * _sensitivity(question) / epsilon / terms.schedule.min_batch
+        math.sqrt(2) * planner_for(question).sensitivity() / epsilon / terms.schedule.min_batch
         for question in questions
     ]
 
 
 def _least_rmse(question: Question, epsilon: float, reports: float, clients: int) -> float:
-    if isinstance(question, VectorQuestion):
-        question = replace(question, secure=False)
-    candidates = question.candidates(epsilon)
-    return math.sqrt(min(question.expected_mse(each, reports, clients) for each in candidates))
-
-
-def _sensitivity(question: Question) -> float:
-    """Return the L1 sensitivity of the sums, scaled to the figure whose error is shown."""
-    if isinstance(question, VectorQuestion):
-        # The sensitivity is 2·clip·√dimension, and the error adds up over the coordinates.
-        return 2 * question.clip * question.dimension
-    if isinstance(question, NumberQuestion):
-        return question.group_count * (question.maximum - question.minimum)
-    if isinstance(question, GroupedQuestion):
-        # Two values are one count; replacing an answer changes two cells of a histogram.
-        return 1 if question.domain_size == 2 else 2 * question.group_count
-    return 2
+    return math.sqrt(planner_for(question).local_only_mse(epsilon, reports, clients))
 
 
 def _pure_epsilon(terms: Terms, sub_batches: int) -> float:

@@ -9,35 +9,21 @@ from typing import NotRequired, TypedDict
 from rrproto.accounting.budgets import Budget, Charge, spent
 from rrproto.accounting.task_cost import task_cost, task_epsilon, task_privacy
 from rrproto.errors import InputError
-from rrproto.mechanisms.base import Mechanism
-from rrproto.mechanisms.frequency.krr import KaryResponse
-from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.planning.baselines import central_rmse, local_only_rmse
 from rrproto.planning.planner import Planner, plan_task
+from rrproto.planning.question_planner import Extras, planner_for
 from rrproto.planning.task_file import TaskFile
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.protocol.release import Privacy
 from rrproto.protocol.sealing import SEAL_OVERHEAD
 from rrproto.protocol.task import Terms
-from rrproto.questions.base import Question
-from rrproto.questions.category import ListedQuestion
-from rrproto.questions.text import TextQuestion
 
-_MISS = 0.05  # the chance that an error passes its distribution-free bound
 _CLIENTS_PRECISION = 1.01
 # Shuffling that takes less than this share off the local epsilons' sum gains nothing.
 _NO_GAIN = 0.01
 
 
-class Bounds(TypedDict):
-    """Errors that a yes/no share stays within, with this confidence, whatever the truth."""
-
-    confidence: float
-    hoeffding: float
-    chebyshev: float
-
-
-class QuestionForecast(TypedDict):
+class QuestionForecast(Extras):
     name: str
     type: str
     mechanism: str
@@ -46,9 +32,6 @@ class QuestionForecast(TypedDict):
     expected_rmse: float
     local_only_rmse: float | None
     central_rmse: float
-    error_bounds: NotRequired[Bounds]
-    # For text: the share of the clients that a string needs to be found; None if none is.
-    least_share_found: NotRequired[float | None]
 
 
 class Price(TypedDict):
@@ -104,7 +87,8 @@ def question_forecasts(task_file: TaskFile, terms: Terms) -> list[QuestionForeca
     questionnaire = terms.questionnaire
     planner = Planner(task_file, questionnaire.ask)
     sized = Terms(terms.name, questionnaire, terms.promise, task_file.schedule)
-    forecasts = []
+    noisy = bool(terms.promise.publish_epsilon)
+    forecasts: list[QuestionForecast] = []
     for question, mechanism, local_only, central in zip(
         questionnaire.questions,
         questionnaire.mechanisms,
@@ -121,16 +105,8 @@ def question_forecasts(task_file: TaskFile, terms: Terms) -> list[QuestionForeca
             "local_only_rmse": local_only,
             "central_rmse": central,
         }
-        signal = _yes_no_signal(question, mechanism)
-        if signal and not terms.promise.publish_epsilon:
-            entry["error_bounds"] = {
-                "confidence": 1 - _MISS,
-                "hoeffding": math.sqrt(math.log(2 / _MISS) / (2 * planner.reports)) / signal,
-                "chebyshev": 1 / (2 * signal * math.sqrt(planner.reports * _MISS)),
-            }
-        if isinstance(question, TextQuestion):
-            entry["least_share_found"] = question.findable_share(mechanism, planner.reports)
-        forecasts.append(entry)
+        extras = planner_for(question).extras(mechanism, planner.reports, noisy=noisy)
+        forecasts.append({**entry, **extras})
     return forecasts
 
 
@@ -177,15 +153,6 @@ def _shuffling_helps(terms: Terms) -> bool:
         replace(terms.schedule, min_batch=1),
     )
     return task_epsilon(terms) < (1 - _NO_GAIN) * task_epsilon(alone)
-
-
-def _yes_no_signal(question: Question, mechanism: Mechanism) -> float | None:
-    """Return how much a true yes changes the chance of a reported one, for two values only."""
-    if not isinstance(question, ListedQuestion) or question.domain_size != 2:
-        return None
-    if isinstance(mechanism, MatrixResponse):
-        return float(abs(mechanism.probabilities[1, 1] - mechanism.probabilities[0, 1]))
-    return mechanism.support.signal if isinstance(mechanism, KaryResponse) else None
 
 
 def _charges(terms: Terms) -> Charges:

@@ -54,7 +54,7 @@ class Chooser:
         for _ in range(_PASSES):
             for candidate in request.candidates(around):
                 with suppress(InputError):  # too small a local epsilon for this shape
-                    tuned = self._tune(request.question, candidate, cover)
+                    tuned = self._tune(candidate, cover)
                     errors[tuned] = self.error(request.question, tuned)
             if not errors:
                 raise InputError("the local epsilon is too small for 32-bit probabilities")
@@ -64,20 +64,20 @@ class Chooser:
             around = best.local_epsilon
         return best
 
-    def _tune(self, question: Question, candidate: Mechanism, cover: float) -> Mechanism:
-        key = (question.retune(candidate, self.ceiling), cover)
+    def _tune(self, candidate: Mechanism, cover: float) -> Mechanism:
+        key = (candidate.at_epsilon(self.ceiling), cover)
         if key not in self._tuned:
-            self._tuned[key] = self._search(question, key[0], cover)
+            self._tuned[key] = self._search(key[0], cover)
         return self._tuned[key]
 
-    def _search(self, question: Question, at_ceiling: Mechanism, cover: float) -> Mechanism:
+    def _search(self, at_ceiling: Mechanism, cover: float) -> Mechanism:
         if self.cover(at_ceiling) >= cover:
             return at_ceiling
         low, high = min(self.epsilon, self.ceiling), self.ceiling
         for _ in range(_BISECTIONS):
             middle = math.sqrt(low * high)
-            if self.cover(question.retune(at_ceiling, middle)) >= cover:
+            if self.cover(at_ceiling.at_epsilon(middle)) >= cover:
                 low = middle
             else:
                 high = middle
-        return question.retune(at_ceiling, low)
+        return at_ceiling.at_epsilon(low)

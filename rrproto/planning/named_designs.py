@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 
 from rrproto.config import suggest
 from rrproto.errors import InputError
-from rrproto.estimation.intervals import Floats
 from rrproto.mechanisms import designs
+from rrproto.mechanisms.base import Floats
 from rrproto.mechanisms.frequency.matrix import check_matrix
 
 _SETTINGS = {

@@ -12,6 +12,7 @@ from rrproto.accounting.task_cost import randomizers, task_epsilon
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.planning.mechanism_search import Chooser
+from rrproto.planning.question_planner import planner_for
 from rrproto.planning.task_file import TaskFile, located
 from rrproto.protocol.limits import MAX_LOCAL_EPSILON, MAX_VECTOR_DIMENSION
 from rrproto.protocol.task import Terms
@@ -107,9 +108,10 @@ class Planner:
 
     def error(self, question: Question, mechanism: Mechanism) -> float:
         """Predict a question's mean squared error in a round of the smallest size."""
-        mse = question.expected_mse(mechanism, self.reports, self.task_file.min_batch)
+        planner = planner_for(question)
+        mse = planner.expected_mse(mechanism, self.reports, self.task_file.min_batch)
         if publish_epsilon := self.task_file.privacy.publish_epsilon:
-            mse += question.noise_mse(mechanism, self.reports, publish_epsilon / self._sub_batches)
+            mse += planner.noise_mse(mechanism, self.reports, publish_epsilon / self._sub_batches)
         return mse
 
     def errors(self, questionnaire: Questionnaire) -> list[float]:
@@ -170,9 +172,7 @@ class Planner:
             return self._questionnaire(
                 [
                     request.fixed
-                    or request.question.retune(
-                        shape, min(shape.local_epsilon / least * local_epsilon, ceiling)
-                    )
+                    or shape.at_epsilon(min(shape.local_epsilon / least * local_epsilon, ceiling))
                     for request, shape in pairs
                 ]
             )

@@ -4,22 +4,23 @@ Internal: the public way in is `rrproto simulate`.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, NotRequired, TypedDict, cast
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
 from rrproto.estimation.batch import estimate_batch
-from rrproto.estimation.intervals import Z
+from rrproto.estimation.estimator import estimator_for
 from rrproto.mechanisms.base import Reports
+from rrproto.planning.scoring import QuestionAccuracy
 from rrproto.protocol.limits import MIB
-from rrproto.protocol.release import Figures, Interval, QuestionRelease, ShareEstimate, VectorMean
+from rrproto.protocol.release import QuestionRelease
 from rrproto.protocol.task import Terms
 from rrproto.questions.base import Answers
 from rrproto.randomness import Randomness
@@ -28,27 +29,6 @@ from rrproto.seeded import SeededRandomness
 _BLOCK_CLIENTS = 1 << 16
 _BLOCK_CELLS = 1 << 21
 _MEMORY_FOR_REPORTS = 32 * MIB
-
-
-class Accuracy(TypedDict):
-    """Means over all trials and all supported figures of one kind. None where there was none."""
-
-    mse: float | None
-    adjusted_mse: float | None
-    # How often the 95% interval held the truth.
-    coverage: float | None
-    # If any: the share of the figures with a true value that the reports could not support.
-    unsupported: NotRequired[float]
-
-
-class QuestionAccuracy(Accuracy):
-    """Of one share; of the mean for a number; the squared distance for a vector."""
-
-    bins: NotRequired[Accuracy]
-    group_means: NotRequired[Accuracy]
-    # For text: the strings that the last trial found, and how many of them nobody holds.
-    estimates: NotRequired[list[ShareEstimate]]
-    false_strings: NotRequired[int]
 
 
 @dataclass(frozen=True)
@@ -95,21 +75,20 @@ def simulate(
         raise InputError("a simulation needs a trial, a client, and a seed that is not negative")
     randomness = SeededRandomness(seed)
     scores = [
-        _Score(question.truth(population.answers, population.counts))
+        question.jobs().score(estimator_for(question).truth(population.answers, population.counts))
         for question in terms.questionnaire.questions
     ]
     for _ in range(trials):
-        releases = _collect(terms, population, randomness)
-        for score, release in zip(scores, releases, strict=True):
+        for score, release in zip(scores, _collect(terms, population, randomness), strict=True):
             score.add(release)
         on_trial()
-    return [score.summary(last) for score, last in zip(scores, releases, strict=True)]
+    return [score.summary() for score in scores]
 
 
 def _collect(terms: Terms, population: Population, randomness: Randomness) -> list[QuestionRelease]:
     """Do what clients, shuffler and analyzer do. No estimate depends on the reports' order."""
     questionnaire, label = terms.questionnaire, randomness.bytes(32)
-    cells = sum(getattr(question, "dimension", 1) for question in questionnaire.questions)
+    cells = sum(question.input_numbers for question in questionnaire.questions)
     size = min(_BLOCK_CLIENTS, max(_BLOCK_CELLS // cells, 1))
     masked_sum = np.zeros(questionnaire.masked_bytes // 4, dtype="<u4")
     with ExitStack() as stack:
@@ -144,107 +123,3 @@ def _read_spool(spool: IO[bytes], width: int) -> Iterator[Reports]:
     while spool.seek(offset) == offset and (piece := spool.read(MIB // width * width)):
         offset += len(piece)
         yield np.frombuffer(piece, dtype=np.uint8).reshape(-1, width)
-
-
-@dataclass
-class _Errors:
-    """Running sums over the figures of one kind."""
-
-    figures: int = 0
-    squared: float = 0.0
-    adjusted_squared: float = 0.0
-    covered: int = 0
-    unsupported: int = 0
-    # How many figures make one error: a vector's adds up over its coordinates.
-    parts: int = 1
-
-    def add(self, truth: Sequence[float], rows: Sequence[Sequence[float]]) -> None:
-        """Take one row for each figure: its estimate, adjusted estimate, low end and high end."""
-        estimate, adjusted, low, high = (np.reshape(rows, (-1, 4)) - np.array(truth)[:, None]).T
-        self.figures += len(truth)
-        self.squared += float(estimate @ estimate)
-        self.adjusted_squared += float(adjusted @ adjusted)
-        self.covered += int(np.count_nonzero((low <= 0) & (high >= 0)))
-
-    def add_shares(self, truth: Sequence[float | None], found: Sequence[ShareEstimate]) -> None:
-        """Take None for a share of nobody, which has no true value."""
-        rows = [(each["share"], each["adjusted"], each["low"], each["high"]) for each in found]
-        self._add_supported(truth, found, rows)
-
-    def add_means(self, truth: Sequence[Interval], found: Sequence[Interval]) -> None:
-        rows = [(each["estimate"], each["estimate"], each["low"], each["high"]) for each in found]
-        exact = [None if each.get("unsupported") else each["estimate"] for each in truth]
-        self._add_supported(exact, found, rows)
-
-    def add_vector(self, truth: VectorMean, found: VectorMean) -> None:
-        self.parts, reach = len(truth["estimate"]), Z * found["stderr"]
-        if found.get("unsupported"):
-            self.unsupported += self.parts
-        else:
-            self.add(truth["estimate"], [(x, x, x - reach, x + reach) for x in found["estimate"]])
-
-    def _add_supported(
-        self,
-        truth: Sequence[float | None],
-        found: Sequence[Interval | ShareEstimate],
-        rows: Sequence[Sequence[float]],
-    ) -> None:
-        scored = [
-            (exact, row)
-            for exact, entry, row in zip(truth, found, rows, strict=True)
-            if exact is not None and not entry.get("unsupported")
-        ]
-        self.unsupported += len(truth) - truth.count(None) - len(scored)
-        self.add([exact for exact, _ in scored], [row for _, row in scored])
-
-    def accuracy(self) -> Accuracy:
-        found: Accuracy = {"mse": None, "adjusted_mse": None, "coverage": None}
-        if self.figures:
-            found["mse"] = self.squared / self.figures * self.parts
-            found["adjusted_mse"] = self.adjusted_squared / self.figures * self.parts
-            found["coverage"] = self.covered / self.figures
-        if self.unsupported:
-            found["unsupported"] = self.unsupported / (self.unsupported + self.figures)
-        return found
-
-
-class _Score:
-    """One question's errors so far."""
-
-    def __init__(self, truth: Figures) -> None:
-        self._truth = truth
-        self._true_shares = {
-            _key(each): None if each.get("unsupported") else each["share"]
-            for each in truth.get("estimates", ())
-        }
-        self._shares, self._mean, self._group_means = _Errors(), _Errors(), _Errors()
-
-    def add(self, release: QuestionRelease) -> None:
-        found = release.get("estimates", ())
-        self._shares.add_shares([self._true_shares.get(_key(each), 0.0) for each in found], found)
-        if release["type"] == "vector":
-            mean, truth = cast(VectorMean, release["mean"]), cast(VectorMean, self._truth["mean"])
-            self._mean.add_vector(truth, mean)
-        elif "mean" in release:
-            self._mean.add_means(
-                [cast(Interval, self._truth["mean"])], [cast(Interval, release["mean"])]
-            )
-        if "group_means" in release:
-            self._group_means.add_means(self._truth["group_means"], release["group_means"])
-
-    def summary(self, last: QuestionRelease) -> QuestionAccuracy:
-        summary = cast(
-            QuestionAccuracy, (self._mean if "mean" in last else self._shares).accuracy()
-        )
-        if "mean" in last and "estimates" in last:
-            summary["bins"] = self._shares.accuracy()
-        if "group_means" in last:
-            summary["group_means"] = self._group_means.accuracy()
-        if last["type"] == "text":
-            summary["estimates"] = found = last["estimates"]
-            summary["false_strings"] = sum(_key(each) not in self._true_shares for each in found)
-        return summary
-
-
-def _key(estimate: ShareEstimate) -> tuple[str, ...]:
-    return (estimate["value"], *estimate.get("group", {}).values())

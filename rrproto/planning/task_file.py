@@ -22,7 +22,6 @@ from rrproto.protocol.limits import MAX_LOCAL_EPSILON, MAX_TASK_BYTES, MIB
 from rrproto.protocol.task import Promise, Schedule, Terms, check_name
 from rrproto.questions.base import Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
-from rrproto.questions.vector import VectorQuestion
 from rrproto.randomness import CERTAIN
 
 _LONGEST_DEFAULT_GRACE_MS = 3_600_000
@@ -72,7 +71,7 @@ class TaskFile:
     @property
     def secure(self) -> bool:
         """Whether it asks for secure aggregation, to which no local ceiling applies."""
-        return any(isinstance(each, VectorQuestion) and each.secure for each in self.questions)
+        return any(request.trial.masked_bytes for request in self.requests)
 
     def terms(self, questionnaire: Questionnaire, epsilon: float) -> Terms:
         return Terms(self.name, questionnaire, self.promise(epsilon), self.schedule)
@@ -131,7 +130,7 @@ def read_task_file(path: str | Path) -> TaskFile:
         with located("[privacy]"):
             _check_privacy(task_file)
         # Trial terms meet every check that does not depend on the local epsilon.
-        trial = tuple(request.candidates(1.0)[0] for request in requests)
+        trial = tuple(request.trial for request in requests)
         task_file.terms(Questionnaire(task_file.questions, trial), 1.0)
     return task_file
 

@@ -1,5 +1,7 @@
 """The keys of a task file, and what each may hold. docs/task-files.md is their reference."""
 
+from abc import abstractmethod
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -7,15 +9,16 @@ from pydantic_core import ErrorDetails
 
 from rrproto.config import suggest
 from rrproto.errors import InputError
+from rrproto.mechanisms.base import Mechanism
 from rrproto.planning.times import duration_ms, is_duration, moment_ms
 from rrproto.protocol.limits import (
     MAX_CLIENTS,
     MAX_DOMAIN_SIZE,
     MAX_QUESTIONS,
     MAX_ROUNDS,
-    MAX_TEXT_BYTES,
-    MAX_VECTOR_DIMENSION,
 )
+from rrproto.questions.base import Breakdown, Question
+from rrproto.questions.registry import QUESTION_TYPES
 
 DEFAULT_MAX_LOCAL_EPSILON = 8.0
 
@@ -24,14 +27,14 @@ def _integer_as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
-def _whole_as_integer(value: object) -> object:
+def whole_as_integer(value: object) -> object:
     """Let 1e6 count as a whole number: TOML reads it as a float."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 Value: TypeAlias = Annotated[str, BeforeValidator(_integer_as_text)]
 Values: TypeAlias = Annotated[list[Value], Field(max_length=MAX_DOMAIN_SIZE, fail_fast=True)]
-Whole: TypeAlias = Annotated[int, BeforeValidator(_whole_as_integer)]
+Whole: TypeAlias = Annotated[int, BeforeValidator(whole_as_integer)]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
 Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
 Probability: TypeAlias = Annotated[float, Field(ge=0, le=1)]
@@ -92,69 +95,37 @@ class CollectionTable(Table):
 
 
 class QuestionTable(Table):
+    """The keys of every [[question]]. Each type adds its own."""
+
     name: str
     type: str
     column: str | None = None
     mechanism: str = "auto"
     optional: bool = False
 
+    @abstractmethod
+    def question(self, folder: Path) -> Question:
+        """Make the question. `folder` is where a relative path starts from."""
+
+    def fixed_mechanism(self, question: Any, truth_probability: float | None) -> Mechanism | None:
+        """Return the mechanism that the file gives whole, if this type has keys for that."""
+        return None
+
+    def _common(self) -> dict[str, Any]:
+        return {"name": self.name, "column": self.column or self.name, "optional": self.optional}
+
 
 class GroupedTable(QuestionTable):
     by: dict[str, Values] = {}
 
-
-class BooleanTable(GroupedTable):
-    matrix: list[list[Probability]] | None = None
-    design: str | None = None
-    p_truth: Probability | None = None
-    p_yes: Probability | None = None
-    p_no: Probability | None = None
+    def _common(self) -> dict[str, Any]:
+        by = tuple(Breakdown(name, tuple(values)) for name, values in self.by.items())
+        return super()._common() | {"by": by}
 
 
-class CategoryTable(BooleanTable):
-    values: Values | None = None
-    values_file: str | None = None
-    other: Value | None = None
+def question_tables() -> dict[str, type[QuestionTable]]:
+    return {name: question.jobs().table for name, question in QUESTION_TYPES.items()}
 
-
-def _bins(value: object) -> object:
-    value = _whole_as_integer(value)
-    listed = isinstance(value, list) and all(type(edge) in (int, float) for edge in value)
-    if not listed and not (type(value) is int and 2 <= value <= MAX_DOMAIN_SIZE):
-        raise InputError(f"give a count of bins from 2 to {MAX_DOMAIN_SIZE:,}, or a list of edges")
-    return value
-
-
-class NumberTable(GroupedTable):
-    min: float
-    max: float
-    bins: Annotated[list[float] | int, BeforeValidator(_bins)] | None = None
-
-
-class TextTable(QuestionTable):
-    max_bytes: Whole = Field(16, ge=1, le=MAX_TEXT_BYTES)
-
-
-class VectorTable(QuestionTable):
-    dimension: Whole = Field(ge=1, le=MAX_VECTOR_DIMENSION)
-    clip: Positive = 1.0
-    aggregation: Literal["shuffle", "secure"] = "shuffle"
-
-
-QUESTION_TABLES: dict[str, type[QuestionTable]] = {
-    "boolean": BooleanTable,
-    "category": CategoryTable,
-    "number": NumberTable,
-    "text": TextTable,
-    "vector": VectorTable,
-}
-
-_HOMES: dict[str, type[Table]] = {
-    "at the top of the file": FileTable,
-    "under [privacy]": PrivacyTable,
-    "under [collection]": CollectionTable,
-    **{f"to a {name} question": table for name, table in QUESTION_TABLES.items()},
-}
 
 _REMEDIES = {
     "bool_type": "write true or false, without quotes",
@@ -194,7 +165,13 @@ def parse(table: type[TableT], content: dict[str, Any], prefix: str = "") -> Tab
 
 
 def _advice_on_unknown(key: str, table: type[Table]) -> str:
-    for home, other in _HOMES.items():
+    homes: dict[str, type[Table]] = {
+        "at the top of the file": FileTable,
+        "under [privacy]": PrivacyTable,
+        "under [collection]": CollectionTable,
+        **{f"to a {name} question": each for name, each in question_tables().items()},
+    }
+    for home, other in homes.items():
         if key in other.model_fields:
             return f"; it belongs {home}"
     return suggest(key[:60], table.model_fields) or f"; use {', '.join(table.model_fields)}"

@@ -2,6 +2,7 @@
 
 MIB = 1 << 20
 
+# Rule 14: every size has a stated limit.
 MAX_MESSAGE_BYTES = 4 * MIB
 MAX_TASK_BYTES = 64 * MIB
 MAX_UPLOAD_CONTRIBUTIONS = 10_000

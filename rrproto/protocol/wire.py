@@ -13,11 +13,8 @@ from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_QUESTIONS, MAX_TASK_BYTES, MIB
 from rrproto.protocol.task import Promise, Schedule, Task, Terms
 from rrproto.questions.base import Breakdown, Question
-from rrproto.questions.category import BooleanQuestion, CategoryQuestion
-from rrproto.questions.number import NumberQuestion
 from rrproto.questions.questionnaire import Ask, Questionnaire
-from rrproto.questions.text import TextQuestion
-from rrproto.questions.vector import VectorQuestion
+from rrproto.questions.registry import QUESTION_TYPES
 from rrproto.v1 import task_pb2
 
 PROTOCOL_VERSION = 1
@@ -118,13 +115,15 @@ def _terms(message: task_pb2.Task) -> Terms:
             lifetime_ms=schedule.lifetime_ms or None,
         ),
     )
+    # Rule 7: the signed task holds one key for each round, so every client gets the same one.
     if any(len(key) != 32 for key in keys) or len(set(keys)) < len(keys):
         raise InputError("each round needs a 32-byte key of its own")
     return terms
 
 
 def _question_message(question: Question, mechanism: Mechanism) -> task_pb2.Question:
-    message = task_pb2.Question(
+    typed: dict[str, Any] = {question.type: question.to_wire()}
+    return task_pb2.Question(
         name=question.name,
         column=question.column,
         optional=question.optional,
@@ -136,51 +135,26 @@ def _question_message(question: Question, mechanism: Mechanism) -> task_pb2.Ques
                 for name, values in mechanism.parameters.items()
             ],
         ),
+        **typed,
     )
-    match question:
-        case BooleanQuestion():
-            message.boolean.SetInParent()
-        case CategoryQuestion(values=values, other=other):
-            message.category.CopyFrom(task_pb2.Category(values=values, other=other or ""))
-        case NumberQuestion(minimum=minimum, maximum=maximum, edges=edges):
-            message.number.CopyFrom(task_pb2.Number(min=minimum, max=maximum, edges=edges))
-        case TextQuestion(max_bytes=max_bytes):
-            message.text.max_bytes = max_bytes
-        case VectorQuestion(dimension=dimension, clip=clip, secure=secure):
-            message.vector.CopyFrom(task_pb2.Vector(dimension=dimension, clip=clip, secure=secure))
-    return message
 
 
 def _question(message: task_pb2.Question) -> Question:
-    common: dict[str, Any] = {
-        "name": message.name,
-        "column": message.column,
-        "optional": message.optional,
-        "by": tuple(Breakdown(by.name, tuple(by.values)) for by in message.by),
-    }
-    match message.WhichOneof("type"):
-        case "boolean":
-            return BooleanQuestion(**common)
-        case "category":
-            values, other = tuple(message.category.values), message.category.other or None
-            return CategoryQuestion(values=values, other=other, **common)
-        case "number":
-            number = message.number
-            return NumberQuestion(
-                minimum=number.min, maximum=number.max, edges=tuple(number.edges), **common
-            )
-        case "text":
-            return TextQuestion(max_bytes=message.text.max_bytes, **common)
-        case "vector":
-            vector = message.vector
-            return VectorQuestion(
-                dimension=vector.dimension, clip=vector.clip, secure=vector.secure, **common
-            )
-    raise InputError("a question's type is unknown; upgrade rrproto")
+    kind = message.WhichOneof("type")
+    if kind is None or kind not in QUESTION_TYPES:
+        raise InputError("a question's type is unknown; upgrade rrproto")
+    return QUESTION_TYPES[kind].from_wire(
+        getattr(message, kind),
+        name=message.name,
+        column=message.column,
+        optional=message.optional,
+        by=tuple(Breakdown(by.name, tuple(by.values)) for by in message.by),
+    )
 
 
 def _mechanism(message: task_pb2.Mechanism) -> Mechanism:
     parameters = {parameter.name: tuple(parameter.values) for parameter in message.parameters}
     if len(parameters) < len(message.parameters):
         raise InputError("a mechanism has a parameter twice")
+    # Rule 3: whoever reads a task rebuilds its mechanisms, which validates every parameter.
     return build_mechanism(message.name, parameters)

@@ -19,6 +19,7 @@ BLANK = -1
 UNLISTED = -2
 
 _SHOWN_VALUES = 8
+_SPELLING_BYTES = 32  # for a value with spaces around it, or in another Unicode form
 
 
 def column_of(
@@ -84,6 +85,11 @@ class Vocabulary:
         shown = ", ".join(map(repr, self._values[:_SHOWN_VALUES]))
         more = len(self._values) - _SHOWN_VALUES
         return f"one of {shown}" + (f" and {more:,} more" if more > 0 else "")
+
+    @property
+    def answer_bytes(self) -> int:
+        """The memory that holds any of the values."""
+        return max(map(sys.getsizeof, self._values)) + _SPELLING_BYTES
 
     def positions(self, column: Sequence[object] | NDArray[Any]) -> NDArray[np.int64]:
         """Return each answer's position in the list, BLANK or UNLISTED."""

@@ -1,23 +1,30 @@
-"""What every type of question provides: the way from answers to inputs, and back to estimates."""
+"""What every type of question provides: its wire form, and the way from answers to inputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
-from rrproto.mechanisms.base import Mechanism, ReportStream
+from rrproto.mechanisms.base import Mechanism
 from rrproto.protocol.limits import MAX_NAME_LENGTH
-from rrproto.protocol.release import Figures
 from rrproto.questions.answers import Vocabulary
 from rrproto.randomness import SYSTEM, Randomness
 
+if TYPE_CHECKING:
+    from rrproto.questions.jobs import Jobs
+
 # Many clients' answers, by the name of the question or breakdown. An absent name is all None.
 Answers: TypeAlias = Mapping[str, Sequence[object] | NDArray[Any]]
+
+# What a Decimal takes in memory, or an array without its numbers.
+NUMBER_BYTES = 128
+# Small enough that a variance in a question's units is still a finite float.
+MAX_MAGNITUDE = 1e100
 
 
 @dataclass(frozen=True)
@@ -41,19 +48,6 @@ class Encoded:
     bad: NDArray[np.bool_] = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """What a batch says about one question."""
-
-    read: ReportStream = field(repr=False)  # valid reports only
-    reports: int
-    # The people whom the estimates are about. More than `reports` where only some were asked.
-    contributors: int
-    masked_sum: bytes = field(default=b"", repr=False)
-    publish_epsilon: float | None = None
-    randomness: Randomness = SYSTEM
-
-
 @dataclass(frozen=True, kw_only=True)
 class Question(ABC):
     """What is asked. Making one validates it, and raises InputError."""
@@ -74,24 +68,24 @@ class Question(ABC):
         if len(set(names)) < len(names):
             raise InputError(f"{self.name!r} and each of its breakdowns need different names")
 
+    @classmethod
     @abstractmethod
-    def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
-        """List the few mechanisms worth comparing, none above `local_epsilon`."""
+    def from_wire(cls, message: Any, **common: Any) -> Self:
+        """Rebuild it from the message that `type` names in task.proto, and the fields above."""
 
     @abstractmethod
-    def retune(self, mechanism: Mechanism, local_epsilon: float) -> Mechanism:
-        """Give a candidate another local epsilon, at most this one, and keep its shape.
+    def to_wire(self) -> dict[str, Any]:
+        """Return the fields of that message."""
 
-        It is cheap enough to call in a search.
-        """
-
+    @property
     @abstractmethod
-    def takes_noise(self, mechanism: Mechanism) -> bool:
-        """Say whether `publish_epsilon` works with this mechanism; if not, `estimate` raises."""
+    def answer_bytes(self) -> int:
+        """The memory that holds any valid answer while it waits in a client's queue."""
 
+    @property
     @abstractmethod
-    def noise_mse(self, mechanism: Mechanism, reports: float, publish_epsilon: float) -> float:
-        """Predict what this question's part of `publish_epsilon` adds to `expected_mse`."""
+    def input_numbers(self) -> int:
+        """About how many numbers `encode` makes of one answer."""
 
     @abstractmethod
     def expected(self) -> str:
@@ -105,14 +99,16 @@ class Question(ABC):
     def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:
         """Turn `count` clients' answers into valid inputs. No answer makes it raise or skip."""
 
+    @staticmethod
     @abstractmethod
-    def estimate(self, mechanism: Mechanism, evidence: Evidence) -> Figures:
-        """Debias. Raises SpoiledBatchError where no sound estimate exists."""
+    def jobs() -> "Jobs[Any]":
+        """Load all that is done with this type besides encoding. No privacy rests on any of it."""
 
-    @abstractmethod
-    def expected_mse(self, mechanism: Mechanism, reports: float, contributors: float) -> float:
-        """Predict the mean squared error of one share, or of the mean in the question's units."""
+    def candidates(self, *arguments: Any) -> list[Mechanism]:
+        return self.jobs().planner(self).candidates(*arguments)
 
-    @abstractmethod
-    def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
-        """Return the exact figures, in the shape of `estimate`, where row i is counts[i] people."""
+    def truth(self, *arguments: Any) -> object:
+        return self.jobs().estimator(self).truth(*arguments)
+
+
+QuestionT = TypeVar("QuestionT", bound=Question)

@@ -23,6 +23,7 @@ Ask: TypeAlias = Literal["one", "all"]
 class Randomized:
     """Clients' randomized values, not yet sealed."""
 
+    # Rule 12: whatever holds answers or reports keeps them out of its `repr`.
     plaintexts: NDArray[np.uint8] = field(repr=False)  # clients × sub-batches × width
     masked: NDArray[np.uint8] = field(repr=False)  # clients × masked bytes
     bad: NDArray[np.bool_] = field(repr=False)  # clients with an answer that was replaced
@@ -88,6 +89,7 @@ class Questionnaire:
         self, answers: Answers, count: int, label: bytes, randomness: Randomness = SYSTEM
     ) -> Randomized:
         """Randomize `count` clients' answers for the round that `label` names."""
+        # Rule 1: every plaintext has one width, whatever the answer and the question picked.
         plaintexts = np.zeros((count, self.sub_batches, self.width), dtype=np.uint8)
         masked = np.zeros((count, self.masked_bytes), dtype=np.uint8)
         bad = np.zeros(count, dtype=np.bool_)
@@ -95,6 +97,7 @@ class Questionnaire:
             plaintexts[:, 0, 0] = randomness.below(len(self.questions), count)
         for position, question in enumerate(self.questions):
             mechanism = self.mechanisms[position].for_round(label)
+            # Rule 4: a bad answer is replaced and noted, never raised or skipped.
             encoded = question.encode(answers, count, randomness)
             bad |= encoded.bad
             sub_batch = plaintexts[:, self._sub_batch_of(position)]
@@ -110,7 +113,7 @@ class Questionnaire:
         """Raise InputError unless every question's tally can take its share of this noise."""
         TallyNoise(publish_epsilon / self.sub_batches)
         for question, mechanism in zip(self.questions, self.mechanisms, strict=True):
-            if not question.takes_noise(mechanism):
+            if not mechanism.single_symbol:
                 raise InputError(
                     f"publish_epsilon does not work with the mechanism of {question.name!r}"
                 )

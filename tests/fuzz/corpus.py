@@ -2,6 +2,7 @@
 
 from rrproto.mechanisms.frequency.affine import AffineSubset
 from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.planning.question_planner import planner_for
 from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
@@ -24,7 +25,7 @@ _SECURE = VectorQuestion(dimension=5, clip=2.0, secure=True, **_NAMED)
 
 def _terms(*questions, mechanism="auto", ask="all", **promise):
     mechanisms = tuple(
-        each.candidates(2.0, mechanism)[0] if isinstance(mechanism, str) else mechanism
+        planner_for(each).candidates(2.0, mechanism)[0] if isinstance(mechanism, str) else mechanism
         for each in questions
     )
     return Terms(

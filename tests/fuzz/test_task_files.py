@@ -25,7 +25,7 @@ QUESTIONS = [
 ]
 WORDS = ["krr", "oue", "hashing", "matrix", "duchi", "warner", "unrelated", "secure", "one"]
 WORDS += [
-    *task_file_keys.QUESTION_TABLES,
+    *task_file_keys.question_tables(),
     "0",
     "1ms",
     "1d",
@@ -69,7 +69,7 @@ def valid_file(data):
 
 def change_a_key(data, file):
     tables = [
-        *((each, task_file_keys.QUESTION_TABLES[each["type"]]) for each in file["question"]),
+        *((each, task_file_keys.question_tables()[each["type"]]) for each in file["question"]),
         (file["privacy"], task_file_keys.PrivacyTable),
         (file["collection"], task_file_keys.CollectionTable),
         (file, task_file_keys.FileTable),

@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 
+from rrproto.estimation.estimator import estimator_for
+from rrproto.estimation.vectors import mean_vector, squared_error
 from rrproto.mechanisms.text.prefix import PrefixExtension, pad
 from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
 from rrproto.mechanisms.vector.secure_sum import SecureSum
 from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.mechanisms.weights import largest_weight
-from rrproto.questions.base import Evidence
+from rrproto.planning.mechanism_choice import top_coordinates
+from rrproto.questions.evidence import Evidence
 from rrproto.questions.text import TextQuestion
 from tests.mechanisms.contract import BatchCase, SmallCase
 
@@ -41,8 +44,8 @@ def vector_case(mechanism, malformed=(), overstatement=1.0):
     def estimate(sent):
         masked = np.ascontiguousarray(sent[:, mechanism.width :]).view("<u4")
         total = masked.sum(axis=0, dtype="<u4").tobytes()
-        mean = mechanism.mean([sent[:, : mechanism.width]], len(sent), total)
-        return mean, np.full(DIMENSION, math.sqrt(mechanism.squared_error(len(sent)) / DIMENSION))
+        mean = mean_vector(mechanism, [sent[:, : mechanism.width]], len(sent), total)
+        return mean, np.full(DIMENSION, math.sqrt(squared_error(mechanism, len(sent)) / DIMENSION))
 
     truth = population.mean(axis=0)
     return BatchCase(
@@ -64,7 +67,9 @@ def text_case():
     rows = strings(*map(str.encode, values), length=2)
 
     def estimate(sent):
-        listed = question.estimate(mechanism, Evidence([sent].copy, len(sent), len(sent)))
+        listed = estimator_for(question).estimate(
+            mechanism, Evidence([sent].copy, len(sent), len(sent))
+        )
         found = {each["value"]: each for each in listed["estimates"]}
         return np.array([[found[value][key] for value in values] for key in ("share", "stderr")])
 
@@ -108,7 +113,7 @@ CASES = [
         observe=unmasked(SMALL_SUM),
     ),
     text_case(),
-    vector_case(TopCoordinates.for_epsilon(3, DIMENSION), [bytes(8) + b"\x02\x00"], 1.1),
+    vector_case(top_coordinates(3, DIMENSION), [bytes(8) + b"\x02\x00"], 1.1),
     vector_case(SampledCoordinate.for_epsilon(2, DIMENSION), [bytes([2 * DIMENSION])]),
     vector_case(SecureSum.with_shape(128, DIMENSION, 450).for_round(b"round")),
 ]

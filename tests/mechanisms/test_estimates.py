@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rrproto.estimation.frequencies import debias, share_variance, support_of
 from rrproto.estimation.intervals import Z, score_interval
 from rrproto.estimation.shrinkage import project
+from rrproto.estimation.window import window_values, worst_variance
 from rrproto.mechanisms import MatrixResponse, WindowResponse, designs, frequency_mechanism
-from rrproto.mechanisms.choice import frequency_candidates
 from rrproto.mechanisms.description import Blanket, UnknownRandomizer
 from rrproto.mechanisms.frequency.affine import AffineSubset
 from rrproto.mechanisms.frequency.hashing import LocalHashing
@@ -17,6 +18,7 @@ from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.mechanisms.frequency.scatter import scatter
 from rrproto.mechanisms.frequency.subset import SubsetSelection
 from rrproto.mechanisms.frequency.unary import OptimizedUnary, SymmetricUnary
+from rrproto.planning.mechanism_choice import frequency_candidates
 from rrproto.seeded import SeededRandomness
 from tests.mechanisms.cases_frequencies import SIXTEENTHS, WEIGHT
 from tests.mechanisms.contract import exact_distribution
@@ -49,13 +51,13 @@ def test_exact_mean_and_variance_of_one_report(mechanism):
         shares = np.array([mechanism.tally(batch).shares for batch in batches])
         assert chances @ shares == pytest.approx(truth, abs=1e-12)
         errors.append(chances @ (shares - truth) ** 2)
-    assert np.mean(errors) == pytest.approx(mechanism.share_variance(1, mechanism.cells))
+    assert np.mean(errors) == pytest.approx(share_variance(mechanism, 1, mechanism.cells))
 
 
 @pytest.mark.parametrize(("epsilon", "target"), [(1, 4.7), (4, 0.165), (6, 0.036), (8, 0.009)])
 def test_worst_variance_of_the_mean(epsilon, target):
     window = WindowResponse.for_epsilon(epsilon)
-    outputs = (2 * window.cell_values - 1) / window.support.signal
+    outputs = (2 * window_values(window) - 1) / support_of(window).signal
     variances = []
     # The variance falls towards the middle. Following the draws of many levels is slow.
     inner = [*np.linspace(-1, -1 + 2 / (window.levels - 1), 5), 0.0] if epsilon <= 4 else []
@@ -64,13 +66,13 @@ def test_worst_variance_of_the_mean(epsilon, target):
         sent = outputs[[batch[0, 0] for batch in batches]]
         assert chances @ sent == pytest.approx(number, abs=1e-8)
         variances.append(chances @ (sent - number) ** 2)
-    assert max(variances) <= window.worst_variance() * (1 + 1e-6) <= target
-    assert max(variances) == pytest.approx(window.worst_variance(), rel=0.01)
+    assert max(variances) <= worst_variance(window) * (1 + 1e-6) <= target
+    assert max(variances) == pytest.approx(worst_variance(window), rel=0.01)
 
 
 def test_duchis_mechanism_has_its_known_variance():
     known = ((math.e + 1) / (math.e - 1)) ** 2
-    assert WindowResponse.with_shape(1, 2, 1).worst_variance() == pytest.approx(known)
+    assert worst_variance(WindowResponse.with_shape(1, 2, 1)) == pytest.approx(known)
 
 
 @pytest.mark.parametrize("size", [2, 3, 5, 16, 64, 65, 90, 114, 500, 1416, 65_536, 10**6])
@@ -81,7 +83,7 @@ def test_auto_is_near_optimal_subset_selection(size):
         other = (subset - own) / (size - 1)
         each = (own * (1 - own) + (size - 1) * other * (1 - other)) / (own - other) ** 2 / size
         candidates = frequency_candidates(size, epsilon)
-        assert candidates[0].share_variance(1, size) <= 1.05 * each.min()
+        assert share_variance(candidates[0], 1, size) <= 1.05 * each.min()
         assert len(candidates) <= 8
         assert all(mechanism.width <= 8 for mechanism in candidates)
         assert all(epsilon - 1e-3 < mechanism.local_epsilon <= epsilon for mechanism in candidates)
@@ -125,7 +127,7 @@ def test_a_ratios_ends_are_where_the_score_test_rejects():
 @pytest.mark.parametrize("size", [2, 16])
 def test_exact_coverage_of_a_share(size, epsilon):
     mechanism = KaryResponse.for_epsilon(size, epsilon)
-    own, other = mechanism.support[:2]
+    own, other = support_of(mechanism)[:2]
     for clients, holders in [(500, 0), (500, 1), (500, 150), (3000, 5), (3000, 900), (3000, 3000)]:
         chances = np.convolve(
             stats.binom.pmf(np.arange(holders + 1), holders, own),
@@ -134,7 +136,7 @@ def test_exact_coverage_of_a_share(size, epsilon):
         covered = 0
         for count in np.flatnonzero(chances > 1e-4):
             counts = np.array([count, clients - count] + [0] * (size - 2))
-            found = mechanism.debias(counts, clients, clients, 0.0).each()
+            found = debias(mechanism, counts, clients, clients, 0.0).each()
             covered += chances[count] * (found.low[0] <= holders / clients <= found.high[0])
         assert covered >= 0.935
         # With fewer stray reports than this, coverage can only move in steps of several points.

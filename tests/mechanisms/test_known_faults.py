@@ -7,6 +7,8 @@ import pytest
 from scipy import stats
 
 from rrproto.errors import InputError
+from rrproto.estimation.decoding import count_support
+from rrproto.estimation.frequencies import support_of
 from rrproto.mechanisms import MatrixResponse, WindowResponse, designs, frequency_mechanism
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.mechanisms.frequency.subset import SubsetSelection
@@ -50,8 +52,10 @@ def test_no_position_in_a_subset_report_shows_the_input():
 def test_the_top_bit_of_a_64_bit_mask_is_like_any_other():
     mechanism = SubsetSelection.with_shape(1.0, 64, 17)
     for value in (0, 63):
-        counts = mechanism.count([mechanism.randomize(np.full(20_000, value), SeededRandomness(0))])
-        assert counts[value] / 20_000 == pytest.approx(mechanism.support.own, abs=0.015)
+        counts = count_support(
+            mechanism, [mechanism.randomize(np.full(20_000, value), SeededRandomness(0))]
+        )
+        assert counts[value] / 20_000 == pytest.approx(support_of(mechanism).own, abs=0.015)
         assert stats.chisquare(np.delete(counts, value)).pvalue > 1e-4
 
 

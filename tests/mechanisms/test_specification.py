@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from rrproto import mechanisms
+from rrproto.estimation.decoding import count_support
+from rrproto.estimation.frequencies import support_of
 from rrproto.mechanisms.frequency.affine import AffineSubset
 from rrproto.mechanisms.frequency.hashing import LocalHashing
 from rrproto.mechanisms.frequency.krr import KaryResponse
@@ -60,10 +62,10 @@ def test_layout_and_decoding(mechanism, width):
     reports = mechanism.randomize(np.full(600, last), SeededRandomness(0))
     assert reports.shape[1] == width
     numbers = [int.from_bytes(report.tobytes(), "big") for report in reports]
-    counts = mechanism.count([reports[:100], reports[:0], reports[100:]])
+    counts = count_support(mechanism, [reports[:100], reports[:0], reports[100:]])
     for x in (0, 1, last // 2, last):
         assert counts[x] == sum(supports(mechanism, number, x) for number in numbers)
-    assert counts[last] / 600 == pytest.approx(mechanism.support.own, abs=0.08)
+    assert counts[last] / 600 == pytest.approx(support_of(mechanism).own, abs=0.08)
 
 
 def test_the_table_of_scattered_values():

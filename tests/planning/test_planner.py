@@ -10,6 +10,7 @@ from rrproto.mechanisms.frequency.affine import AffineSubset
 from rrproto.planning import plan_task, read_task_file
 from rrproto.planning.forecast import clients_needed, forecast, question_forecasts
 from rrproto.planning.planner import Planner
+from rrproto.planning.question_planner import planner_for
 from tests.planning.tasks import (
     BOOLEAN,
     EXAMPLES,
@@ -102,9 +103,11 @@ def test_auto_is_as_good_as_trying_shapes_with_the_accountant(tmp_path):
             clients=clients,
             ceiling=8,
         )
-        errors.append(question.expected_mse(shape.at_epsilon(local_epsilon), clients, clients))
+        errors.append(
+            planner_for(question).expected_mse(shape.at_epsilon(local_epsilon), clients, clients)
+        )
     (chosen,) = plan_task(task_file).questionnaire.mechanisms
-    assert question.expected_mse(chosen, clients, clients) <= 1.05 * min(errors)
+    assert planner_for(question).expected_mse(chosen, clients, clients) <= 1.05 * min(errors)
 
 
 @pytest.mark.parametrize(("count", "clients", "better"), [(3, 550, "all"), (30, 100_000, "one")])

@@ -4,7 +4,7 @@ import pytest
 
 from rrproto.errors import InputError
 from rrproto.planning import read_task_file
-from rrproto.planning.task_file_keys import QUESTION_TABLES, CollectionTable, PrivacyTable
+from rrproto.planning.task_file_keys import CollectionTable, PrivacyTable, question_tables
 from tests.planning.tasks import (
     BOOLEAN,
     EXAMPLES,
@@ -194,7 +194,7 @@ def test_a_repeated_name_is_refused(tmp_path):
 
 def test_the_reference_names_every_key():
     reference = (EXAMPLES.parent / "docs/task-files.md").read_text(encoding="utf-8")
-    tables = [PrivacyTable, CollectionTable, *QUESTION_TABLES.values()]
+    tables = [PrivacyTable, CollectionTable, *question_tables().values()]
     assert [
         key for each in tables for key in each.model_fields if f"`{key}`" not in reference
     ] == []

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from rrproto.questions.base import Breakdown, Evidence
+from rrproto.estimation.estimator import estimator_for
+from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
+from rrproto.questions.evidence import Evidence
 from rrproto.questions.number import NumberQuestion
 
 PLATFORM = Breakdown("platform", ("ios", "android", "web"))
@@ -29,11 +31,11 @@ def collect(question, mechanism, answers, randomness, asked=None, publish_epsilo
         inputs = inputs[np.argsort(randomness.words(clients))[:asked]]
     reports = mechanism.randomize(inputs, randomness)
     evidence = Evidence([reports].copy, len(reports), clients, b"", publish_epsilon, randomness)
-    return question.estimate(mechanism, evidence)
+    return estimator_for(question).estimate(mechanism, evidence)
 
 
 def truth(question, answers):
-    return question.truth(answers, np.ones(len(answers["q"]), dtype=np.int64))
+    return estimator_for(question).truth(answers, np.ones(len(answers["q"]), dtype=np.int64))
 
 
 def entries(figures):

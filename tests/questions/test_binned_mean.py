@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from rrproto.questions.bins import equal_edges
+from rrproto.planning.question_planner import planner_for
+from rrproto.questions.number.bins import equal_edges
 from rrproto.seeded import SeededRandomness
 from tests.questions.survey import collect, number
 
@@ -21,7 +22,7 @@ NUMBERS = {
 
 def coverage(numbers, bins, local_epsilon):
     question = number(edges=equal_edges(0, 100, bins))
-    mechanism, randomness = question.candidates(local_epsilon)[0], SeededRandomness(0)
+    mechanism, randomness = planner_for(question).candidates(local_epsilon)[0], SeededRandomness(0)
     means = [
         collect(question, mechanism, {"q": numbers}, randomness)["mean"] for _ in range(TRIALS)
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rrproto.planning.question_planner import planner_for
 from rrproto.planning.question_tables import read_question
 from rrproto.planning.task_file_keys import PrivacyTable
 from rrproto.seeded import SeededRandomness
@@ -93,7 +94,9 @@ def test_a_label_has_all_its_digits_where_twelve_would_move_the_edge():
 @each_origin
 def test_the_release_counts_each_edge_in_its_own_bin(make):
     question, answers = make(0, 1, 10), {"q": np.repeat([0.3, 0.6, 0.7], 100)}
-    figures = collect(question, question.candidates(12)[0], answers, SeededRandomness(0))
+    figures = collect(
+        question, planner_for(question).candidates(12)[0], answers, SeededRandomness(0)
+    )
     held = {row["value"]: round(row["count"]) for row in figures["estimates"] if row["count"] > 5}
     assert held == {"[0.3, 0.4)": 100, "[0.6, 0.7)": 100, "[0.7, 0.8)": 100}
     assert figures["mean"]["estimate"] == pytest.approx(1.6 / 3, abs=1e-3)

@@ -13,6 +13,7 @@ from scipy import stats
 
 from rrproto.errors import InputError
 from rrproto.mechanisms import MatrixResponse, WindowResponse, designs
+from rrproto.planning.question_planner import planner_for
 from rrproto.questions.base import Breakdown
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
@@ -28,7 +29,7 @@ QUESTIONS = [
     number(optional=True, by=(PLATFORM,)),
     number(edges=(0, 10, 100), optional=True),
 ]
-MECHANISMS = [question.candidates(2)[0] for question in QUESTIONS]
+MECHANISMS = [planner_for(question).candidates(2)[0] for question in QUESTIONS]
 
 
 def cells(question, *answers):
@@ -212,11 +213,11 @@ def test_no_answer_raises_or_leaves_the_domain(answers, with_odd):
         (lambda: number(edges=(0, 50)), "edges"),
         (lambda: number(edges=(0, 50, 50, 100)), "edges"),
         (lambda: number(edges=(0, math.nan, 100)), "edges"),
-        (lambda: category().candidates(1, "window"), "use one of"),
-        (lambda: number().candidates(1, "krr"), "use auto, window or duchi"),
-        (lambda: category().check(boolean().candidates(1)[0]), "for 2 values"),
+        (lambda: planner_for(category()).candidates(1, "window"), "use one of"),
+        (lambda: planner_for(number()).candidates(1, "krr"), "use auto, window or duchi"),
+        (lambda: category().check(planner_for(boolean()).candidates(1)[0]), "for 2 values"),
         (lambda: boolean().check(WindowResponse.with_shape(1, 2, 1)), "cannot estimate shares"),
-        (lambda: number().check(boolean().candidates(1)[0]), "needs the window"),
+        (lambda: number().check(planner_for(boolean()).candidates(1)[0]), "needs the window"),
         (lambda: number(optional=True).check(WindowResponse.for_epsilon(1)), "other breakdowns"),
         (
             lambda: number(edges=(0, 100)).check(MatrixResponse.from_probabilities(designs.coin())),

@@ -1,17 +1,18 @@
 """From reports to figures."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from rrproto.errors import InputError
+from rrproto.estimation.decoding import count_support
+from rrproto.estimation.estimator import estimator_for
 from rrproto.mechanisms import MatrixResponse
 from rrproto.mechanisms.laplace import TallyNoise
-from rrproto.questions.base import Breakdown, Evidence
+from rrproto.planning.question_planner import planner_for
+from rrproto.questions.base import Breakdown
+from rrproto.questions.evidence import Evidence
 from rrproto.seeded import SeededRandomness
 from tests.questions.survey import PLATFORM, boolean, category, collect, entries, number, truth
 
@@ -32,7 +33,7 @@ UNEVEN = MatrixResponse.from_probabilities(rows / rows.sum(axis=1, keepdims=True
 
 
 def case(label, question, answers, epsilon, name="auto", **options):
-    mechanism = UNEVEN if name == "matrix" else question.candidates(epsilon, name)[0]
+    mechanism = UNEVEN if name == "matrix" else planner_for(question).candidates(epsilon, name)[0]
     return pytest.param(question, mechanism, answers, options, id=label)
 
 
@@ -101,7 +102,9 @@ def test_figures_are_finite_with_few_reports_and_empty_groups(
 def test_an_empty_group_is_reported_as_unknown():
     question = number(by=(PLATFORM,))
     answers = {"q": [30] * 200, "platform": ["ios"] * 200}
-    figures = collect(question, question.candidates(15)[0], answers, SeededRandomness(0))
+    figures = collect(
+        question, planner_for(question).candidates(15)[0], answers, SeededRandomness(0)
+    )
     ios, _, web = figures["group_means"]
     assert ios["estimate"] == pytest.approx(30, abs=0.2)
     assert web == {
@@ -117,7 +120,7 @@ def test_an_empty_group_is_reported_as_unknown():
 def test_the_truth_of_a_small_table():
     question = category("ab", optional=True, by=(Breakdown("g", ("x", "y")),))
     answers = {"q": ["a", "b", None, "b", "a"], "g": ["x", "x", "x", "y", "unlisted"]}
-    figures = question.truth(answers, np.array([1, 3, 4, 2, 50]))
+    figures = estimator_for(question).truth(answers, np.array([1, 3, 4, 2, 50]))
     assert [(row["group"]["g"], row["value"], row["share"]) for row in figures["estimates"]] == [
         ("x", "a", 0.25),
         ("x", "b", pytest.approx(0.75)),
@@ -133,7 +136,7 @@ def test_the_truth_of_a_small_table():
 def test_the_truth_of_numbers():
     question = number(edges=(0, 0.1 + 0.2, 100), optional=True, by=(Breakdown("g", ("x", "y")),))
     answers = {"q": [0, 500, None, 40], "g": ["y", "y", "x", "x"]}
-    figures = question.truth(answers, np.array([3, 1, 5, 1]))
+    figures = estimator_for(question).truth(answers, np.array([3, 1, 5, 1]))
     assert figures["mean"]["estimate"] == 28
     assert [row["estimate"] for row in figures["group_means"]] == [40, 25]
     assert [(row["value"], row["share"]) for row in figures["overall"]] == [
@@ -145,7 +148,9 @@ def test_the_truth_of_numbers():
 
 def test_quantiles_are_close_in_every_group():
     question = number(edges=tuple(range(0, 101, 5)), **SPLIT)
-    found = collect(question, question.candidates(9)[0], HOURS, SeededRandomness(0))["quantiles"]
+    found = collect(question, planner_for(question).candidates(9)[0], HOURS, SeededRandomness(0))[
+        "quantiles"
+    ]
     assert len(found) == 4 * 5
     for estimate, exact in zip(found, truth(question, HOURS)["quantiles"], strict=True):
         assert estimate == exact | {"estimate": pytest.approx(exact["estimate"], abs=2.5)}
@@ -153,7 +158,7 @@ def test_quantiles_are_close_in_every_group():
 
 def test_adjusted_is_a_distribution_in_each_group():
     question = category(map(str, range(40)), **SPLIT)
-    figures = collect(question, question.candidates(2)[0], CODES, SeededRandomness(0))
+    figures = collect(question, planner_for(question).candidates(2)[0], CODES, SeededRandomness(0))
     adjusted = np.reshape([row["adjusted"] for row in figures["estimates"]], (3, 40))
     assert min(row["share"] for row in figures["estimates"]) < 0 <= adjusted.min()
     assert adjusted.sum(axis=1) == pytest.approx(1)
@@ -174,10 +179,10 @@ EVEN = {"q": np.arange(2400) % 4, "g": np.arange(2400) // 800}
     ],
 )
 def test_expected_mse_is_what_happens(question, answers, key, options):
-    mechanism, reports = question.candidates(3.5)[0], options.get("asked", 2400)
-    predicted = question.expected_mse(mechanism, reports, 2400)
+    mechanism, reports = planner_for(question).candidates(3.5)[0], options.get("asked", 2400)
+    predicted = planner_for(question).expected_mse(mechanism, reports, 2400)
     if "publish_epsilon" in options:
-        predicted += question.noise_mse(mechanism, reports, options["publish_epsilon"])
+        predicted += planner_for(question).noise_mse(mechanism, reports, options["publish_epsilon"])
 
     def values(figures):
         chosen = entries({key: figures[key]})
@@ -192,47 +197,46 @@ def test_expected_mse_is_what_happens(question, answers, key, options):
 
 @pytest.mark.parametrize("question", [category(**SPLIT), number(), number(edges=EDGES, **SPLIT)])
 def test_every_published_figure_depends_on_the_noisy_tally_alone(question, monkeypatch):
-    mechanism = question.candidates(6)[0]
-    assert question.takes_noise(mechanism)
+    mechanism = planner_for(question).candidates(6)[0]
+    assert mechanism.single_symbol
 
     def publish(reports, noisy):
-        noise = noisy - mechanism.count([reports])
+        noise = noisy - count_support(mechanism, [reports])
         monkeypatch.setattr(TallyNoise, "sample", lambda *_: noise)
-        return question.estimate(mechanism, Evidence([reports].copy, CLIENTS, CLIENTS, b"", 1.0))
+        return estimator_for(question).estimate(
+            mechanism, Evidence([reports].copy, CLIENTS, CLIENTS, b"", 1.0)
+        )
 
     first, second = (
         mechanism.randomize(question.encode(answers, CLIENTS).inputs) for answers in (HOURS, CODES)
     )
-    noisy = mechanism.count([first]) + 3
+    noisy = count_support(mechanism, [first]) + 3
     assert publish(first, noisy) == publish(second, noisy)
     assert publish(first, noisy) != publish(first, noisy[::-1])
+
+
+def test_with_publish_epsilon_no_estimator_can_read_the_reports():
+    with pytest.raises(InputError, match="only noisy counts"):
+        Evidence(list, 0, 0, b"", 1.0).read()
 
 
 @pytest.mark.parametrize("name", ["subset", "hashing", "oue", "sue"])
 def test_publish_epsilon_is_refused_rather_than_ignored(name):
     question = category("0123456")
-    mechanism = question.candidates(1, name)[0]
-    assert not question.takes_noise(mechanism)
+    mechanism = planner_for(question).candidates(1, name)[0]
+    assert not mechanism.single_symbol
     with pytest.raises(InputError, match="publish_epsilon"):
         collect(question, mechanism, CODES, SeededRandomness(0), publish_epsilon=1.0)
     with pytest.raises(InputError, match="publish_epsilon"):
-        question.noise_mse(mechanism, 100, 1.0)
+        planner_for(question).noise_mse(mechanism, 100, 1.0)
 
 
 @pytest.mark.parametrize("name", ["krr", "subset", "hashing", "oue", "sue", "window", "duchi"])
 def test_retuning_changes_only_the_weight(name):
     question = number(**SPLIT) if name in ("window", "duchi") else category(map(str, range(500)))
-    for mechanism in question.candidates(3, name):
-        tuned = question.retune(mechanism, 5.5)
+    for mechanism in planner_for(question).candidates(3, name):
+        tuned = mechanism.at_epsilon(5.5)
         assert 5.5 - 1e-5 < tuned.local_epsilon <= 5.5
         assert tuned.parameters | {"truth_weight": ()} == mechanism.parameters | {
             "truth_weight": ()
         }
-
-
-def test_randomizing_loads_no_scipy():
-    program = (
-        "import sys; from tests.questions.survey import *; q = number(edges=(0, 100));"
-        "q.candidates(1)[0].randomize(q.encode({}, 1).inputs); sys.exit('scipy' in sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(__file__).parents[2])

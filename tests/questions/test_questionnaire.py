@@ -7,13 +7,14 @@ from scipy import stats
 from rrproto.errors import InputError
 from rrproto.estimation.batch import estimate_batch
 from rrproto.mechanisms.laplace import TallyNoise
+from rrproto.planning.question_planner import planner_for
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.seeded import SeededRandomness
 from tests.questions.survey import boolean, category, entries, number
 
 QUESTIONS = (boolean("flag"), category(map(str, range(300)), "code"), number(name="hours"))
 MECHANISMS = tuple(
-    question.candidates(epsilon, name)[0]
+    planner_for(question).candidates(epsilon, name)[0]
     for question, epsilon, name in zip(QUESTIONS, (5, 7, 6), ("krr", "krr", "auto"), strict=True)
 )
 CLIENTS = 1500

@@ -6,6 +6,7 @@ import numpy as np
 
 from rrproto.clock import format_time
 from rrproto.estimation.batch import estimate_batch
+from rrproto.planning.question_planner import planner_for
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
@@ -60,7 +61,7 @@ def answers():
 
 @cache
 def estimated():
-    mechanisms = tuple(question.candidates(6.0)[0] for question in QUESTIONS)
+    mechanisms = tuple(planner_for(question).candidates(6.0)[0] for question in QUESTIONS)
     questionnaire = Questionnaire(QUESTIONS, mechanisms)
     plaintexts = questionnaire.randomize(answers(), CLIENTS, b"", SeededRandomness(1)).plaintexts
     streams = [lambda at=at: iter([plaintexts[:, at]]) for at in range(len(QUESTIONS))]

@@ -12,6 +12,7 @@ import pytest
 
 from rrproto.accounting.budgets import Budget
 from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.planning.question_planner import planner_for
 from rrproto.protocol.sealing import round_label, seal
 from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.questions.questionnaire import Questionnaire
@@ -60,11 +61,11 @@ def add_task(deployment, name, question, mechanism, **schedule):
 def add_training(deployment, name, mechanism="auto", secure=False, **schedule):
     question = VectorQuestion(name="update", column="update", dimension=3, clip=5.0, secure=secure)
     chosen = min(
-        question.candidates(512 if secure else 8, mechanism),
-        key=lambda each: question.expected_mse(each, 1_000, 1_000),
+        planner_for(question).candidates(512 if secure else 8, mechanism),
+        key=lambda each: planner_for(question).expected_mse(each, 1_000, 1_000),
     )
     add_task(deployment, name, question, chosen, **schedule)
-    return math.sqrt(question.expected_mse(chosen, schedule["min_batch"], 0))
+    return math.sqrt(planner_for(question).expected_mse(chosen, schedule["min_batch"], 0))
 
 
 def report_all(client, name, updates, number=0):
@@ -77,7 +78,12 @@ def test_text(deployment, client):
     question = TextQuestion(name="crash", column="crash", max_bytes=6)
     answers = ["Ошибка", "EOF", "eof"] * 600 + ["", None, b"\xff", "\ud800"] * 50
     add_task(
-        deployment, "crashes", question, question.candidates(9)[0], min_batch=2_000, close_at=2_000
+        deployment,
+        "crashes",
+        question,
+        planner_for(question).candidates(9)[0],
+        min_batch=2_000,
+        close_at=2_000,
     )
     client.report_many("crashes", range(2_000), {"crash": answers}, wait=True)
     assert client.flush(60) and client.stats()["bad_answers"] == 200

@@ -9,9 +9,13 @@ from hypothesis import strategies as st
 
 from rrproto.errors import InputError
 from rrproto.estimation import prefix_search
+from rrproto.estimation.estimator import estimator_for
+from rrproto.estimation.prefix_search import findable_share
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.mechanisms.text.prefix import PrefixExtension
-from rrproto.questions.base import Breakdown, Evidence
+from rrproto.planning.question_planner import planner_for
+from rrproto.questions.base import Breakdown
+from rrproto.questions.evidence import Evidence
 from rrproto.questions.text import TextQuestion
 from rrproto.seeded import SeededRandomness
 from tests.questions.survey import collect, truth
@@ -26,7 +30,7 @@ def people(counts):
 
 
 def find(question, answers, seed=0, **options):
-    mechanism = question.candidates(8)[0]
+    mechanism = planner_for(question).candidates(8)[0]
     return collect(question, mechanism, answers, SeededRandomness(seed), **options)
 
 
@@ -138,27 +142,29 @@ def test_false_strings_stay_within_the_stated_level(narrow_beam, monkeypatch):
 
 def test_a_string_at_the_planned_share_is_found():
     question, clients = text(4), 30_000
-    mechanism = question.candidates(8)[0]
-    holders = math.ceil(question.findable_share(mechanism, clients) * clients)
+    mechanism = planner_for(question).candidates(8)[0]
+    holders = math.ceil(findable_share(mechanism, clients) * clients)
     values = [f"{letter}bcd" for letter in "ABCDEFGHIJKLMNOPQRST"]
     answers = people(dict.fromkeys(values, holders) | {"": clients - holders * len(values)})
     assert len(by_value(find(question, answers)).keys() & values) >= 16
-    assert question.findable_share(mechanism, 10) is None
+    assert findable_share(mechanism, 10) is None
 
 
 def test_forged_invalid_utf8_is_never_listed():
     question = text(3)
-    mechanism = question.candidates(8)[0]
+    mechanism = planner_for(question).candidates(8)[0]
     forged = [b"\xc3(\xff", b"a\xc3\xff", b"ab\xc3", b"\xed\xa0\x80", b"\xffab", b"ok\xff"]
     inputs = np.repeat([list(each) for each in forged], 500, axis=0).astype(np.uint8)
     reports = mechanism.randomize(inputs, SeededRandomness(0))
-    figures = question.estimate(mechanism, Evidence([reports].copy, len(reports), len(reports)))
+    figures = estimator_for(question).estimate(
+        mechanism, Evidence([reports].copy, len(reports), len(reports))
+    )
     assert set(by_value(figures)) == {"ok"}
 
 
 def test_chunks_do_not_change_the_result_and_passes_are_bounded(narrow_beam):
     question, answers = text(4), people({"one": 900, "four": 600})
-    mechanism = question.candidates(8)[0]
+    mechanism = planner_for(question).candidates(8)[0]
     reports = mechanism.randomize(question.encode(answers, 1_500).inputs, SeededRandomness(0))
     passes = []
 
@@ -166,8 +172,8 @@ def test_chunks_do_not_change_the_result_and_passes_are_bounded(narrow_beam):
         passes.append(1)
         return [reports[:0], *np.array_split(reports, 7)]
 
-    whole = question.estimate(mechanism, Evidence([reports].copy, 1_500, 1_500))
-    assert question.estimate(mechanism, Evidence(read, 1_500, 1_500)) == whole
+    whole = estimator_for(question).estimate(mechanism, Evidence([reports].copy, 1_500, 1_500))
+    assert estimator_for(question).estimate(mechanism, Evidence(read, 1_500, 1_500)) == whole
     assert len(whole["estimates"]) == 2 and len(passes) <= 6
 
 
@@ -187,7 +193,7 @@ def test_what_text_cannot_do_is_refused():
     with pytest.raises(InputError, match="publish_epsilon"):
         find(text(), people({"a": 5}), publish_epsilon=1.0)
     with pytest.raises(InputError, match="use auto or prefix"):
-        text().candidates(4, "krr")
-    for mechanism in (KaryResponse.for_epsilon(256, 4), text(9).candidates(4)[0]):
+        planner_for(text()).candidates(4, "krr")
+    for mechanism in (KaryResponse.for_epsilon(256, 4), planner_for(text(9)).candidates(4)[0]):
         with pytest.raises(InputError, match="needs the prefix mechanism"):
             text().check(mechanism)

@@ -8,11 +8,16 @@ import pytest
 from scipy.linalg import hadamard
 
 from rrproto.errors import InputError, SpoiledBatchError
+from rrproto.estimation.estimator import estimator_for
+from rrproto.estimation.vectors import mean_vector, squared_error
 from rrproto.mechanisms.vector.rotation import Rotations
 from rrproto.mechanisms.vector.secure_sum import SecureSum
 from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.mechanisms.weights import largest_weight
-from rrproto.questions.base import Breakdown, Evidence
+from rrproto.planning.mechanism_choice import top_coordinates
+from rrproto.planning.question_planner import planner_for
+from rrproto.questions.base import Breakdown
+from rrproto.questions.evidence import Evidence
 from rrproto.questions.vector import VectorQuestion
 from rrproto.seeded import SeededRandomness
 from tests.mechanisms.contract import exact_distribution
@@ -98,12 +103,12 @@ def test_the_local_epsilon_survives_any_result_of_the_rotation(monkeypatch, rota
 
 @pytest.mark.parametrize(("local_epsilon", "priv_unit_g"), [(4, 434), (8, 132)])
 def test_error_is_near_the_best_possible(local_epsilon, priv_unit_g):
-    mechanism = TopCoordinates.for_epsilon(local_epsilon, 1_000)
+    mechanism = top_coordinates(local_epsilon, 1_000)
     one_hot = np.eye(1, 1_000)
     reports = mechanism.randomize(one_hot.repeat(3_000, axis=0), SeededRandomness(0))
-    means = np.array([mechanism.mean([part], 30) for part in np.split(reports, 100)])
+    means = np.array([mean_vector(mechanism, [part], 30) for part in np.split(reports, 100)])
     error = 30 * ((means - one_hot) ** 2).sum(axis=1).mean()
-    assert error == pytest.approx(mechanism.squared_error(1) - 1, rel=0.02)
+    assert error == pytest.approx(squared_error(mechanism, 1) - 1, rel=0.02)
     assert error < 1.06 * priv_unit_g
     assert means[:, 0].mean() == pytest.approx(1, abs=0.03)
 
@@ -112,29 +117,33 @@ def test_error_is_near_the_best_possible(local_epsilon, priv_unit_g):
 def test_few_dimensions_and_short_vectors_are_unbiased(answer):
     question = vector(len(answer))
     answers = {"q": np.tile(answer, (8_000, 1))}
-    mean = collect(question, question.candidates(8)[0], answers, SeededRandomness(1))["mean"]
+    mean = collect(question, planner_for(question).candidates(8)[0], answers, SeededRandomness(1))[
+        "mean"
+    ]
     assert mean["stderr"] < 0.03
     assert mean["estimate"] == pytest.approx(answer, abs=4 * mean["stderr"])
 
 
 def test_the_stated_error_covers_asking_only_some():
     question = vector(1)
-    mechanism = question.candidates(8)[0]
+    mechanism = planner_for(question).candidates(8)[0]
     answers = {"q": np.resize([2.0, -2.0], (400, 1))}
     assert truth(question, answers)["mean"]["estimate"] == [0]
     means = [
         collect(question, mechanism, answers, SeededRandomness(seed), asked=20)["mean"]
         for seed in range(200)
     ]
-    stated = question.expected_mse(mechanism, 20, 400)
+    stated = planner_for(question).expected_mse(mechanism, 20, 400)
     assert means[0]["stderr"] ** 2 == pytest.approx(stated)
     assert np.mean([mean["estimate"][0] ** 2 for mean in means]) == pytest.approx(stated, rel=0.3)
 
 
 def test_no_reports_give_a_mean_that_claims_nothing():
     question = vector(4)
-    figures = question.estimate(question.candidates(4)[0], Evidence(list, 0, 100))
-    assert figures == {"mean": {"estimate": [0, 0, 0, 0], "stderr": 1.0}}
+    figures = estimator_for(question).estimate(
+        planner_for(question).candidates(4)[0], Evidence(list, 0, 100)
+    )
+    assert figures == {"mean": {"estimate": [0, 0, 0, 0], "stderr": 1.0, "unsupported": True}}
 
 
 def test_the_stated_error_of_a_secure_sum_includes_clamping():
@@ -144,19 +153,22 @@ def test_the_stated_error_of_a_secure_sum_includes_clamping():
         bound = mechanism.for_round(bytes([number]))
         evidence = masked_evidence(bound, bound.randomize(inputs, SeededRandomness(number)))
         errors.append(
-            ((question.estimate(bound, evidence)["mean"]["estimate"] - inputs[0]) ** 2).sum()
+            (
+                (estimator_for(question).estimate(bound, evidence)["mean"]["estimate"] - inputs[0])
+                ** 2
+            ).sum()
         )
-    stated = question.expected_mse(mechanism, 500, 500)
+    stated = planner_for(question).expected_mse(mechanism, 500, 500)
     assert stated > 10 * 200 / 256 * 1.5**2 / 500
     assert np.mean(errors) == pytest.approx(stated, rel=0.15)
 
 
 def test_a_sum_that_does_not_match_its_seeds_is_spoiled():
     question = vector(secure=True)
-    mechanism = question.candidates(256)[0]
+    mechanism = planner_for(question).candidates(256)[0]
     sent = mechanism.randomize(np.zeros((20, 3)))
     good = masked_evidence(mechanism, sent)
-    assert len(question.estimate(mechanism, good)["mean"]["estimate"]) == 3
+    assert len(estimator_for(question).estimate(mechanism, good)["mean"]["estimate"]) == 3
     wrong_seed, too_large = sent.copy(), sent.copy()
     wrong_seed[0, 0] ^= 1
     too_large[0, mechanism.width + 2] ^= 1
@@ -168,7 +180,7 @@ def test_a_sum_that_does_not_match_its_seeds_is_spoiled():
         Evidence(list, 0, 0, bytes(mechanism.masked_bytes)),
     ):
         with pytest.raises(SpoiledBatchError):
-            question.estimate(mechanism, evidence)
+            estimator_for(question).estimate(mechanism, evidence)
 
 
 @pytest.mark.parametrize(
@@ -192,11 +204,17 @@ def test_a_mechanism_must_fit_its_question():
     plain, secure = vector(), vector(secure=True)
     for question, other in ((plain, secure), (secure, plain), (plain, vector(4))):
         with pytest.raises(InputError):
-            question.check(other.candidates(4)[0])
+            question.check(planner_for(other).candidates(4)[0])
     with pytest.raises(InputError, match="use auto or secure_sum"):
-        secure.candidates(4, "sampled_coordinate")
+        planner_for(secure).candidates(4, "sampled_coordinate")
     with pytest.raises(InputError, match="publish_epsilon"):
-        collect(plain, plain.candidates(4)[0], {"q": []}, SeededRandomness(0), publish_epsilon=1.0)
+        collect(
+            plain,
+            planner_for(plain).candidates(4)[0],
+            {"q": []},
+            SeededRandomness(0),
+            publish_epsilon=1.0,
+        )
     # Else a task for three numbers could make every client rotate 2^18.
     with pytest.raises(InputError, match="padded_dimension"):
         TopCoordinates(3, 2**18, 1, 2**31)

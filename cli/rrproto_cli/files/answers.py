@@ -1,19 +1,23 @@
 """A file of people's answers to a task's questions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rrproto.cells.answer_column import AnswerColumn, Remarks
+from rrproto.cells.number_columns import CountReader, NumberError
+from rrproto.cells.sheet import Chunk
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.questions.base import Answers, Question
-from rrproto_cli.files.fields import Remarks, column_names, find_fields
-from rrproto_cli.files.number_columns import CountReader, NumberError
+from rrproto.questions.category.cells import BreakdownColumn
+from rrproto.questions.category.encoding import CategoryQuestion
 from rrproto_cli.files.source import DataFile
-from rrproto_cli.files.table import Chunk, Table
+from rrproto_cli.files.table import Table
 from rrproto_cli.output.terminal import err, warn
 
 # Ids are compared by their 8-byte hashes, and only this many, so that memory stays flat.
@@ -42,8 +46,8 @@ class AnswerFile:
     ) -> None:
         """Check the whole file. Raises InputError, which names row, column and value."""
         named = [name for name in (id_column, count_column) if name is not None]
-        self._table = table = Table(path, column_names(questions) + named)
-        self._fields = find_fields(table, questions)
+        self._table = table = Table(path, _headings(questions) + named)
+        self._columns = _find_columns(table, questions)
         self._id_position = None if id_column is None else table.position(id_column)
         self._count_position = None if count_column is None else table.position(count_column)
         self._counts = CountReader(table, [self._count_position or 0])
@@ -83,7 +87,7 @@ class AnswerFile:
             )
 
     def _read(self, chunk: Chunk, remarks: Remarks) -> Block:
-        answers = {name: each.read(chunk, remarks) for name, each in self._fields}
+        answers = {name: each.read(chunk, remarks) for name, each in self._columns}
         return Block(answers, self._read_counts(chunk), self._read_ids(chunk))
 
     def _read_ids(self, chunk: Chunk) -> list[str] | None:
@@ -120,3 +124,24 @@ def check_file(
     for note in file.notes:
         warn(note)
     return file
+
+
+def _headings(questions: Sequence[Question]) -> list[str]:
+    """List the names that a header for these questions is likely to have."""
+    names = [breakdown.name for question in questions for breakdown in question.by]
+    return names + [name for each in questions for name in each.jobs().column.headings(each.column)]
+
+
+def _find_columns(
+    table: Table, questions: Sequence[Question]
+) -> list[tuple[str, AnswerColumn[Any]]]:
+    """Pair each name in `Answers` with its column. A shared breakdown is checked for each use."""
+    columns = {question.name: question.column for question in questions}
+    breakdowns: list[tuple[str, AnswerColumn[Any]]] = []
+    for breakdown in dict.fromkeys(each for question in questions for each in question.by):
+        column = columns.get(breakdown.name, breakdown.name)
+        alone = CategoryQuestion(name=breakdown.name, column=column, values=breakdown.values)
+        breakdowns.append((breakdown.name, BreakdownColumn(table, alone)))
+    return breakdowns + [
+        (each.name, each.jobs().column(table, replace(each, by=()))) for each in questions
+    ]

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 
+from rrproto.cells.text import quote
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_VECTOR_DIMENSION
-from rrproto_cli.files.cells import quote
 from rrproto_cli.files.source import DataFile, Source
 from rrproto_cli.files.text import DelimitedFile, TextFile
 

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 
+from rrproto.cells.text import PADDING, heading_key, tidy
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MIB
-from rrproto_cli.files.cells import PADDING, heading_key, tidy
 from rrproto_cli.files.source import NO_DELIMITER, Source
 
 CELL_BYTES = 64  # what Python spends on a string besides its characters

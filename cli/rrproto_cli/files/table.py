@@ -1,14 +1,13 @@
 """A file as a table: a header, and rows below it in chunks of bounded size."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import islice
-from operator import itemgetter
 from pathlib import Path
 
+from rrproto.cells.sheet import Chunk
+from rrproto.cells.text import PADDING, heading_key, quote, suggest, tidy
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MIB
-from rrproto_cli.files.cells import PADDING, heading_key, quote, suggest, tidy
 from rrproto_cli.files.formats import open_source
 from rrproto_cli.files.headers import CELL_BYTES, extent, find_header
 from rrproto_cli.files.source import DataFile
@@ -18,20 +17,6 @@ _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 16 * MIB
 _LISTED_COLUMNS = 12
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
-
-
-@dataclass
-class Chunk:
-    """Rows as wide as the header, and the number that a spreadsheet shows beside each."""
-
-    numbers: list[int] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list, repr=False)
-
-    def cells(self, position: int) -> list[str]:
-        """Return one column, tidied."""
-        cells = list(map(itemgetter(position), self.rows))
-        tidied = {cell: tidy(cell) for cell in set(cells)}
-        return list(map(tidied.__getitem__, cells))
 
 
 class Table:

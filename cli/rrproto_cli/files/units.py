@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from rrproto_cli.files.cells import NO_ANSWER_MARKERS, YES_OR_NO, tidy
-from rrproto_cli.files.numbers import readings
+from rrproto.cells.numbers import readings
+from rrproto.cells.text import NO_ANSWER_MARKERS, YES_OR_NO, tidy
 
 _BRACKETED = re.compile(r"\(.+\)|\[[^\"\d-].*\]")
 _UNIT = re.compile(

@@ -10,9 +10,10 @@ from rich.progress import Progress
 from rrproto.mechanisms import MatrixResponse
 from rrproto.planning.audit import Finding
 from rrproto.planning.forecast import Forecast, Price, QuestionForecast
-from rrproto.planning.simulation import Accuracy, QuestionAccuracy
+from rrproto.planning.scoring import Accuracy, QuestionAccuracy
 from rrproto.presentation.words import printable, privacy_statement
 from rrproto.protocol.task import Terms
+from rrproto.questions.registry import QUESTION_TYPES
 from rrproto.rounding import round_up
 from rrproto_cli.output.terminal import err, print_table, say
 
@@ -136,12 +137,13 @@ def _notes(question: QuestionForecast) -> Iterator[str]:
             f"whatever the truth, with {bounds['confidence']:.0%} confidence the error is at most "
             f"{bounds['hoeffding']:.3g} (Hoeffding) or {bounds['chebyshev']:.3g} (Chebyshev)."
         )
-    if question["type"] == "text":
+    of_a_share = QUESTION_TYPES[question["type"]].jobs().error_of == "one share"
+    if "least_share_found" in question:
         if share := question["least_share_found"]:
             yield f"a string that {100 * share:.3g}% of clients hold is found nine times in ten."
         else:
             yield "no string would be found. Raise min_batch or epsilon, or lower max_bytes."
-    elif question["type"] in ("boolean", "category") and question["expected_rmse"] > _USELESS_RMSE:
+    elif of_a_share and question["expected_rmse"] > _USELESS_RMSE:
         yield "this is mostly noise. Raise min_batch or epsilon, or ask less."
 
 

@@ -11,7 +11,6 @@ from rrproto.protocol.task import Terms
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MULTIPLES = (1 / 8, 1 / 4, 1 / 2, 2, 4)
-_OF = {"number": "the mean", "vector": "the mean vector"}
 
 
 def plot_errors(task_file: TaskFile, terms: Terms, position: int, path: Path) -> None:
@@ -38,7 +37,7 @@ def plot_errors(task_file: TaskFile, terms: Terms, position: int, path: Path) ->
     axes.set_xticks(epsilons, [f"{epsilon:.3g}" for epsilon in epsilons])
     axes.set_xticks([], minor=True)
     axes.set_xlabel(f"Epsilon of the whole task (delta {terms.promise.delta:g})")
-    axes.set_ylabel(f"RMSE of {_OF.get(planned['type'], 'one share')}")
+    axes.set_ylabel(f"RMSE of {task_file.questions[position].jobs().error_of}")
     title = f"{terms.name}: {printable(planned['name'])}, {task_file.min_batch:,} clients a round"
     axes.set_title(title, parse_math=False)
     axes.grid(alpha=0.3)

@@ -15,22 +15,16 @@ import numpy as np
 
 from rrproto.protocol.limits import MAX_TEXT_BYTES, MAX_VECTOR_DIMENSION
 from rrproto.questions.base import Question
-from rrproto.questions.category import ListedQuestion
-from rrproto.questions.text import TextQuestion
-from rrproto.questions.vector import VectorQuestion
 from rrproto_client.answers import IMMUTABLE, UNREADABLE, Row, names_of
 
 LEAST_ROOM = 1_024
 ROOM_FOR_ANY_VECTOR = LEAST_ROOM + 8 * MAX_VECTOR_DIMENSION
 
 _SLOT_BYTES = 40  # a dict's own, for each name
-_NUMBER_BYTES = 128  # a Decimal, or an array without its numbers
-_SPELLING_BYTES = 32  # for a value with spaces around it, or in another Unicode form
 # Stands for names that were not kept. No question's name is blank.
 _OTHER_NAME = ""
 # Ends text that was cut. With a lone surrogate it is no number and no listed value.
 _CUT = "\ud800"
-_TEXT_BYTES = getsizeof("\U0010ffff" * MAX_TEXT_BYTES + _CUT)
 
 
 class Needs(NamedTuple):
@@ -43,8 +37,8 @@ class Needs(NamedTuple):
     def of(cls, questions: Sequence[Question]) -> Self:
         largest = dict.fromkeys([_OTHER_NAME, *names_of(questions)], 0)
         for question in questions:
-            sizes = {by.name: _listed_bytes(by.values) for by in question.by}
-            for name, size in {question.name: _answer_bytes(question), **sizes}.items():
+            sizes = {by.name: by.vocabulary.answer_bytes for by in question.by}
+            for name, size in {question.name: question.answer_bytes, **sizes}.items():
                 largest[name] = max(largest[name], size)
         room = sum(_size(name, None) + size for name, size in largest.items())
         return cls(frozenset(names_of(questions)), max(room, LEAST_ROOM))
@@ -64,6 +58,7 @@ class RawAnswers:
 
     def within(self, room: int, names: Collection[str]) -> "RawAnswers":
         """Fit into `room` bytes, losing what matters least. `names` is empty if unknown."""
+        # Rule 4: an answer is made to fit its room, so its size has no say in the queue.
         row = self.row
         if _row_size(row) <= room:
             return self
@@ -151,18 +146,3 @@ def _size(name: str, value: object) -> int:
 
 def _row_size(row: Row) -> int:
     return sum(map(_size, row, row.values()))
-
-
-def _answer_bytes(question: Question) -> int:
-    match question:
-        case ListedQuestion():
-            return _listed_bytes(question.values)
-        case TextQuestion():
-            return _TEXT_BYTES
-        case VectorQuestion():
-            return _NUMBER_BYTES + 8 * question.dimension
-    return _NUMBER_BYTES
-
-
-def _listed_bytes(values: Sequence[str]) -> int:
-    return max(map(getsizeof, values)) + _SPELLING_BYTES

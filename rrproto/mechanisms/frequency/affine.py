@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, Self
@@ -12,16 +11,16 @@ from numpy.typing import NDArray
 
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Reports
-from rrproto.mechanisms.counting import MAX_DECODING_STEPS, Support, SymmetricMechanism
+from rrproto.mechanisms.counting import MAX_DECODING_STEPS, CountingMechanism
 from rrproto.mechanisms.description import Randomizer
 from rrproto.mechanisms.frequency.krr import window_offsets
 from rrproto.mechanisms.frequency.scatter import scatter
 from rrproto.mechanisms.frequency.subset import subset_blanket
-from rrproto.mechanisms.packing import blocks, byte_width, pack, unpack
+from rrproto.mechanisms.packing import byte_width, pack, unpack
 from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
 from rrproto.protocol.limits import MAX_DOMAIN_SIZE
-from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+from rrproto.randomness import SYSTEM, Randomness
 
 MAX_PRIME = 1 << 21
 
@@ -37,7 +36,7 @@ def next_prime(least: int) -> int:
 
 
 @dataclass(frozen=True)
-class AffineSubset(ScalarParameters, SymmetricMechanism):
+class AffineSubset(ScalarParameters, CountingMechanism):
     """Sends a stride and a start, which name `subset_size` points modulo `prime`."""
 
     name: ClassVar[str] = "affine_subset"
@@ -78,10 +77,6 @@ class AffineSubset(ScalarParameters, SymmetricMechanism):
     def local_epsilon(self) -> float:
         return realised_epsilon(self.truth_weight, self.subset_size, self.prime - self.subset_size)
 
-    @property
-    def support(self) -> Support:
-        return Support.subset(self.truth_weight / CERTAIN, self.subset_size, self.prime)
-
     def describe(self) -> Randomizer:
         return subset_blanket(self.local_epsilon, self.subset_size, self.prime)
 
@@ -95,18 +90,3 @@ class AffineSubset(ScalarParameters, SymmetricMechanism):
     def valid(self, reports: Reports) -> NDArray[np.bool_]:
         numbers = unpack(reports)
         return (numbers >= self.prime) & (numbers < self.prime**2)
-
-    def count(self, batches: Iterable[Reports]) -> NDArray[np.int64]:
-        # 32 bits hold the largest batch, and keep twice as much of the table in the cache.
-        hits = np.zeros(self.prime, dtype=np.uint32)
-        prime, one = np.uint32(self.prime), np.uint32(1)
-        for reports in batches:
-            for block in blocks(len(reports), 1, block_size=1 << 14):
-                halves = np.divmod(unpack(reports[block]), self.prime)
-                strides, points = (half.astype(np.uint32) for half in halves)
-                for _ in range(self.subset_size):
-                    np.add.at(hits, points.astype(np.intp), one)
-                    points += strides
-                    # Below the prime the difference wraps around, so this reduces modulo it.
-                    np.minimum(points, points - prime, out=points)
-        return hits[scatter(np.arange(self.domain_size), self.prime)].astype(np.int64)

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
-from rrproto.mechanisms.counting import Support, SymmetricMechanism
+from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.description import BinaryResponse, Randomizer, support_blanket
 from rrproto.mechanisms.packing import byte_width, pack
 from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
 from rrproto.protocol.limits import MAX_DOMAIN_SIZE
-from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+from rrproto.randomness import SYSTEM, Randomness
 
 
 def window_offsets(
@@ -27,7 +27,7 @@ def window_offsets(
 
 
 @dataclass(frozen=True)
-class KaryResponse(ScalarParameters, SymmetricMechanism):
+class KaryResponse(ScalarParameters, CountingMechanism):
     """Sends the input with probability `truth_weight` / 2^32, and otherwise any other value."""
 
     name: ClassVar[str] = "krr"
@@ -59,10 +59,6 @@ class KaryResponse(ScalarParameters, SymmetricMechanism):
     @property
     def local_epsilon(self) -> float:
         return realised_epsilon(self.truth_weight, 1, self.domain_size - 1)
-
-    @property
-    def support(self) -> Support:
-        return Support.subset(self.truth_weight / CERTAIN, 1, self.domain_size)
 
     def describe(self) -> Randomizer:
         if self.domain_size == 2:

@@ -1,6 +1,5 @@
 """Subset selection for small domains, sent as a bit mask."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -8,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
-from rrproto.mechanisms.counting import Support, SymmetricMechanism
+from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.description import Randomizer, support_blanket
-from rrproto.mechanisms.packing import count_bits, pack, spare_bits_clear
+from rrproto.mechanisms.packing import pack, spare_bits_clear
 from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
-from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+from rrproto.randomness import SYSTEM, Randomness
 
 MAX_MASK_BITS = 64
 
@@ -25,7 +24,7 @@ def subset_blanket(local_epsilon: float, size: int, among: int) -> Randomizer:
 
 
 @dataclass(frozen=True)
-class SubsetSelection(ScalarParameters, SymmetricMechanism):
+class SubsetSelection(ScalarParameters, CountingMechanism):
     """Sends `subset_size` values, which hold the input with probability `truth_weight` / 2^32."""
 
     name: ClassVar[str] = "subset"
@@ -60,10 +59,6 @@ class SubsetSelection(ScalarParameters, SymmetricMechanism):
         rest = self.domain_size - self.subset_size
         return realised_epsilon(self.truth_weight, self.subset_size, rest)
 
-    @property
-    def support(self) -> Support:
-        return Support.subset(self.truth_weight / CERTAIN, self.subset_size, self.domain_size)
-
     def describe(self) -> Randomizer:
         return subset_blanket(self.local_epsilon, self.subset_size, self.domain_size)
 
@@ -85,6 +80,3 @@ class SubsetSelection(ScalarParameters, SymmetricMechanism):
     def valid(self, reports: Reports) -> NDArray[np.bool_]:
         sized: NDArray[np.bool_] = np.bitwise_count(reports).sum(axis=1) == self.subset_size
         return sized & spare_bits_clear(reports, self.domain_size)
-
-    def count(self, batches: Iterable[Reports]) -> NDArray[np.int64]:
-        return count_bits(batches, self.domain_size)

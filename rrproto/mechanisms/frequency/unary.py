@@ -1,7 +1,6 @@
 """Unary encoding: a bit for every value, each randomized on its own."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -9,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
-from rrproto.mechanisms.counting import Support, SymmetricMechanism
+from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.description import Randomizer, support_blanket
-from rrproto.mechanisms.packing import blocks, count_bits, spare_bits_clear
+from rrproto.mechanisms.packing import blocks, spare_bits_clear
 from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
 from rrproto.mechanisms.weights import (
     check_epsilon,
@@ -26,7 +25,7 @@ MAX_UNARY_BITS = 8 * MAX_REPORT_WIDTH
 
 
 @dataclass(frozen=True)
-class UnaryEncoding(ScalarParameters, SymmetricMechanism):
+class UnaryEncoding(ScalarParameters, CountingMechanism):
     """Leaves the bit of every other value clear with probability `truth_weight` / 2^32."""
 
     # The local epsilon is this many times the log odds of `truth_weight`.
@@ -65,12 +64,9 @@ class UnaryEncoding(ScalarParameters, SymmetricMechanism):
     def local_epsilon(self) -> float:
         return self.odds_power * realised_epsilon(self.truth_weight, 1, 1)
 
-    @property
-    def support(self) -> Support:
-        return Support.independent(self.own_weight / CERTAIN, 1 - self.truth_weight / CERTAIN)
-
     def describe(self) -> Randomizer:
-        return support_blanket(self.local_epsilon, self.support.other, self.support.two_others)
+        other = 1 - self.truth_weight / CERTAIN
+        return support_blanket(self.local_epsilon, other, other**2)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         values = check_indices(inputs, self.domain_size)
@@ -84,9 +80,6 @@ class UnaryEncoding(ScalarParameters, SymmetricMechanism):
 
     def valid(self, reports: Reports) -> NDArray[np.bool_]:
         return spare_bits_clear(reports, self.domain_size)
-
-    def count(self, batches: Iterable[Reports]) -> NDArray[np.int64]:
-        return count_bits(batches, self.domain_size)
 
 
 class SymmetricUnary(UnaryEncoding):

@@ -17,7 +17,7 @@ from rrproto.mechanisms.packing import pack, unpack
 from rrproto.mechanisms.parameters import ScalarParameters, check_range
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
 from rrproto.protocol.limits import MAX_TEXT_BYTES
-from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+from rrproto.randomness import SYSTEM, Randomness
 
 # Fills a string out to any length. UTF-8 never holds this byte.
 PADDING = 0xFF
@@ -87,16 +87,6 @@ class PrefixExtension(ScalarParameters):
         return self.max_bytes + 2 * math.ceil(self.max_bytes / 8)
 
     @property
-    def noise(self) -> float:
-        """The chance that a report supports a given string whose prefix is not its client's."""
-        return 1 / self.symbols
-
-    @property
-    def signal(self) -> float:
-        """How much likelier a report is to support its client's own string."""
-        return self.truth_weight / CERTAIN - self.noise
-
-    @property
     def width(self) -> int:
         return 1 + _SEED_BYTES + _SYMBOL_BYTES
 
@@ -117,7 +107,7 @@ class PrefixExtension(ScalarParameters):
         reports[:, 0] = randomness.below(self.positions, count)
         reports[:, 1:-_SYMBOL_BYTES] = randomness.seeds(_SEED_BYTES, count)
         offsets = window_offsets(self.truth_weight, 1, self.symbols, count, randomness)
-        sent = (self._true_symbols(Opened.of(reports), strings) + offsets) % self.symbols
+        sent = (self.true_symbols(Opened.of(reports), strings) + offsets) % self.symbols
         reports[:, -_SYMBOL_BYTES:] = pack(sent, _SYMBOL_BYTES)
         return reports
 
@@ -125,12 +115,8 @@ class PrefixExtension(ScalarParameters):
         symbols = unpack(reports[:, -_SYMBOL_BYTES:])
         return (reports[:, 0] < self.positions) & (symbols < self.symbols)
 
-    def supports(self, reports: Reports, inputs: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        """Say whether each report holds the symbol that the input in the same row favours."""
-        opened = Opened.of(reports)
-        return np.equal(self._true_symbols(opened, inputs), opened.symbols.astype(np.int64))
-
-    def _true_symbols(self, opened: Opened, strings: NDArray[np.uint8]) -> NDArray[np.int64]:
+    def true_symbols(self, opened: Opened, strings: NDArray[np.uint8]) -> NDArray[np.int64]:
+        """Return the symbol that each report favours, for the string in the same row."""
         count, length = len(strings), self.positions
         padded = np.full((count, length), PADDING, dtype=np.uint8)
         padded[:, : self.max_bytes] = strings

@@ -1,16 +1,13 @@
 """What the mechanisms share that estimate the mean of vectors in the unit ball."""
 
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rrproto.errors import InputError
-from rrproto.estimation.intervals import Floats
-from rrproto.mechanisms.base import Mechanism, Reports
+from rrproto.mechanisms.base import Floats, Mechanism
 from rrproto.mechanisms.number.window import round_randomly
 from rrproto.mechanisms.packing import blocks
 from rrproto.mechanisms.parameters import check_range
@@ -51,22 +48,6 @@ class VectorMechanism(Mechanism):
 
     def __post_init__(self) -> None:
         check_range("dimension", self.dimension, 1, MAX_VECTOR_DIMENSION)
-
-    @abstractmethod
-    def at_epsilon(self, local_epsilon: float) -> Self:
-        """Return the same shape with the largest local epsilon up to this one."""
-
-    @abstractmethod
-    def mean(self, batches: Iterable[Reports], reports: int, masked_sum: bytes = b"") -> Floats:
-        """Estimate the inputs' mean from one or more valid reports."""
-
-    @abstractmethod
-    def squared_error(self, reports: float) -> float:
-        """Bound the expected squared distance from `mean` to the truth, for any inputs.
-
-        It is a second moment, which is a report's variance plus its input's squared norm. So it
-        also covers the error of taking the reports from a random part of a larger population.
-        """
 
     def _check_inputs(self, inputs: ArrayLike) -> Floats:
         array = np.asarray(inputs)

@@ -1,20 +1,18 @@
 """A vector as one bit about one random coordinate: no rotation, and far more error."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.estimation.intervals import Floats
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.description import Randomizer, support_blanket
 from rrproto.mechanisms.packing import byte_width, pack, unpack
 from rrproto.mechanisms.parameters import ScalarParameters
 from rrproto.mechanisms.vector.base import VectorMechanism, round_to_bits
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
-from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+from rrproto.randomness import SYSTEM, Randomness
 
 
 @dataclass(frozen=True)
@@ -58,17 +56,3 @@ class SampledCoordinate(ScalarParameters, VectorMechanism):
 
     def valid(self, reports: Reports) -> NDArray[np.bool_]:
         return unpack(reports) < 2 * self.dimension
-
-    def mean(self, batches: Iterable[Reports], reports: int, masked_sum: bytes = b"") -> Floats:
-        counts = np.zeros(2 * self.dimension)
-        for batch in batches:
-            np.add.at(counts, unpack(batch).astype(np.int64), 1)
-        return (counts[::2] - counts[1::2]) * (self._step / reports)
-
-    def squared_error(self, reports: float) -> float:
-        return self._step**2 / reports
-
-    @property
-    def _step(self) -> float:
-        """What one report adds to the sum of its coordinate."""
-        return self.dimension / (2 * self.truth_weight / CERTAIN - 1)

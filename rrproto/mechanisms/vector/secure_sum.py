@@ -1,15 +1,12 @@
 """Secure aggregation: a randomized bit for every coordinate, under a pad that only sums lose."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.errors import SpoiledBatchError
-from rrproto.estimation.intervals import Floats
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.description import BinaryResponse, Randomizer
 from rrproto.mechanisms.parameters import ScalarParameters, check_range
@@ -17,7 +14,7 @@ from rrproto.mechanisms.vector.base import VectorMechanism, round_to_bits, vecto
 from rrproto.mechanisms.vector.rotation import Rotations, check_padding, expand_seeds, padding_for
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
 from rrproto.protocol.limits import MAX_LOCAL_EPSILON
-from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+from rrproto.randomness import SYSTEM, Randomness
 
 _SEED_BYTES = 32
 _WORD = np.dtype("<u4")
@@ -78,7 +75,7 @@ class SecureSum(ScalarParameters, VectorMechanism):
         rows[:, :_SEED_BYTES] = randomness.seeds(_SEED_BYTES, count)
         for block in vector_blocks(count, self.padded_dimension):
             rotated = rotation.apply(vectors[block]).astype(np.float64)
-            bits = round_to_bits(rotated / self._limit, randomness)
+            bits = round_to_bits(rotated / self.limit, randomness)
             bits ^= ~randomness.chance(self.truth_weight, bits.size).reshape(bits.shape)
             masked = self.pads(rows[block, :_SEED_BYTES]) + bits
             rows[block, _SEED_BYTES:] = masked.astype(_WORD).view(np.uint8)
@@ -94,43 +91,9 @@ class SecureSum(ScalarParameters, VectorMechanism):
         """Expand each report to its pad."""
         return expand_seeds(b"rrproto/v1/pad", reports, self.masked_bytes).view(_WORD)
 
-    def mean(self, batches: Iterable[Reports], reports: int, masked_sum: bytes = b"") -> Floats:
-        """Raises SpoiledBatchError unless the sum is of these reports' masked vectors."""
-        if len(masked_sum) != self.masked_bytes:
-            raise SpoiledBatchError("the sum of the masked vectors has the wrong length")
-        ones = np.frombuffer(masked_sum, dtype=_WORD).astype(np.uint32)
-        for batch in batches:
-            for block in vector_blocks(len(batch), self.padded_dimension):
-                ones -= self.pads(batch[block]).sum(axis=0, dtype=np.uint32)
-        if ones.max() > reports:
-            raise SpoiledBatchError(
-                "the masked vectors do not add up to counts of bits; a client sent one that does "
-                "not match its seed"
-            )
-        rotated = (2 * (ones / reports) - 1) * self._step
-        mean = self.rotation().undo(rotated.astype(np.float32)[None])
-        return mean[0, : self.dimension].astype(np.float64)
-
-    def squared_error(self, reports: float) -> float:
-        # Clamping errs the most where all clients hold one unit vector, for then nothing cancels.
-        # Its rotated coordinates are nearly Gaussian, and this is E[max(0, |Z| - limit)^2].
-        limit = self.limit_percent / 100
-        tails = math.erfc(limit / math.sqrt(2))
-        clamped = (1 + limit**2) * tails - limit * math.sqrt(2 / math.pi) * math.exp(
-            -(limit**2) / 2
-        )
-        # Both errors spread over the padding too, but for the part that shortens the vector.
-        kept = self.dimension / self.padded_dimension
-        return self.dimension * self._step**2 / reports + kept * clamped + (1 - kept) * tails**2
-
     @property
-    def _limit(self) -> float:
+    def limit(self) -> float:
         return self.limit_percent / 100 / math.sqrt(self.padded_dimension)
-
-    @property
-    def _step(self) -> float:
-        """The rotated coordinate that a bit of 1 stands for."""
-        return self._limit / (2 * self.truth_weight / CERTAIN - 1)
 
 
 def _bit_weight(local_epsilon: float, bits: int) -> int:

@@ -9,7 +9,8 @@ import numpy as np
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Reports
 from rrproto.planning.audit.guessing import Guess, Scorer, epsilon_lower_bound
-from rrproto.planning.audit.probes import Probe, Subject
+from rrproto.planning.audit.probes import Subject
+from rrproto.planning.question_planner import Probe
 from rrproto.protocol.limits import MIB
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.randomness import SYSTEM, Randomness

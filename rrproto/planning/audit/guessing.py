@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv
 
-from rrproto.estimation.intervals import Floats
-from rrproto.mechanisms.base import Reports
+from rrproto.mechanisms.base import Floats, Reports
 
 # Turns reports into a row of small whole numbers each.
 Reading: TypeAlias = Callable[[Reports], NDArray[Any]]

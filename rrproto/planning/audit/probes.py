@@ -1,34 +1,26 @@
 """What the audit feeds a randomizer, and the ways in which it reads what comes out."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Mechanism, Reports
 from rrproto.mechanisms.description import BinaryResponse
-from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.packing import unpack
+from rrproto.mechanisms.vector.base import VectorMechanism
 from rrproto.mechanisms.vector.secure_sum import SecureSum
 from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.planning.audit.guessing import Reading
 from rrproto.planning.audit.supports import alignment, supports
+from rrproto.planning.question_planner import AUDIT_LABEL, Probe
 from rrproto.questions.base import Answers, Question
-from rrproto.questions.category import ListedQuestion
-from rrproto.questions.number import NumberQuestion
 from rrproto.questions.questionnaire import Questionnaire
-from rrproto.questions.text import TextQuestion
-from rrproto.questions.vector import VectorQuestion
 from rrproto.randomness import Randomness
 
-# One client's answer and breakdowns.
-Probe: TypeAlias = Mapping[str, object]
-
-_LABEL = b"audit"
 _BLOCK_EFFORT = 1 << 20
 _VECTOR_EFFORT = 512
 _WIDEST_TABLE = 1 << 21
@@ -58,23 +50,12 @@ class Subject:
     @property
     def effort(self) -> int:
         """About how many numbers go into making and reading one report."""
-        if isinstance(self.question, VectorQuestion):
-            return _VECTOR_EFFORT + self.question.dimension
+        if isinstance(self.mechanism, VectorMechanism):
+            return _VECTOR_EFFORT + self.mechanism.dimension
         return 8 * self.width
 
     def pairs(self) -> list[tuple[Probe, Probe]]:
-        """List the pairs of inputs that are worth trying to tell apart."""
-        question = self.question
-        if isinstance(question, ListedQuestion):
-            return [
-                (_cell_probe(question, first), _cell_probe(question, second))
-                for first, second in self._cell_pairs(question.domain_size)
-            ]
-        low, high = self._extremes()
-        first = {question.name: low} | {by.name: by.values[0] for by in question.by}
-        last = {question.name: high} | {by.name: by.values[-1] for by in question.by}
-        blank = [(first, first | {question.name: None})] if question.optional else []
-        return [(first, last), *blank]
+        return self.question.jobs().probes(self.question, self.mechanism)
 
     def reports(self, probe: Probe, samples: int) -> Iterator[Reports]:
         """Yield the plaintexts of `samples` clients who all give this answer."""
@@ -82,7 +63,7 @@ class Subject:
         for start in range(0, samples, size):
             count = min(size, samples - start)
             answers = _repeated(probe, count)
-            sent = self._alone.randomize(answers, count, _LABEL, self.randomness)
+            sent = self._alone.randomize(answers, count, AUDIT_LABEL, self.randomness)
             reports = sent.plaintexts[:, 0]
             if isinstance(self.mechanism, SecureSum):
                 # What colluding services see of the first coordinate, once its pad is off.
@@ -111,38 +92,6 @@ class Subject:
     @cached_property
     def _alone(self) -> Questionnaire:
         return Questionnaire((self.question,), (self.mechanism,))
-
-    def _extremes(self) -> tuple[object, object]:
-        question = self.question
-        if isinstance(question, NumberQuestion):
-            return question.minimum, question.maximum
-        if isinstance(question, TextQuestion):
-            return "a" * question.max_bytes, "z" * question.max_bytes
-        assert isinstance(question, VectorQuestion)
-        axis = np.eye(1, question.dimension)[0]
-        if isinstance(self.mechanism, SecureSum):
-            # The direction that the round's rotation turns into the first coordinate.
-            size = self.mechanism.padded_dimension
-            rotation = self.mechanism.for_round(_LABEL).rotation()
-            axis = size * rotation.undo(np.eye(1, size, dtype=np.float32))[0, : question.dimension]
-        # Longer than `clip`, so that a missing clip would show.
-        return 2 * question.clip * axis, -2 * question.clip * axis
-
-    def _cell_pairs(self, cells: int) -> list[tuple[int, int]]:
-        if isinstance(self.mechanism, MatrixResponse):
-            chances = self.mechanism.probabilities
-            column = chances[:, (chances.max(axis=0) / chances.min(axis=0)).argmax()]
-            return [(int(column.argmax()), int(column.argmin()))]
-        # Faults gather at the ends of a domain, and neighbours show a leak through position.
-        return list(dict.fromkeys([(0, cells - 1), (cells // 2 - 1, cells // 2)]))
-
-
-def _cell_probe(question: ListedQuestion, cell: int) -> Probe:
-    axes = {by.name: by.values for by in question.by} | {
-        question.name: (*question.values, *itertools.repeat(None, question.optional))
-    }
-    places = np.unravel_index(cell, [len(values) for values in axes.values()])
-    return {name: axes[name][place] for name, place in zip(axes, places, strict=True)}
 
 
 def _repeated(probe: Probe, count: int) -> Answers:

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.estimation.intervals import Floats
-from rrproto.mechanisms.base import Mechanism, Reports
+from rrproto.estimation.vectors import directions
+from rrproto.mechanisms.base import Floats, Mechanism, Reports
 from rrproto.mechanisms.frequency.affine import AffineSubset
 from rrproto.mechanisms.frequency.hashing import LocalHashing
 from rrproto.mechanisms.frequency.scatter import scatter
 from rrproto.mechanisms.packing import unpack
-from rrproto.mechanisms.text.prefix import PrefixExtension
+from rrproto.mechanisms.text.prefix import Opened, PrefixExtension
 from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 
 Support: TypeAlias = Callable[[Reports, Any], NDArray[np.bool_]]
@@ -31,15 +31,13 @@ def supports(mechanism: Mechanism) -> Support | None:
         case LocalHashing():
             return partial(_has_hash, mechanism)
         case PrefixExtension():
-            return lambda reports, text: mechanism.supports(
-                reports, np.tile(text, (len(reports), 1))
-            )
+            return partial(_has_symbol, mechanism)
     return None
 
 
 def alignment(mechanism: TopCoordinates, vector: Floats, reports: Reports) -> NDArray[np.int64]:
     """Read how nearly each report points along a unit vector, in eighths of a deviation."""
-    deviations = mechanism.directions(reports) @ vector * math.sqrt(mechanism.padded_dimension)
+    deviations = directions(mechanism, reports) @ vector * math.sqrt(mechanism.padded_dimension)
     steps: NDArray[np.int64] = np.clip(64 + 8 * deviations, 0, 127).astype(np.int64)
     return steps[:, None]
 
@@ -62,3 +60,9 @@ def _has_hash(mechanism: LocalHashing, reports: Reports, value: int) -> NDArray[
     for bit in range(mechanism.hash_bits):
         sent ^= (np.bitwise_count(seeds >> bit & point) & 1).astype(np.int64) << bit
     return np.equal(sent, 0)
+
+
+def _has_symbol(mechanism: PrefixExtension, reports: Reports, text: Reports) -> NDArray[np.bool_]:
+    opened = Opened.of(reports)
+    favoured = mechanism.true_symbols(opened, np.tile(text, (len(reports), 1)))
+    return np.equal(favoured, opened.symbols.astype(np.int64))

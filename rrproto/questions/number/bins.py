@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.estimation.intervals import Floats
+from rrproto.mechanisms.base import Floats
 
 # How far from an edge its label and its single-precision form may lie, in widths of a bin.
 _LABEL_TOLERANCE = 1e-6

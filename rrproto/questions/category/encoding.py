@@ -2,21 +2,17 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from rrproto.errors import InputError
-from rrproto.estimation.tally import ExactTally, Tally
 from rrproto.mechanisms.base import Mechanism
-from rrproto.mechanisms.choice import frequency_candidates
-from rrproto.mechanisms.counting import CountingMechanism
-from rrproto.protocol.release import Figures
 from rrproto.questions.answers import BLANK, Vocabulary, column_of
-from rrproto.questions.base import Answers, Encoded, Evidence
+from rrproto.questions.base import Answers, Encoded
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
+
+if TYPE_CHECKING:
+    from rrproto.questions.jobs import Jobs
 
 _BOOLEAN_SYNONYMS = {"no": 0, "n": 0, "0": 0, "yes": 1, "y": 1, "1": 1}
 
@@ -45,8 +41,9 @@ class ListedQuestion(GroupedQuestion):
     def answer_cells(self) -> int:
         return len(self.values)
 
-    def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
-        return [*frequency_candidates(self.domain_size, local_epsilon, mechanism)]
+    @property
+    def answer_bytes(self) -> int:
+        return self.vocabulary.answer_bytes
 
     def check(self, mechanism: Mechanism) -> None:
         self._check_frequency(mechanism)
@@ -62,31 +59,12 @@ class ListedQuestion(GroupedQuestion):
         groups, bad_group = self._read_groups(answers, count, randomness)
         return Encoded(groups * (len(self.values) + self.optional) + positions, bad | bad_group)
 
-    def estimate(self, mechanism: Mechanism, evidence: Evidence) -> Figures:
-        return self._figures(self._tally(mechanism, evidence))
-
-    def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
-        encoded = self.encode(answers, len(counts))
-        people = np.bincount(encoded.inputs, counts * ~encoded.bad, minlength=self.domain_size)
-        return self._figures(ExactTally.of(people.astype(np.float64)))
-
     @cached_property
     def _fallback(self) -> int | None:
         """Where an answer outside the list goes."""
         if self.other is not None:
             return self.values.index(self.other)
         return len(self.values) if self.optional else None
-
-    def _figures(self, tally: Tally) -> Figures:
-        shares = self._share_figures(tally, self.values)
-        return shares | self._population_figures(tally, self.answer_cells)
-
-    def _mse(
-        self, mechanism: CountingMechanism, reports: float, contributors: float, noise: float
-    ) -> float:
-        groups, values = self.group_count, len(self.values)
-        randomized = mechanism.share_variance(groups, values, noise / reports) / reports
-        return randomized + groups * (values - 1) / values**2 * (1 / reports - 1 / contributors)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +73,21 @@ class CategoryQuestion(ListedQuestion):
 
     type: ClassVar[str] = "category"
 
+    @classmethod
+    def from_wire(cls, message: Any, **common: Any) -> Self:
+        return cls(values=tuple(message.values), other=message.other or None, **common)
+
+    def to_wire(self) -> dict[str, Any]:
+        return {"values": self.values, "other": self.other or ""}
+
     def expected(self) -> str:
         return str(self.vocabulary)
+
+    @staticmethod
+    def jobs() -> "Jobs[Any]":
+        from rrproto.questions.category.jobs import CATEGORY_JOBS
+
+        return CATEGORY_JOBS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,5 +103,18 @@ class BooleanQuestion(ListedQuestion):
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.values, f"question {self.name!r}", _BOOLEAN_SYNONYMS)
 
+    @classmethod
+    def from_wire(cls, message: Any, **common: Any) -> Self:
+        return cls(**common)
+
+    def to_wire(self) -> dict[str, Any]:
+        return {}
+
     def expected(self) -> str:
         return "yes or no, true or false, y or n, or 1 or 0"
+
+    @staticmethod
+    def jobs() -> "Jobs[Any]":
+        from rrproto.questions.category.jobs import BOOLEAN_JOBS
+
+        return BOOLEAN_JOBS

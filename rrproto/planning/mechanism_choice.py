@@ -3,8 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from rrproto.errors import InputError
-from rrproto.mechanisms.counting import MAX_DECODING_STEPS, SymmetricMechanism
+from rrproto.estimation.frequencies import share_variance
+from rrproto.estimation.vectors import squared_error
+from rrproto.mechanisms.counting import MAX_DECODING_STEPS, CountingMechanism
 from rrproto.mechanisms.frequency.affine import AffineSubset, next_prime
 from rrproto.mechanisms.frequency.hashing import MAX_HASH_BITS, LocalHashing
 from rrproto.mechanisms.frequency.krr import KaryResponse
@@ -12,6 +16,8 @@ from rrproto.mechanisms.frequency.subset import MAX_MASK_BITS, SubsetSelection
 from rrproto.mechanisms.frequency.unary import OptimizedUnary, SymmetricUnary
 from rrproto.mechanisms.number.window import WindowResponse
 from rrproto.mechanisms.parameters import check_range
+from rrproto.mechanisms.vector.rotation import padding_for
+from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 from rrproto.mechanisms.weights import check_epsilon
 from rrproto.protocol.limits import MAX_DOMAIN_SIZE
 
@@ -23,19 +29,9 @@ _NARROWING = (1, 3, 10, 30)
 _QUICK_SUBSET = 256
 
 
-def frequency_mechanism(
-    domain_size: int, local_epsilon: float, name: str = "auto"
-) -> SymmetricMechanism:
-    """Return the mechanism with the least error for inputs from 0 to `domain_size` - 1.
-
-    `name` narrows the choice to krr, subset, hashing, oue or sue. Raises InputError.
-    """
-    return frequency_candidates(domain_size, local_epsilon, name)[0]
-
-
 def frequency_candidates(
     domain_size: int, local_epsilon: float, name: str = "auto"
-) -> list[SymmetricMechanism]:
+) -> list[CountingMechanism]:
     """List a few mechanisms for shares, from the least error at this local epsilon."""
     check_range("domain_size", domain_size, 2, MAX_DOMAIN_SIZE)
     check_epsilon(local_epsilon)
@@ -49,7 +45,7 @@ def frequency_candidates(
         for factor in _NARROWING
         for mechanism in _FAMILIES[name](domain_size, local_epsilon, best * factor)
     )
-    return sorted(found, key=lambda mechanism: mechanism.share_variance(1, domain_size))
+    return sorted(found, key=lambda mechanism: share_variance(mechanism, 1, domain_size))
 
 
 def window_mechanism(
@@ -65,7 +61,14 @@ def window_mechanism(
     return WindowResponse.for_epsilon(local_epsilon, groups, optional)
 
 
-def _auto(domain_size: int, local_epsilon: float, one_in: float) -> Sequence[SymmetricMechanism]:
+def top_coordinates(local_epsilon: float, dimension: int) -> TopCoordinates:
+    """Return the shape with the least error at this local epsilon."""
+    tops = sorted({round(top) for top in np.geomspace(1, padding_for(dimension), 49).tolist()})
+    shapes = (TopCoordinates.with_shape(local_epsilon, dimension, top) for top in tops)
+    return min(shapes, key=lambda shape: squared_error(shape, 1))
+
+
+def _auto(domain_size: int, local_epsilon: float, one_in: float) -> Sequence[CountingMechanism]:
     # Both have nearly the same error, so take the one that is decoded sooner. A step of hashing
     # takes about half as long as a subset's.
     if domain_size / one_in > max(2 ** round(math.log2(one_in)) / 2, _QUICK_SUBSET):
@@ -99,7 +102,7 @@ def _around(ideal: float, most: int) -> list[int]:
     return sorted({min(max(number, 1), most) for number in near})
 
 
-_FAMILIES: dict[str, Callable[[int, float, float], Sequence[SymmetricMechanism]]] = {
+_FAMILIES: dict[str, Callable[[int, float, float], Sequence[CountingMechanism]]] = {
     "auto": _auto,
     "krr": lambda size, epsilon, _: [KaryResponse.for_epsilon(size, epsilon)],
     "subset": _subsets,

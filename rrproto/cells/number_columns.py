@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from rrproto.cells.numbers import readings
+from rrproto.cells.sheet import Sheet
+from rrproto.cells.text import quote
 from rrproto.protocol.limits import MAX_CLIENTS
-from rrproto_cli.files.cells import quote
-from rrproto_cli.files.numbers import readings
-from rrproto_cli.files.table import Table
 
 
 class NumberError(Exception):
@@ -25,7 +25,7 @@ class NumberReader:
     which, once, and only if there is such a number.
     """
 
-    def __init__(self, table: Table, positions: Sequence[int]) -> None:
+    def __init__(self, table: Sheet, positions: Sequence[int]) -> None:
         self._table = table
         self._positions = positions
         self._decimal: str | None = None

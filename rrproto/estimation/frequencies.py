@@ -1,0 +1,132 @@
+"""From the counts of a frequency mechanism to unbiased shares, and their variance."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import InputError
+from rrproto.estimation.decoding import count_support
+from rrproto.estimation.matrix import MatrixTally, matrix_share_variance
+from rrproto.estimation.tally import Spread, SymmetricTally, Tally
+from rrproto.mechanisms.base import Reports
+from rrproto.mechanisms.counting import CountingMechanism
+from rrproto.mechanisms.frequency.affine import AffineSubset
+from rrproto.mechanisms.frequency.hashing import LocalHashing
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.mechanisms.frequency.subset import SubsetSelection
+from rrproto.mechanisms.frequency.unary import UnaryEncoding
+from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.questions.evidence import Evidence
+from rrproto.randomness import CERTAIN
+
+
+class Support(NamedTuple):
+    """The chances that a report counts for given cells."""
+
+    own: float  # the client's cell
+    other: float  # one other cell
+    own_and_other: float
+    two_others: float
+
+    @classmethod
+    def independent(cls, own: float, other: float) -> "Support":
+        return cls(own, other, own * other, other**2)
+
+    @classmethod
+    def subset(cls, own: float, size: int, among: int) -> "Support":
+        """A uniform subset of `size` cells out of `among`, which holds the client's or not."""
+        other = (size - own) / (among - 1)
+        pairs = (size - 1) * (size - 2 * own) / ((among - 1) * max(among - 2, 1))
+        return cls(own, other, own * (size - 1) / (among - 1), pairs)
+
+    @property
+    def signal(self) -> float:
+        return self.own - self.other
+
+    @property
+    def spread(self) -> Spread:
+        every = self.other - self.two_others
+        own = self.own - self.signal**2 - 2 * self.own_and_other + self.two_others - every
+        return Spread(every / self.signal**2, own / self.signal**2)
+
+
+def support_of(mechanism: CountingMechanism) -> Support:
+    """Return the realised chances of a mechanism that treats all cells alike."""
+    match mechanism:
+        case KaryResponse(truth_weight=weight):
+            return Support.subset(weight / CERTAIN, 1, mechanism.cells)
+        case SubsetSelection(truth_weight=weight):
+            return Support.subset(weight / CERTAIN, mechanism.subset_size, mechanism.cells)
+        case AffineSubset(truth_weight=weight):
+            return Support.subset(weight / CERTAIN, mechanism.subset_size, mechanism.prime)
+        case LocalHashing(truth_weight=weight):
+            return Support.independent(weight / CERTAIN, 1 / mechanism.hashes)
+        case UnaryEncoding(truth_weight=weight):
+            return Support.independent(mechanism.own_weight / CERTAIN, 1 - weight / CERTAIN)
+        case WindowResponse(truth_weight=weight, cells=cells):
+            # A report is distributed as k-ary randomized response of a uniform cell in the window.
+            other = (1 - weight / CERTAIN) / (cells - mechanism.window)
+            return Support.subset(1 - (cells - 1) * other, 1, cells)
+    raise TypeError(f"mechanism {mechanism.name} does not treat all cells alike")
+
+
+def tally_array(mechanism: CountingMechanism, reports: Reports) -> Tally:
+    """Debias an array that `randomize` gave. Raises InputError for any other."""
+    if not (
+        isinstance(reports, np.ndarray)
+        and reports.dtype == np.uint8
+        and reports.shape[1:] == (mechanism.width,)
+        and mechanism.valid(reports).all()
+    ):
+        raise InputError(f"these are not reports of this {mechanism.name} mechanism")
+    return debias(mechanism, count_support(mechanism, [reports]), len(reports), len(reports))
+
+
+def tally_evidence(mechanism: CountingMechanism, evidence: Evidence) -> Tally:
+    if evidence.publish_epsilon is None:
+        counts, noise_variance = count_support(mechanism, evidence.read()), 0.0
+    else:
+        counts, noise_variance = evidence.noisy_counts(mechanism)
+    return debias(mechanism, counts, evidence.reports, evidence.contributors, noise_variance)
+
+
+def debias(
+    mechanism: CountingMechanism,
+    counts: NDArray[np.int64],
+    reports: int,
+    contributors: float,
+    noise_variance: float = 0.0,
+) -> Tally:
+    """Turn counts, each with added noise of this variance, into shares."""
+    if isinstance(mechanism, MatrixResponse):
+        return MatrixTally.solve(
+            mechanism.probabilities, counts, reports, contributors, noise_variance
+        )
+    support = support_of(mechanism)
+    # The shares are known to sum to 1. Centring the counts uses that, and stays unbiased.
+    excess = (counts - counts.mean()) / (reports * support.signal) if reports else 0
+    return SymmetricTally(
+        shares=np.full(mechanism.cells, 1 / mechanism.cells) + excess,
+        reports=reports,
+        contributors=contributors,
+        noise_variance=noise_variance,
+        spread=support.spread,
+        signal=support.signal,
+    )
+
+
+def share_variance(
+    mechanism: CountingMechanism, groups: int, values: int, noise: float = 0.0
+) -> float:
+    """Return what one report adds to the variance of one value's share in its group.
+
+    The cells are `groups` equal runs, and the clients are spread evenly over the first
+    `values` cells of each. `noise` is a count's added variance for each report.
+    """
+    if isinstance(mechanism, MatrixResponse):
+        return matrix_share_variance(mechanism, groups, values, noise)
+    support = support_of(mechanism)
+    spread = support.spread.with_noise(noise, support.signal)
+    return groups**2 * (1 - 1 / values) * (spread.every + spread.own / (groups * values))

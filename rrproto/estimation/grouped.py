@@ -1,0 +1,79 @@
+"""The figures that boolean, category and number questions share, from a grid of cells."""
+
+import itertools
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.estimation.estimator import Estimator
+from rrproto.estimation.frequencies import tally_evidence
+from rrproto.estimation.tally import Cells, Estimates, Tally
+from rrproto.estimation.unsupported import marked
+from rrproto.mechanisms.base import Mechanism
+from rrproto.mechanisms.counting import CountingMechanism
+from rrproto.protocol.release import Figures, GroupInterval
+from rrproto.questions.evidence import Evidence
+from rrproto.questions.grouped import GroupedQuestion
+
+GroupedT = TypeVar("GroupedT", bound=GroupedQuestion)
+
+
+class GroupedEstimator(Estimator[GroupedT]):
+    """The grid has a row for each group: the cells of the answers, then those of "no answer"."""
+
+    def _tally(self, mechanism: Mechanism, evidence: Evidence) -> Tally:
+        self.question.check(mechanism)
+        assert isinstance(mechanism, CountingMechanism)
+        return tally_evidence(mechanism, evidence)
+
+    @cached_property
+    def _groups(self) -> list[dict[str, str]]:
+        names = [breakdown.name for breakdown in self.question.by]
+        combinations = itertools.product(*(breakdown.values for breakdown in self.question.by))
+        return [dict(zip(names, values, strict=True)) for values in combinations]
+
+    def _grid(self, tally: Tally) -> Cells:
+        return np.arange(len(tally.shares)).reshape(self.question.group_count, -1)
+
+    def _supported(self, tally: Tally, answer_cells: int) -> NDArray[np.bool_]:
+        """Say whether the data show that somebody answered: at all, and then in each group."""
+        grid = self._grid(tally)
+        answered = grid[:, :answer_cells]
+        in_groups = tally.inhabited(answered) & tally.inhabited(grid)
+        return np.append(tally.inhabited(answered.reshape(1, -1)), in_groups)
+
+    def _share_figures(self, tally: Tally, labels: tuple[str, ...]) -> Figures:
+        """Give the share of each label among those who answered. Labels split a row evenly."""
+        parts = self._grid(tally)[:, : self.question.answer_cells].reshape(
+            self.question.group_count, len(labels), -1
+        )
+        supported = self._supported(tally, self.question.answer_cells)
+        estimates = marked(tally.share_estimates(parts, labels, tally.contributors), supported[1:])
+        if not self.question.by:
+            return {"estimates": estimates}
+        for position, estimate in enumerate(estimates):
+            estimate["group"] = self._groups[position // len(labels)]
+        pooled = parts.transpose(1, 0, 2).reshape(1, len(labels), -1)
+        overall = marked(tally.share_estimates(pooled, labels, tally.contributors), supported[0])
+        return {"estimates": estimates, "overall": overall}
+
+    def _population_figures(self, tally: Tally, answer_cells: int) -> Figures:
+        """Give the sizes of the groups, and the share that gave no answer."""
+        grid = self._grid(tally)
+        everything = grid.reshape(1, -1)
+        anybody = tally.inhabited(everything)
+        figures: Figures = {}
+        if self.question.by:
+            figures["groups"] = marked(
+                self._by_group(tally.within(grid[None], everything)), anybody
+            )
+        if self.question.optional:
+            blanks = grid[:, answer_cells:].reshape(1, 1, -1)
+            figures["missing"] = marked(tally.within(blanks, everything).intervals(), anybody)[0]
+        return figures
+
+    def _by_group(self, estimates: Estimates) -> list[GroupInterval]:
+        pairs = zip(self._groups, estimates.intervals(), strict=True)
+        return [{"group": group, **interval} for group, interval in pairs]

@@ -1,0 +1,138 @@
+"""The mean of vectors in the unit ball from their reports, and its error."""
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import SpoiledBatchError
+from rrproto.mechanisms.base import Floats, Mechanism, Reports
+from rrproto.mechanisms.packing import count_symbols, unpack
+from rrproto.mechanisms.vector.base import vector_blocks
+from rrproto.mechanisms.vector.rotation import Rotations
+from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.mechanisms.vector.top_coordinates import SEED_BYTES, TopCoordinates
+from rrproto.randomness import CERTAIN
+
+
+def mean_vector(
+    mechanism: Mechanism, batches: Iterable[Reports], reports: int, masked_sum: bytes = b""
+) -> Floats:
+    """Estimate the inputs' mean from one or more valid reports."""
+    match mechanism:
+        case SampledCoordinate():
+            counts = count_symbols(batches, 2 * mechanism.dimension)
+            return (counts[::2] - counts[1::2]) * (
+                mechanism.dimension / _bit_signal(mechanism) / reports
+            )
+        case TopCoordinates():
+            return _top_mean(mechanism, batches, reports)
+        case SecureSum():
+            return _secure_mean(mechanism, batches, reports, masked_sum)
+    raise TypeError(f"mechanism {mechanism.name} has no decoder for vectors")
+
+
+def squared_error(mechanism: Mechanism, reports: float) -> float:
+    """Bound the expected squared distance from `mean_vector` to the truth, for any inputs.
+
+    It is a second moment, which is a report's variance plus its input's squared norm. So it
+    also covers the error of taking the reports from a random part of a larger population.
+    """
+    match mechanism:
+        case SampledCoordinate():
+            return (mechanism.dimension / _bit_signal(mechanism)) ** 2 / reports
+        case TopCoordinates():
+            return _top_error(mechanism, reports)
+        case SecureSum():
+            return _secure_error(mechanism, reports)
+    raise TypeError(f"mechanism {mechanism.name} has no decoder for vectors")
+
+
+def _bit_signal(mechanism: SampledCoordinate | SecureSum) -> float:
+    """The mean of a randomized sign whose true value is 1."""
+    return 2 * mechanism.truth_weight / CERTAIN - 1
+
+
+def _secure_mean(
+    mechanism: SecureSum, batches: Iterable[Reports], reports: int, masked_sum: bytes
+) -> Floats:
+    """Raises SpoiledBatchError unless the sum is of these reports' masked vectors."""
+    if len(masked_sum) != mechanism.masked_bytes:
+        raise SpoiledBatchError("the sum of the masked vectors has the wrong length")
+    ones = np.frombuffer(masked_sum, dtype="<u4").astype(np.uint32)
+    for batch in batches:
+        for block in vector_blocks(len(batch), mechanism.padded_dimension):
+            ones -= mechanism.pads(batch[block]).sum(axis=0, dtype=np.uint32)
+    if ones.max() > reports:
+        raise SpoiledBatchError(
+            "the masked vectors do not add up to counts of bits; a client sent one that does "
+            "not match its seed"
+        )
+    rotated = (2 * (ones / reports) - 1) * (mechanism.limit / _bit_signal(mechanism))
+    mean = mechanism.rotation().undo(rotated.astype(np.float32)[None])
+    return mean[0, : mechanism.dimension].astype(np.float64)
+
+
+def _secure_error(mechanism: SecureSum, reports: float) -> float:
+    # Clamping errs the most where all clients hold one unit vector, for then nothing cancels.
+    # Its rotated coordinates are nearly Gaussian, and this is E[max(0, |Z| - limit)^2].
+    limit = mechanism.limit_percent / 100
+    tails = math.erfc(limit / math.sqrt(2))
+    clamped = (1 + limit**2) * tails - limit * math.sqrt(2 / math.pi) * math.exp(-(limit**2) / 2)
+    # Both errors spread over the padding too, but for the part that shortens the vector.
+    kept = mechanism.dimension / mechanism.padded_dimension
+    step = mechanism.limit / _bit_signal(mechanism)
+    return mechanism.dimension * step**2 / reports + kept * clamped + (1 - kept) * tails**2
+
+
+def directions(mechanism: TopCoordinates, reports: Reports) -> NDArray[np.float32]:
+    """Return the unit vector that each valid report names, without its padding."""
+    coordinates, negative = np.divmod(unpack(reports[:, SEED_BYTES:]).astype(np.int64), 2)
+    rotated = np.zeros((len(reports), mechanism.padded_dimension), dtype=np.float32)
+    rotated[np.arange(len(reports)), coordinates] = 1 - 2 * negative
+    rotations = Rotations(reports[:, :SEED_BYTES], mechanism.padded_dimension)
+    return rotations.undo(rotated)[:, : mechanism.dimension]
+
+
+def _top_mean(mechanism: TopCoordinates, batches: Iterable[Reports], reports: int) -> Floats:
+    total = np.zeros(mechanism.dimension)
+    for batch in batches:
+        for block in vector_blocks(len(batch), mechanism.padded_dimension):
+            total += directions(mechanism, batch[block]).sum(axis=0)
+    return total / (reports * _cosine_moments(mechanism)[0])
+
+
+def _top_error(mechanism: TopCoordinates, reports: float) -> float:
+    cosine, squared_cosine = _cosine_moments(mechanism)
+    # What does not point along the input is spread evenly, partly into the padding.
+    kept = (mechanism.dimension - 1) / max(mechanism.padded_dimension - 1, 1)
+    return (squared_cosine + kept * (1 - squared_cosine)) / cosine**2 / reports
+
+
+def _cosine_moments(mechanism: TopCoordinates) -> tuple[float, float]:
+    """The mean, and mean square, of the cosine between a unit input and its report."""
+    total, squares = _top_sums(mechanism.padded_dimension, mechanism.top)
+    favoured = mechanism.truth_weight / CERTAIN / mechanism.top
+    other = (1 - mechanism.truth_weight / CERTAIN) / (mechanism.outputs - mechanism.top)
+    # Over all signed coordinates the cosines sum to 0 and their squares to 2.
+    return (favoured - other) * total, (favoured - other) * squares + 2 * other
+
+
+@lru_cache(maxsize=1024)
+def _top_sums(size: int, top: int) -> tuple[float, float]:
+    """The expected sums of a uniform unit vector's `top` largest magnitudes and their squares."""
+    from scipy import special
+
+    # Such a vector is a Gaussian one over its norm, and the norm is independent of it.
+    magnitude = np.linspace(0, 8, 4_097)
+    density = math.sqrt(2 / math.pi) * np.exp(-(magnitude**2) / 2)
+    among_top = special.bdtr(top - 1, size - 1, special.erfc(magnitude / math.sqrt(2)))
+    total, squares = (
+        size * float(np.trapezoid(magnitude**power * density * among_top, magnitude))
+        for power in (1, 2)
+    )
+    norm = math.sqrt(2) * math.exp(math.lgamma((size + 1) / 2) - math.lgamma(size / 2))
+    return total / norm, squares / size

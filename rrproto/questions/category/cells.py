@@ -1,0 +1,94 @@
+"""Reading a file's cells as booleans or categories, and drafting such a question."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rrproto.cells.answer_column import AnswerColumn, Remarks
+from rrproto.cells.numbers import readings
+from rrproto.cells.sheet import Chunk, Sheet
+from rrproto.cells.summary import LISTED_VALUES, RARE, ColumnSummary, toml_string
+from rrproto.cells.text import NO_ANSWER_MARKERS, quote, suggest
+from rrproto.questions.category.encoding import BooleanQuestion, ListedQuestion
+
+
+class ChoiceColumn(AnswerColumn[ListedQuestion]):
+    """One of a question's values."""
+
+    def __init__(self, table: Sheet, question: ListedQuestion) -> None:
+        super().__init__(table, question)
+        self._strict = replace(question, optional=False)
+        self._values: tuple[str, ...] = ()
+        self._overflow = "no answer"
+
+    def read(self, chunk: Chunk, remarks: Remarks) -> Sequence[object]:
+        cells = chunk.cells(self._position)
+        answers: dict[str, str | None] = {cell: cell for cell in cells}
+        unlisted = []
+        for cell in self._rejected(self._strict, list(answers)):
+            if code := self._listed_code(cell):
+                answers[cell] = code
+            elif self._question.optional and (not cell or cell.lower() in NO_ANSWER_MARKERS):
+                answers[cell] = None
+            else:
+                unlisted.append(cell)
+        if unlisted:
+            for cell in self._rejected(self._question, unlisted):
+                raise self._invalid(chunk, cells.index(cell), cell, self._hint(cell))
+            kind = f"values that are not listed and count as {self._overflow}"
+            self._remark(remarks, kind, chunk, cells, unlisted)
+        return list(map(answers.__getitem__, cells))
+
+    def _listed_code(self, cell: str) -> str | None:
+        """Find the listed 3 behind 3.0, which data frames write in a column that has blanks."""
+        code = cell[:-2]
+        is_code = cell.endswith((".0", ",0")) and readings(code)
+        return code if is_code and not self._rejected(self._strict, [code]) else None
+
+    def _hint(self, cell: str) -> str:
+        if not cell or not self._values:
+            return ""
+        if hint := suggest(cell, self._values):
+            return hint
+        return "" if cell.lower() in NO_ANSWER_MARKERS else f"; {self._remedy_for_unlisted()}"
+
+    def _remedy_for_unlisted(self) -> str:
+        return "add it to the question's values, or set other"
+
+
+class CategoryColumn(ChoiceColumn):
+    """Its values are the user's own, so it can suggest one, and may have an `other`."""
+
+    def __init__(self, table: Sheet, question: ListedQuestion) -> None:
+        super().__init__(table, question)
+        self._strict, self._values = replace(self._strict, other=None), question.values
+        if question.other is not None:
+            self._overflow = quote(question.other)
+
+
+class BreakdownColumn(CategoryColumn):
+    """The attribute that answers are broken down by."""
+
+    def _remedy_for_blanks(self) -> str:
+        return "a breakdown needs one of its values in every row"
+
+    def _remedy_for_unlisted(self) -> str:
+        return "add it to the breakdown's values"
+
+
+def draft_boolean(column: ColumnSummary) -> list[str] | None:
+    cells = list(column.values)
+    encoded = BooleanQuestion(name="q", column="q").encode({"q": cells}, len(cells))
+    return None if encoded.bad.any() else []
+
+
+def draft_category(column: ColumnSummary) -> list[str] | None:
+    if column.numeric:
+        return None
+    common, distinct = column.distinct_values()
+    if distinct > LISTED_VALUES:
+        return None
+    listed = ["values = [", *(f"    {toml_string(value)}," for value in common), "]"]
+    if len(common) < distinct:
+        other = next((value for value in common if value.lower() == "other"), "Other")
+        listed.append(f"other = {toml_string(other)}  # takes the values of under {RARE} rows")
+    return listed

@@ -1,0 +1,30 @@
+"""The figures of a boolean or category question."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.estimation.grouped import GroupedEstimator
+from rrproto.estimation.tally import ExactTally, Tally
+from rrproto.mechanisms.base import Mechanism
+from rrproto.protocol.release import Figures
+from rrproto.questions.base import Answers
+from rrproto.questions.category.encoding import ListedQuestion
+from rrproto.questions.evidence import Evidence
+
+
+class ListedEstimator(GroupedEstimator[ListedQuestion]):
+    """Gives a share for each value."""
+
+    def estimate(self, mechanism: Mechanism, evidence: Evidence) -> Figures:
+        return self._figures(self._tally(mechanism, evidence))
+
+    def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
+        encoded = self.question.encode(answers, len(counts))
+        people = np.bincount(
+            encoded.inputs, counts * ~encoded.bad, minlength=self.question.domain_size
+        )
+        return self._figures(ExactTally.of(people.astype(np.float64)))
+
+    def _figures(self, tally: Tally) -> Figures:
+        shares = self._share_figures(tally, self.question.values)
+        return shares | self._population_figures(tally, self.question.answer_cells)

@@ -1,0 +1,76 @@
+"""Mechanisms for a boolean or category question, their error, and the audit's probes."""
+
+import itertools
+import math
+
+import numpy as np
+
+from rrproto.estimation.frequencies import share_variance, support_of
+from rrproto.mechanisms.base import Mechanism
+from rrproto.mechanisms.counting import CountingMechanism
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.planning.mechanism_choice import frequency_candidates
+from rrproto.planning.question_planner import Bounds, Extras, GroupedPlanner, Probe
+from rrproto.questions.category.encoding import ListedQuestion
+
+_MISS = 0.05  # the chance that an error passes its distribution-free bound
+
+
+class ListedPlanner(GroupedPlanner[ListedQuestion]):
+    def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
+        return [*frequency_candidates(self.question.domain_size, local_epsilon, mechanism)]
+
+    def noise_mechanism(self) -> str:
+        return "krr"
+
+    def sensitivity(self) -> float:
+        # Two values are one count; replacing an answer changes two cells of a histogram.
+        return 1 if self.question.domain_size == 2 else 2 * self.question.group_count
+
+    def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
+        if noisy or self.question.domain_size != 2:
+            return {}
+        # How much a true yes changes the chance of a reported one.
+        if isinstance(mechanism, MatrixResponse):
+            signal = float(abs(mechanism.probabilities[1, 1] - mechanism.probabilities[0, 1]))
+        elif isinstance(mechanism, KaryResponse):
+            signal = support_of(mechanism).signal
+        else:
+            return {}
+        hoeffding = math.sqrt(math.log(2 / _MISS) / (2 * reports)) / signal
+        chebyshev = 1 / (2 * signal * math.sqrt(reports * _MISS))
+        return {
+            "error_bounds": Bounds(confidence=1 - _MISS, hoeffding=hoeffding, chebyshev=chebyshev)
+        }
+
+    def _mse(
+        self, mechanism: CountingMechanism, reports: float, contributors: float, noise: float
+    ) -> float:
+        groups, values = self.question.group_count, len(self.question.values)
+        randomized = share_variance(mechanism, groups, values, noise / reports) / reports
+        return randomized + groups * (values - 1) / values**2 * (1 / reports - 1 / contributors)
+
+
+def listed_probes(question: ListedQuestion, mechanism: Mechanism) -> list[tuple[Probe, Probe]]:
+    return [
+        (_cell_probe(question, first), _cell_probe(question, second))
+        for first, second in _cell_pairs(mechanism, question.domain_size)
+    ]
+
+
+def _cell_pairs(mechanism: Mechanism, cells: int) -> list[tuple[int, int]]:
+    if isinstance(mechanism, MatrixResponse):
+        chances = mechanism.probabilities
+        column = chances[:, (chances.max(axis=0) / chances.min(axis=0)).argmax()]
+        return [(int(column.argmax()), int(column.argmin()))]
+    # Faults gather at the ends of a domain, and neighbours show a leak through position.
+    return list(dict.fromkeys([(0, cells - 1), (cells // 2 - 1, cells // 2)]))
+
+
+def _cell_probe(question: ListedQuestion, cell: int) -> Probe:
+    axes = {by.name: by.values for by in question.by} | {
+        question.name: (*question.values, *itertools.repeat(None, question.optional))
+    }
+    places = np.unravel_index(cell, [len(values) for values in axes.values()])
+    return {name: axes[name][place] for name, place in zip(axes, places, strict=True)}

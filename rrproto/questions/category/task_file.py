@@ -1,0 +1,103 @@
+"""The keys of a boolean or category question in a task file."""
+
+import csv
+import math
+from pathlib import Path
+from typing import Any
+
+from rrproto.errors import InputError
+from rrproto.mechanisms.base import Mechanism
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.planning.named_designs import design_matrix
+from rrproto.planning.task_file_keys import GroupedTable, Probability, Value, Values
+from rrproto.protocol.limits import MAX_TASK_BYTES, MIB
+from rrproto.questions.base import Question
+from rrproto.questions.category.encoding import BooleanQuestion, CategoryQuestion, ListedQuestion
+from rrproto.randomness import CERTAIN
+
+# These may also be given as the mechanism.
+_SURVEY_DESIGNS = ("warner", "coin", "forced", "unrelated", "matrix")
+
+
+class BooleanTable(GroupedTable):
+    matrix: list[list[Probability]] | None = None
+    design: str | None = None
+    p_truth: Probability | None = None
+    p_yes: Probability | None = None
+    p_no: Probability | None = None
+
+    def question(self, folder: Path) -> Question:
+        return BooleanQuestion(**self._common())
+
+    def fixed_mechanism(
+        self, question: ListedQuestion, truth_probability: float | None
+    ) -> Mechanism | None:
+        named = self.design or (self.mechanism if self.mechanism in _SURVEY_DESIGNS else None)
+        chances: dict[str, Any] = {
+            "p_truth": self.p_truth,
+            "p_yes": self.p_yes,
+            "p_no": self.p_no,
+        }
+        if named or self.matrix is not None:
+            design = named or "matrix"
+            if self.mechanism not in ("auto", "matrix", design):
+                raise InputError("a design or matrix is the mechanism; remove the key mechanism")
+            return MatrixResponse.from_probabilities(
+                design_matrix(design, question.domain_size, matrix=self.matrix, **chances)
+            )
+        if any(chance is not None for chance in chances.values()):
+            raise InputError('p_truth, p_yes and p_no need a design, such as design = "forced"')
+        if truth_probability and self.mechanism in ("auto", "krr"):
+            if truth_probability * question.domain_size <= 1:
+                raise InputError(
+                    f"privacy.truth_probability must be above 1/{question.domain_size:,}, or the "
+                    "truth is no likelier than a lie; raise it"
+                )
+            return KaryResponse(question.domain_size, math.floor(truth_probability * CERTAIN))
+        return None
+
+
+class CategoryTable(BooleanTable):
+    values: Values | None = None
+    values_file: str | None = None
+    other: Value | None = None
+
+    def question(self, folder: Path) -> Question:
+        return CategoryQuestion(values=_values(self, folder), other=self.other, **self._common())
+
+
+def _values(table: CategoryTable, folder: Path) -> tuple[str, ...]:
+    if table.values is not None and table.values_file is None:
+        values = tuple(table.values)
+    elif table.values_file is not None and table.values is None:
+        values = _read_values(folder / table.values_file)
+    else:
+        raise InputError('give either values = ["a", "b"] or values_file = "values.txt"')
+    return values if table.other is None or table.other in values else (*values, table.other)
+
+
+def _read_values(path: Path) -> tuple[str, ...]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TASK_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"values_file: cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"values_file: {path} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError:
+        raise InputError("values_file: this is not the name of a file") from None
+    if len(text) > MAX_TASK_BYTES:
+        raise InputError(f"values_file: {path} is over {MAX_TASK_BYTES // MIB} MiB; list fewer")
+    if "\0" in text:
+        raise InputError(f"values_file: {path} is not UTF-8 text; save it as UTF-8")
+    return tuple(filter(None, (_unquoted(line.strip()) for line in text.split("\n"))))
+
+
+def _unquoted(line: str) -> str:
+    """Undo the quotes that a spreadsheet puts around a value with a comma in it."""
+    try:
+        (value,) = next(csv.reader([line], strict=True)) if line.startswith('"') else [line]
+    except (csv.Error, ValueError):  # the quotes are part of the value
+        return line
+    return value

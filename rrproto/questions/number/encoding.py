@@ -1,0 +1,119 @@
+"""Questions whose answer is a bounded number: a mean, and with bins a histogram and quantiles.
+
+With bins, a client rounds its number at random to the lower or upper edge of its bin and sends
+the pair (bin, edge). The bin gives the histogram, and the edge keeps the mean unbiased.
+"""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.errors import InputError
+from rrproto.mechanisms.base import Floats, Mechanism
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.mechanisms.number.window import WindowResponse, round_randomly
+from rrproto.questions.answers import column_of, read_numbers
+from rrproto.questions.base import MAX_MAGNITUDE, NUMBER_BYTES, Answers, Encoded
+from rrproto.questions.grouped import GroupedQuestion
+from rrproto.questions.number.bins import Bins
+from rrproto.randomness import CERTAIN, SYSTEM, Randomness
+
+if TYPE_CHECKING:
+    from rrproto.questions.jobs import Jobs
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberQuestion(GroupedQuestion):
+    """Asks for a number, which is clamped to [minimum, maximum]."""
+
+    type: ClassVar[str] = "number"
+
+    minimum: float
+    maximum: float
+    edges: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not -MAX_MAGNITUDE <= self.minimum < self.maximum <= MAX_MAGNITUDE:
+            raise InputError(
+                f"question {self.name!r} needs a min below its max, both within ±{MAX_MAGNITUDE:g}"
+            )
+        if self.edges and not (
+            (self.edges[0], self.edges[-1]) == (self.minimum, self.maximum)
+            and all(low < high for low, high in itertools.pairwise(self.edges))
+        ):
+            raise InputError(
+                f"the bin edges of {self.name!r} must increase from its min to its max"
+            )
+
+    @classmethod
+    def from_wire(cls, message: Any, **common: Any) -> Self:
+        return cls(minimum=message.min, maximum=message.max, edges=tuple(message.edges), **common)
+
+    def to_wire(self) -> dict[str, Any]:
+        return {"min": self.minimum, "max": self.maximum, "edges": self.edges}
+
+    @property
+    def answer_bytes(self) -> int:
+        return NUMBER_BYTES
+
+    @property
+    def answer_cells(self) -> int:
+        return 2 * max(len(self.edges) - 1, 1)
+
+    def expected(self) -> str:
+        return f"a number, which is clamped to the range {self.minimum:g} to {self.maximum:g}"
+
+    def check(self, mechanism: Mechanism) -> None:
+        if self.edges:
+            self._check_frequency(mechanism)
+            if isinstance(mechanism, MatrixResponse):
+                raise InputError(f"mechanism {mechanism.name} cannot estimate a mean")
+        elif not isinstance(mechanism, WindowResponse):
+            raise InputError(f"{self.name!r} has no bins, so it needs the window mechanism")
+        elif (mechanism.groups, mechanism.optional) != (self.group_count, self.optional):
+            raise InputError(f"the mechanism of {self.name!r} is for other breakdowns or blanks")
+
+    def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:
+        numbers, groups, bad = self.read(answers, count, randomness)
+        if not self.edges:
+            return Encoded(np.column_stack([2 * self.unit(numbers) - 1, groups]), bad)
+        cells, fractions = self.locate(numbers, groups)
+        return Encoded(cells + round_randomly(fractions, randomness), bad)
+
+    @staticmethod
+    def jobs() -> "Jobs[Any]":
+        from rrproto.questions.number.jobs import JOBS
+
+        return JOBS
+
+    def read(
+        self, answers: Answers, count: int, randomness: Randomness
+    ) -> tuple[Floats, NDArray[np.int64], NDArray[np.bool_]]:
+        """Return clamped numbers with NaN for no answer, groups, and who was replaced."""
+        numbers = read_numbers(column_of(answers, self.name, count))
+        bad = np.isnan(numbers) & (not self.optional)
+        fractions = randomness.below(CERTAIN, int(bad.sum())) / CERTAIN
+        numbers[bad] = self.minimum + fractions * (self.maximum - self.minimum)
+        groups, bad_group = self._read_groups(answers, count, randomness)
+        return np.clip(numbers, self.minimum, self.maximum), groups, bad | bad_group
+
+    def unit(self, numbers: Floats) -> Floats:
+        return (numbers - self.minimum) / (float(self.maximum) - float(self.minimum))
+
+    @cached_property
+    def bins(self) -> Bins:
+        return Bins(self.edges or (self.minimum, self.maximum))
+
+    def locate(
+        self, numbers: Floats, groups: NDArray[np.int64]
+    ) -> tuple[NDArray[np.int64], Floats]:
+        """Return the cell of each number's lower edge, and how far up its bin it lies."""
+        blank = np.isnan(numbers)
+        bins, fractions = self.bins.locate(numbers)
+        cells = np.where(blank, self.answer_cells, 2 * bins)
+        return groups * (self.answer_cells + self.optional) + cells, np.where(blank, 0, fractions)

@@ -1,0 +1,35 @@
+"""The keys of a number question in a task file."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from rrproto.errors import InputError
+from rrproto.planning.task_file_keys import GroupedTable, whole_as_integer
+from rrproto.protocol.limits import MAX_DOMAIN_SIZE
+from rrproto.questions.base import Question
+from rrproto.questions.number.bins import equal_edges
+from rrproto.questions.number.encoding import NumberQuestion
+
+
+def _bins(value: object) -> object:
+    value = whole_as_integer(value)
+    listed = isinstance(value, list) and all(type(edge) in (int, float) for edge in value)
+    if not listed and not (type(value) is int and 2 <= value <= MAX_DOMAIN_SIZE):
+        raise InputError(f"give a count of bins from 2 to {MAX_DOMAIN_SIZE:,}, or a list of edges")
+    return value
+
+
+class NumberTable(GroupedTable):
+    min: float
+    max: float
+    bins: Annotated[list[float] | int, BeforeValidator(_bins)] | None = None
+
+    def question(self, folder: Path) -> Question:
+        if not math.isfinite(self.max - self.min):
+            raise InputError("min and max are too far apart; narrow the range")
+        bins = self.bins or ()
+        edges = equal_edges(self.min, self.max, bins) if isinstance(bins, int) else tuple(bins)
+        return NumberQuestion(minimum=self.min, maximum=self.max, edges=edges, **self._common())

@@ -1,0 +1,17 @@
+"""Every type of question that a task may ask. docs/auditing.md says how to add one."""
+
+from rrproto.questions.base import Question
+from rrproto.questions.category.encoding import BooleanQuestion, CategoryQuestion
+from rrproto.questions.number.encoding import NumberQuestion
+from rrproto.questions.text.encoding import TextQuestion
+from rrproto.questions.vector.encoding import VectorQuestion
+
+# `task draft` offers a column to each in this order.
+_CLASSES: list[type[Question]] = [
+    BooleanQuestion,
+    CategoryQuestion,
+    NumberQuestion,
+    TextQuestion,
+    VectorQuestion,
+]
+QUESTION_TYPES = {question.type: question for question in _CLASSES}

@@ -1,0 +1,137 @@
+"""The figures of a text question, and how a simulation scores them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rrproto.estimation.estimator import Estimator
+from rrproto.estimation.intervals import score_interval, stands_out
+from rrproto.estimation.prefix_search import (
+    FALSE_DISCOVERY_LEVEL,
+    Measured,
+    find_strings,
+    signal_of,
+    stray_chance,
+)
+from rrproto.estimation.tally import Estimates
+from rrproto.estimation.unsupported import marked
+from rrproto.mechanisms.base import Floats, Mechanism
+from rrproto.mechanisms.text.prefix import PrefixExtension
+from rrproto.planning.scoring import QuestionAccuracy, ShareScore
+from rrproto.protocol.release import Figures, ShareEstimate
+from rrproto.questions.base import Answers
+from rrproto.questions.evidence import Evidence
+from rrproto.questions.text.encoding import TextQuestion
+
+
+class TextEstimator(Estimator[TextQuestion]):
+    """Lists the frequent strings, each with its share."""
+
+    def estimate(self, mechanism: Mechanism, evidence: Evidence) -> Figures:
+        assert isinstance(mechanism, PrefixExtension)
+        prefix, people = mechanism, evidence.contributors
+        found, empty = find_strings(prefix, evidence.read)
+        figures: Figures = {"false_discovery_level": FALSE_DISCOVERY_LEVEL}
+        answered, answered_variance, supported = 1.0, 0.0, True
+        if self.question.optional:
+            missing = _shares(prefix, [empty], people)
+            figures["missing"] = marked(missing.intervals(), empty.reports > 0)[0]
+            supported = _somebody_answered(prefix, empty, people)
+            # Where nearly nobody answered, noise must not turn the denominator negative.
+            answered_variance = float(missing.stderr[0]) ** 2
+            answered = max(1 - float(missing.estimate[0]), float(missing.stderr[0]), 1e-9)
+        shares = _shares(prefix, found, people, answered, answered_variance)
+        strings = [each.string for each in found]
+        figures["estimates"] = marked(_listed(strings, shares, answered * people), supported)
+        return figures
+
+    def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
+        holders: Counter[bytes] = Counter()
+        for string, count in zip(
+            self.question.read(answers, len(counts)), counts.tolist(), strict=True
+        ):
+            holders[string] += count
+        people, blank = max(holders.total(), 1), holders.pop(b"", 0)
+        # Without `optional`, a client with no answer sends a random string and still counts.
+        answered = max(people - blank * self.question.optional, 1)
+        shares = Estimates.exact(np.array(list(holders.values()), dtype=np.float64) / answered)
+        figures: Figures = {"estimates": _listed(list(holders), shares, answered)}
+        if self.question.optional:
+            missing = Estimates.exact(np.array([blank / people]))
+            figures["missing"] = marked(missing.intervals(), counts.any())[0]
+        return figures
+
+
+class TextScore(ShareScore):
+    """Also shows the strings that the last trial found, and how many of them nobody holds."""
+
+    def add(self, found: Figures) -> None:
+        super().add(found)
+        self._last = found["estimates"]
+
+    def summary(self) -> QuestionAccuracy:
+        false_strings = sum((each["value"],) not in self._true_shares for each in self._last)
+        return {**super().summary(), "estimates": self._last, "false_strings": false_strings}
+
+
+def string_variance(
+    prefix: PrefixExtension, share: float | Floats, reports: Floats, people: float
+) -> Floats:
+    """The variance of a share of `people`, measured on a random `reports` of them."""
+    support = stray_chance(prefix) + share * signal_of(prefix)
+    binomial = support * (1 - support) / signal_of(prefix) ** 2 / reports
+    return binomial - share * (1 - share) / people
+
+
+def _somebody_answered(prefix: PrefixExtension, empty: Measured, people: int) -> bool:
+    if not empty.reports:
+        return False
+    reports = np.array(empty.reports, dtype=np.float64)
+    answered = 1 - (empty.hits / reports - stray_chance(prefix)) / signal_of(prefix)
+    stderr = np.sqrt(string_variance(prefix, 1.0, reports, people))
+    return bool(stands_out(answered, stderr, 1 / (reports * signal_of(prefix))))
+
+
+def _shares(
+    prefix: PrefixExtension,
+    measured: Sequence[Measured],
+    people: int,
+    whole: float = 1.0,
+    whole_variance: float = 0.0,
+) -> Estimates:
+    """Estimate each string's share of a part of the people, which is itself an estimate."""
+    hits = np.array([each.hits for each in measured], dtype=np.float64)
+    reports = np.array([max(each.reports, 1) for each in measured], dtype=np.float64)
+    parts = (hits / reports - stray_chance(prefix)) / signal_of(prefix)
+
+    def variance(ratio: float | Floats) -> Floats:
+        # Part and whole can only rise together, so leaving out their covariance errs wide.
+        own = string_variance(prefix, ratio * min(whole, 1), reports, max(people, 1))
+        return own + ratio**2 * whole_variance
+
+    step = 1 / (reports * signal_of(prefix))
+    low, high = score_interval(parts, np.full(len(parts), whole), variance, step)
+    stderr = np.sqrt(np.maximum(variance(np.clip(parts / whole, 0, 1)), 0)) / whole
+    return Estimates(parts / whole, stderr, low, high)
+
+
+def _listed(strings: Sequence[bytes], shares: Estimates, people: float) -> list[ShareEstimate]:
+    """List strings from the most common. Unlisted ones hold the rest, so the sum may be below 1."""
+    adjusted = np.maximum(shares.estimate, 0)
+    adjusted /= max(adjusted.sum(), 1)
+    rows = zip(strings, shares.intervals(), adjusted.tolist(), strict=True)
+    listed = [
+        ShareEstimate(
+            value=string.decode(),
+            share=interval["estimate"],
+            count=interval["estimate"] * people,
+            stderr=interval["stderr"],
+            low=interval["low"],
+            high=interval["high"],
+            adjusted=adjusted_share,
+        )
+        for string, interval, adjusted_share in rows
+    ]
+    return sorted(listed, key=lambda each: (-each["share"], each["value"]))

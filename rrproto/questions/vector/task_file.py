@@ -1,0 +1,23 @@
+"""The keys of a vector question in a task file."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from rrproto.planning.task_file_keys import Positive, QuestionTable, Whole
+from rrproto.protocol.limits import MAX_VECTOR_DIMENSION
+from rrproto.questions.base import Question
+from rrproto.questions.vector.encoding import VectorQuestion
+
+
+class VectorTable(QuestionTable):
+    dimension: Whole = Field(ge=1, le=MAX_VECTOR_DIMENSION)
+    clip: Positive = 1.0
+    aggregation: Literal["shuffle", "secure"] = "shuffle"
+
+    def question(self, folder: Path) -> Question:
+        secure = self.aggregation == "secure"
+        return VectorQuestion(
+            dimension=self.dimension, clip=self.clip, secure=secure, **self._common()
+        )
