@@ -7,7 +7,7 @@ PROTOC := build/tools/protoc/bin/protoc-gen-mypy
 # A file's tests share running services, so each file goes to one worker.
 PARALLEL := --numprocesses auto --dist loadfile
 
-.PHONY: demo install test test-postgres simulate bench lint proto
+.PHONY: demo install test test-quick test-postgres simulate install-test bench bench-against lint proto
 
 demo: $(INSTALLED)
 	$(VENV)/bin/rrproto demo
@@ -30,9 +30,17 @@ install-test:
 	PYTHON=$(PYTHON) scripts/check-install wheel
 	PYTHON=$(PYTHON) scripts/check-install git
 
+REPORTS ?= 1000000
 bench: $(DEV_INSTALLED)
-	$(VENV)/bin/python -m benchmarks.services
-	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services pipeline
+	$(VENV)/bin/python -m benchmarks.services.submit --reports $(REPORTS)
+	$(VENV)/bin/python -m benchmarks.services --reports $(REPORTS)
+	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services pipeline --reports $(REPORTS)
+
+COMMIT ?= HEAD
+TURNS ?= 2
+bench-against: $(DEV_INSTALLED)
+	$(VENV)/bin/python -m benchmarks.services.against $(COMMIT) $(PARTS) \
+		--reports $(REPORTS) --turns $(TURNS)
 
 lint: $(DEV_INSTALLED) $(PROTOC)
 	$(VENV)/bin/ruff check

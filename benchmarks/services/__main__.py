@@ -22,7 +22,7 @@ import sqlalchemy as sa
 
 from benchmarks.services import callers, workload
 from benchmarks.services.callers import Callers
-from benchmarks.services.meters import OpenFloor, cpu_seconds, peak_mib
+from benchmarks.services.meters import OpenFloor, cpu_seconds, peak_mib, show_cost
 from benchmarks.services.workload import MEASURED, NEXT, TERMS, WARM_UP
 from rrproto.config import read_toml
 from rrproto_analyzer.schema import batches
@@ -104,13 +104,6 @@ def warmed_up(warm_up: list[bytes], workers: int = 2) -> Iterator[Bench]:
         bench.close()
         bench.release(WARM_UP, len(warm_up))
         yield bench
-
-
-def show_cost(title: str, cpu: dict[str, float], reports: int, floor: OpenFloor) -> float:
-    ratio = sum(cpu.values()) / reports / floor.seconds
-    parts = ", ".join(f"{name} {seconds / reports * 1e6:.1f} µs" for name, seconds in cpu.items())
-    print(f"{title}: {ratio:.2f} × one open of {floor.seconds * 1e6:.1f} µs ({parts})", flush=True)
-    return ratio
 
 
 def pipeline(warm_up: list[bytes], reports: list[bytes]) -> None:

@@ -6,10 +6,12 @@ import time
 from pathlib import Path
 
 import psutil
+from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.protocol.decryption import decrypt
-from rrproto.protocol.sealing import encrypt, report_info
+# The protocol's suite and the length of its context, with none of rrproto's code in the floor.
+_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
+_INFO = bytes(57)
 
 
 def family(pid: int) -> list[psutil.Process]:
@@ -50,10 +52,17 @@ class OpenFloor:
         return sum(self._samples) / len(self._samples)
 
     def _sample(self) -> None:
-        key, info = X25519PrivateKey.generate(), report_info(bytes(36), 0)
-        reports = [encrypt(b"a", key.public_key(), info) for _ in range(self._OPENS)]
+        key = X25519PrivateKey.generate()
+        reports = [_SUITE.encrypt(b"a", key.public_key(), _INFO) for _ in range(self._OPENS)]
         while not self._samples or not self._done.wait(self._PAUSE_SECONDS):
             start = time.thread_time()
             for report in reports:
-                decrypt(report, key, info)
+                _SUITE.decrypt(report, key, _INFO)
             self._samples.append((time.thread_time() - start) / self._OPENS)
+
+
+def show_cost(title: str, cpu: dict[str, float], reports: int, floor: OpenFloor) -> float:
+    ratio = sum(cpu.values()) / reports / floor.seconds
+    parts = ", ".join(f"{name} {seconds / reports * 1e6:.1f} µs" for name, seconds in cpu.items())
+    print(f"{title}: {ratio:.2f} × one open of {floor.seconds * 1e6:.1f} µs ({parts})", flush=True)
+    return ratio

@@ -1,7 +1,6 @@
 """All that a release made public is still there, and asks no more of its callers."""
 
 import json
-from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -72,5 +71,6 @@ def test_terms_have_their_documented_members(tmp_path):
         'name = "poll"\nquestion = [{name = "happy", type = "boolean"}]\n'
         "privacy = {epsilon = 1.0, delta = 1e-6}\ncollection = {min_batch = 100}\n"
     )
-    members = "name promise.epsilon promise.delta schedule.min_batch schedule.rounds".split()
-    assert attrgetter(*members)(plan_task(read_task_file(path))) == ("poll", 1.0, 1e-6, 100, 1)
+    terms = plan_task(read_task_file(path))
+    assert (terms.name, terms.promise.epsilon, terms.promise.delta) == ("poll", 1.0, 1e-6)
+    assert (terms.schedule.min_batch, terms.schedule.rounds) == (100, 1)
