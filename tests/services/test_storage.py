@@ -59,9 +59,10 @@ def test_an_unusable_database_is_named_without_its_password(tmp_path):
 
 def test_a_commit_is_on_disk_before_it_returns(rig):
     sqlite = rig.shuffler_db.is_sqlite
-    (mode,) = rig.shuffler_db.row(
-        sa.text("PRAGMA synchronous" if sqlite else "SHOW synchronous_commit")
-    )
+    with rig.shuffler_db.write() as connection:
+        mode = connection.scalar(
+            sa.text("PRAGMA synchronous" if sqlite else "SHOW synchronous_commit")
+        )
     assert mode == (2 if sqlite else "on")
 
 

@@ -126,6 +126,8 @@ def test_retries_copies_and_second_reports_do_not_fill_min_batch(rig):
     assert rig.link.delivered == []
     rig.upload(upload_of(task, 0, [9]))
     rig.advance()
+    assert rig.cut() == [], "nor do they stand in for the spare contributor of a late round"
+    rig.advance(1_000)
     assert rig.cut() == [{"rounds_cut": 1, "dropped_second_reports": 9, "dropped_copies": 9}]
     rig.settle()
     assert counted(rig.releases()[0], task.terms) == Counter(range(10))

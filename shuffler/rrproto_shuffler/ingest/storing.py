@@ -76,16 +76,20 @@ def store_uploads(
     db: Database, task_id: bytes, round_number: int, uploads: Sequence[Upload], now_ms: int
 ) -> Stored:
     """Store what is valid. When this returns, all that it accepted is on disk."""
-    key = {"task": task_id, "round": min(round_number, MAX_ROUNDS)}
     with db.write() as connection:
         # Checked under the lock: a round that froze after the check would lose these reports.
-        current = connection.execute(_LOCK_ROUND, key).first()
+        current = _lock_round(connection, task_id, round_number)
         if current is None:
             reason = _why_no_round(connection, task_id, round_number)
             stored = Stored()
             stored.answers = [_refuse_all(upload, reason, stored.events) for upload in uploads]
             return stored
         return _Commit(connection, current, uploads, now_ms).store()
+
+
+def _lock_round(connection: sa.Connection, task_id: bytes, number: int) -> Row | None:
+    key = {"task": task_id, "round": min(number, MAX_ROUNDS)}
+    return connection.execute(_LOCK_ROUND, key).first()
 
 
 class _Commit:
