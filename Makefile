@@ -4,6 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALLED := $(VENV)/.installed
 DEV_INSTALLED := $(VENV)/.dev-installed
 PROTOC := build/tools/protoc/bin/protoc-gen-mypy
+UV := build/tools/uv/bin/uv
 # A file's tests share running services, so each file goes to one worker.
 PARALLEL := --numprocesses auto --dist loadfile
 
@@ -26,9 +27,13 @@ SCHEDULES ?= 1000
 simulate: $(DEV_INSTALLED)
 	$(VENV)/bin/python -m tests.simulation.run --schedules $(SCHEDULES) $(SIMULATE_ARGS)
 
-install-test:
-	PYTHON=$(PYTHON) scripts/check-install wheel
-	PYTHON=$(PYTHON) scripts/check-install git
+install-test: $(UV)
+	for source in wheel git; do \
+		PATH="$(abspath $(dir $(UV))):$$PATH" PYTHON=$(PYTHON) scripts/check-install $$source || exit; done
+
+$(UV):
+	$(PYTHON) -m venv build/tools/uv
+	build/tools/uv/bin/pip install --quiet uv
 
 REPORTS ?= 1000000
 bench: $(DEV_INSTALLED)
