@@ -8,7 +8,7 @@ UV := build/tools/uv/bin/uv
 # A file's tests share running services, so each file goes to one worker.
 PARALLEL := --numprocesses auto --dist loadfile
 
-.PHONY: demo install test test-quick test-postgres simulate install-test bench bench-against lint proto
+.PHONY: demo install test test-quick test-postgres simulate install-test bench bench-against lint api proto
 
 demo: $(INSTALLED)
 	$(VENV)/bin/rrproto demo
@@ -17,6 +17,9 @@ install: $(INSTALLED)
 
 test: $(DEV_INSTALLED)
 	$(VENV)/bin/pytest $(PARALLEL) $(PYTEST_ARGS)
+
+test-quick: $(DEV_INSTALLED)
+	$(VENV)/bin/pytest $(PARALLEL) @tests/quick.txt $(PYTEST_ARGS)
 
 # The tests never crash the server, and each database that they drop would wait for the disk.
 test-postgres: $(DEV_INSTALLED)
@@ -57,6 +60,9 @@ lint: $(DEV_INSTALLED) $(PROTOC)
 		$(VENV)/bin/buf breaking proto --against "$$contract" || exit; done
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && scripts/generate-proto "$$fresh" && \
 		diff -r -x __init__.py -x __pycache__ "$$fresh/rrproto/v1" rrproto/v1
+
+api: $(DEV_INSTALLED)
+	$(VENV)/bin/python -m scripts.api_reference > docs/api.md
 
 proto: $(PROTOC)
 	scripts/generate-proto .
