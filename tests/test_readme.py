@@ -1,26 +1,69 @@
-"""The README works as written, and the docs' links lead somewhere."""
+"""The README and the tutorial work as written, and the docs' links lead somewhere."""
 
+import math
 import re
+from functools import partial
 
 import pytest
 
+from rrproto.accounting import ideal_randomizer, largest_local_epsilon
 from rrproto_cli.local import free_address
+from scripts.api_reference import api_reference
 from tests.deploy.manual import ROOT, run_shell
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
 
 
-def test_the_readmes_steps_give_a_release_twice(tmp_path):
-    steps = (ROOT / "README.md").read_text().partition("## On your own data")[2]
-    as_shell = {"toml": "cat > poll.toml <<'END'\n{}END\n", "python": "python - <<'END'\n{}END\n"}
+def shares_printed_by(steps, folder):
+    """Run a page's code blocks in order, and return each estimate of the share of `true`."""
+    as_shell = {
+        "sh": "{}",
+        "toml": "cat > poll.toml <<'END'\n{}END\n",
+        "python": "python - <<'END'\n{}END\n",
+    }
     script = "".join(
-        as_shell.get(language, "{}").format(block)
+        as_shell[language].format(block)
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", steps, re.M | re.S)
     )
     addresses = f"--analyzer-address {free_address()} --shuffler-address {free_address()}"
-    printed = run_shell(script.replace("init deployment", f"init deployment {addresses}"), tmp_path)
-    shares = re.findall(r"^\s*true\s+(\d+\.\d+)%", printed, re.M)
-    assert [float(share) for share in shares] == pytest.approx([75, 75], abs=4), printed
+    printed = run_shell(script.replace("init deployment", f"init deployment {addresses}"), folder)
+    return [float(share) for share in re.findall(r"^\s*true\s+(\d+\.\d+)%", printed, re.M)]
+
+
+def test_the_readmes_steps_give_a_release(tmp_path):
+    steps = (ROOT / "README.md").read_text().partition("## On your own data")[2].split("\n## ")[0]
+    assert shares_printed_by(steps, tmp_path) == pytest.approx([75], abs=4)
+
+
+def test_the_tutorial_ends_in_a_chart(tmp_path):
+    steps = (ROOT / "docs/tutorial.md").read_text().partition("## 2. ")[2]
+    assert shares_printed_by(steps, tmp_path) == pytest.approx([75], abs=4)
+    assert "<svg" in (tmp_path / "poll.html").read_text()
+
+
+def test_the_api_reference_is_current():
+    assert (ROOT / "docs/api.md").read_text() == api_reference(), "run `make api`"
+
+
+def test_the_table_of_epsilons_is_what_the_accountant_gives():
+    page = (ROOT / "docs/choosing-epsilon.md").read_text()
+    rows = re.findall(
+        r"^\| ([\d,]+) \| ([\d.]+) \| ([\d.]+) \| 1 in ([\d,]+) \| ±([\d.]+)", page, re.M
+    )
+    assert rows
+    for row in rows:
+        people, epsilon, local, one_in, margin = (float(cell.replace(",", "")) for cell in row)
+        exact = largest_local_epsilon(
+            partial(ideal_randomizer, "krr", domain_size=2),
+            epsilon=epsilon,
+            delta=1e-6,
+            clients=int(people),
+            ceiling=8,
+        )
+        flip = 1 / (1 + math.exp(exact))
+        error = 196 * math.sqrt(flip * (1 - flip) / people) / (1 - 2 * flip)
+        assert local == pytest.approx(exact, abs=0.02)
+        assert (one_in, margin) == pytest.approx((1 / flip, error), rel=0.05)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
