@@ -121,8 +121,16 @@ def test_a_row_of_units_is_no_person(write, units):
 def test_what_may_be_units_is_refused_and_a_person_is_not(write):
     message = refusal(write(PEOPLE.format(",,Stunden")), OPTIONAL)
     assert "row 2: 'Stunden' seems to be in a row of units" in message
+    assert "'-' seems to be in a row of units" in refusal(write(PEOPLE.format(",-,-")), OPTIONAL)
+    assert AnswerFile(write(PEOPLE.format(",-,-") + "c,no,-\n"), OPTIONAL).clients == 4
     for person in ("c,,", "c,,lots", ",yes,h", ",NA,NA", ",,(4)"):
         assert AnswerFile(write(PEOPLE.format(person)), OPTIONAL).clients == 3
+
+
+@pytest.mark.parametrize(("twin", "noted"), [("Oslo.", True), ("Ｏｓｌｏ", True), ("OSLO", False)])
+def test_values_that_are_nearly_alike_are_pointed_out(drafted, twin, noted):
+    _, _, notes = drafted(f"city\nOslo\nRome\n{twin}\n")
+    assert (f"has 'Oslo' and '{twin}', which count as different" in notes) == noted
 
 
 def test_long_headings_keep_their_ends(drafted):

@@ -63,7 +63,7 @@ def draft_task(file: DataFile, name: str | None, headings: Sequence[str]) -> tup
             if column.heading or column.values:
                 _check_heading(table, column)
                 _add_question(questions, table, position, _keys(column))
-                notes += _several_choices(column)
+                notes += _several_choices(column) + _near_twins(column)
         except LeftOutError as reason:
             which = quote(column.heading) if column.heading else f"column {position + 1}"
             notes.append(f"Left out {which}: {reason}.")
@@ -128,6 +128,21 @@ def _several_choices(column: ColumnSummary) -> list[str]:
                 f"Column {quote(column.heading)} seems to hold several choices in a cell "
                 f"({choices}). Each combination is drafted as one value; for the share of each "
                 "choice, give it a yes/no column of its own."
+            ]
+    return []
+
+
+def _near_twins(column: ColumnSummary) -> list[str]:
+    """Point out values such as "Oslo" and "Oslo.", which a question counts apart."""
+    if column.numeric or len(column.values) > LISTED_VALUES:
+        return []
+    seen: dict[str, str] = {}
+    for value in column.values:
+        twin = seen.setdefault(heading_key(value).rstrip(".,;:"), value)
+        if twin.casefold().split() != value.casefold().split():
+            return [
+                f"Column {quote(column.heading)} has {quote(twin)} and {quote(value)}, which count "
+                "as different answers. If they mean the same, spell them alike in the file."
             ]
     return []
 

@@ -33,7 +33,13 @@ def judge_first_row(rows: Sequence[list[str]]) -> Literal["person", "units", "un
     bracketed = all(map(_BRACKETED.fullmatch, first.values()))
     if first and len(rows[0]) > 1 and (bracketed or len(above_numbers) == len(first)):
         return "unclear"
-    return "person"
+    return "unclear" if _has_only_dashes(rows) else "person"
+
+
+def _has_only_dashes(rows: Sequence[list[str]]) -> bool:
+    """A dash means "no unit" as well as "no answer", and only other people's dashes tell which."""
+    first, *rest = ({*map(tidy, row)} - {""} for row in rows)
+    return len(rows[0]) > 1 and first == {"-"} and not any("-" in row for row in rest)
 
 
 def _is_answer(cell: str) -> bool:
