@@ -17,6 +17,7 @@ from functools import partial
 
 import numpy as np
 
+from rrproto.estimation.estimator import estimator_for
 from rrproto.mechanisms import frequency_mechanism
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.planning.question_planner import planner_for
@@ -103,7 +104,7 @@ def million() -> None:
         mechanism = planner_for(question).candidates(epsilon)[0]
         batches = np.split(mechanism.randomize(values(MILLION, MILLION)), 20)
         evidence = Evidence(batches.copy, MILLION, MILLION)
-        spent = seconds(partial(question.estimate, mechanism, evidence), 1)
+        spent = seconds(partial(estimator_for(question).estimate, mechanism, evidence), 1)
         print(f"a million reports to all estimates at {epsilon} by {mechanism.name}: {spent:.1f} s")
     spent = seconds(lambda: TallyNoise(1).sample(MILLION, SYSTEM), 1)
     print(f"discrete Laplace noise for a million counts: {spent:.2f} s")
