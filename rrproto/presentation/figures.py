@@ -1,8 +1,12 @@
-"""A question's figures in one shape, for the terminal, the page and the CSV."""
+"""A question's figures in one shape, for the terminal, the page and the CSV.
+
+A question's lists are only ever iterated, since a long one comes in pieces.
+"""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import NormalDist
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -88,14 +92,22 @@ def common_axis(section: Section, among: Sequence[Section]) -> tuple[float, floa
 def all_figures(question: Figures, *, derived: bool = False) -> Iterator[Figure]:
     """Yield every figure; with `derived`, each share's count and adjusted share too."""
     support = Support(question)
-    for entry in (*question.get("overall", ()), *question.get("estimates", ())):
+    for entry in chain(question.get("overall", ()), question.get("estimates", ())):
         yield (share := _share(entry, support.of_answers(entry)))
         if derived:
             group, value, supported = share.group, share.value, share.supported
             yield Figure("count", group, value, entry["count"], supported=supported)
             yield Figure("adjusted", group, value, entry["adjusted"], supported=supported)
-    for figures in _other_figures(question, support).values():
-        yield from figures
+    if "mean" in question:
+        yield from _means(question["mean"], support)
+    for mean in question.get("group_means", ()):
+        yield _interval("mean", mean, support.of_answers(mean), mean["group"])
+    for quantile in question.get("quantiles", ()):
+        yield _quantile(quantile, support)
+    for size in question.get("groups", ()):
+        yield _interval("group_share", size, support.of_size(size), size["group"])
+    if missing := question.get("missing"):
+        yield _interval("missing", missing, support.of_size(missing))
 
 
 def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section], str]:
@@ -103,42 +115,68 @@ def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section
 
     Unsupported figures are in none. Also returns a note on what was left out.
     """
-    support = Support(question)
-    others = _other_figures(question, support)
-    unsupported = [each.group for part in others.values() for each in part if not each.supported]
-    others = {title: [each for each in part if each.supported] for title, part in others.items()}
-    shares: dict[str, list[ShareEstimate]] = {}
-    for entry in (*question.get("overall", ()), *question.get("estimates", ())):
-        group = _group_name(entry.get("group"))
-        if support.of_answers(entry):
-            shares.setdefault(group, []).append(entry)
+    sizes = enumerate(question.get("groups", ()))
+    largest = sorted(heapq.nlargest(groups, sizes, key=lambda pair: pair[1]["estimate"]))
+    # By statistic, and by group where each group has a section of its own.
+    charts: dict[tuple[Statistic, str], _Largest] = {("mean", ""): _Largest("Mean", rows)}
+    for group in ("", *(_group_name(size["group"]) for _, size in largest)):
+        among = f" where {group}" if group else ""
+        charts["share", group] = _Largest(f"Shares{among}", rows)
+        charts["quantile", group] = _Largest(f"Quantiles{among}", rows)
+    charts["group_share", ""] = _Largest("Size of each group", rows)
+    charts["missing", ""] = _Largest("No answer", rows)
+
+    unsupported: dict[str, None] = {}
+    groups_left_out = False
+    for figure in all_figures(question):
+        own_group = figure.group if figure.statistic in ("share", "quantile") else ""
+        if not figure.supported:
+            unsupported[figure.group] = None
+        elif chart := charts.get((figure.statistic, own_group)):
+            chart.add(figure)
         else:
-            unsupported.append(group)
-    quantiles: dict[str, list[Figure]] = {}
-    for figure in others.pop("Quantiles"):
-        quantiles.setdefault(figure.group, []).append(figure)
+            groups_left_out = True
+    notes = [_unsupported_note(question, list(unsupported))] if unsupported else []
+    if groups_left_out:
+        total = sum(1 for _ in question["groups"])
+        notes.append(f"Shares are shown for the {groups} largest of {total:,} groups.")
+    return [chart.section() for chart in charts.values() if chart.total], " ".join(notes)
 
-    sizes = {figure.group: figure.estimate for figure in others["Size of each group"]}
-    named = [group for group in dict.fromkeys((*shares, *quantiles)) if group]
-    kept = {"", *heapq.nlargest(groups, named, key=lambda group: sizes.get(group, 0))}
 
-    found = [_section("Mean", others["Mean"], rows)]
-    for group in ("", *named):
-        if group in kept:
-            among = f" where {group}" if group else ""
-            found.append(_share_section(f"Shares{among}", shares.get(group, []), rows))
-            found.append(_section(f"Quantiles{among}", quantiles.get(group, []), rows))
-    found += [_section(title, others[title], rows) for title in ("Size of each group", "No answer")]
-    notes = [_unsupported_note(question, unsupported)] if unsupported else []
-    if len(named) > groups:
-        notes.append(f"Shares are shown for the {groups} largest of {len(named):,} groups.")
-    return [section for section in found if section.figures], " ".join(notes)
+class _Largest:
+    """Gathers a section, holding few more figures than it will show."""
+
+    def __init__(self, title: str, rows: int) -> None:
+        self._title = title
+        self._rows = rows
+        self._figures: list[Figure] = []
+        self.total = 0
+
+    def add(self, figure: Figure) -> None:
+        self.total += 1
+        self._figures.append(figure)
+        if len(self._figures) > 20 * self._rows:
+            self._figures = self._largest()
+
+    def section(self) -> Section:
+        if self.total <= self._rows:
+            return Section(self._title, self._figures)
+        note = f"The {self._rows} largest of {self.total:,}; JSON and CSV have them all."
+        return Section(self._title, self._largest(), note)
+
+    def _largest(self) -> list[Figure]:
+        if self._figures[0].statistic == "share":
+            return heapq.nlargest(self._rows, self._figures, key=lambda each: each.estimate)
+        # The mean over all groups stays, whatever its size.
+        return heapq.nlargest(
+            self._rows, self._figures, key=lambda each: (not each.group, abs(each.estimate))
+        )
 
 
 def _unsupported_note(question: Figures, groups: Sequence[str]) -> str:
     if question.get("reports") == 0:
         return "No estimate: this question got no reports."
-    named = [group for group in dict.fromkeys(groups) if group]
+    named = [group for group in groups if group]
     listed = [
         group[:_NAME_LENGTH] + "..." * (len(group) > _NAME_LENGTH)
         for group in named[:_NAMED_GROUPS]
@@ -150,51 +188,15 @@ def _unsupported_note(question: Figures, groups: Sequence[str]) -> str:
     return f"No estimate {' or '.join(places)}: too few answered to tell them from nobody."
 
 
-def _share_section(title: str, entries: Sequence[ShareEstimate], rows: int) -> Section:
-    if len(entries) <= rows:
-        return Section(title, list(map(_share, entries)))
-    largest = heapq.nlargest(rows, entries, key=lambda entry: entry["share"])
-    return Section(title, list(map(_share, largest)), _largest_of(rows, len(entries)))
-
-
-def _section(title: str, figures: list[Figure], rows: int) -> Section:
-    if len(figures) <= rows:
-        return Section(title, figures)
-    # The mean over all groups stays, whatever its size.
-    largest = heapq.nlargest(rows, figures, key=lambda each: (not each.group, abs(each.estimate)))
-    return Section(title, largest, _largest_of(rows, len(figures)))
-
-
-def _largest_of(shown: int, total: int) -> str:
-    return f"The {shown} largest of {total:,}; JSON and CSV have them all."
-
-
-def _other_figures(question: Figures, support: Support) -> dict[str, list[Figure]]:
-    missing, group_means = question.get("missing"), question.get("group_means", ())
-    means = _means(question["mean"], support) if "mean" in question else []
-    means += [
-        _interval("mean", each, support.of_answers(each), each["group"]) for each in group_means
-    ]
-    return {
-        "Mean": means,
-        "Quantiles": [_quantile(each, support) for each in question.get("quantiles", ())],
-        "Size of each group": [
-            _interval("group_share", each, support.of_size(each), each["group"])
-            for each in question.get("groups", ())
-        ],
-        "No answer": [_interval("missing", missing, support.of_size(missing))] if missing else [],
-    }
-
-
-def _means(mean: Interval | VectorMean, support: Support) -> list[Figure]:
+def _means(mean: Interval | VectorMean, support: Support) -> Iterable[Figure]:
     supported = support.of_answers(mean)
-    if not isinstance(mean["estimate"], list):
+    if isinstance(mean["estimate"], int | float):
         return [_interval("mean", mean, supported)]
     stderr, reach = mean["stderr"], _Z_95 * mean["stderr"]
-    return [
+    return (
         Figure("mean", "", str(coordinate), x, stderr, x - reach, x + reach, supported)
         for coordinate, x in enumerate(mean["estimate"])
-    ]
+    )
 
 
 def _quantile(entry: Quantile, support: Support) -> Figure:
@@ -202,7 +204,7 @@ def _quantile(entry: Quantile, support: Support) -> Figure:
     return Figure("quantile", group, level, entry["estimate"], supported=support.of_answers(entry))
 
 
-def _share(entry: ShareEstimate, supported: bool = True) -> Figure:
+def _share(entry: ShareEstimate, supported: bool) -> Figure:
     numbers = entry["share"], entry["stderr"], entry["low"], entry["high"]
     return Figure("share", _group_name(entry.get("group")), entry["value"], *numbers, supported)
 

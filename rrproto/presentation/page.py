@@ -59,10 +59,7 @@ def render(
             notes += words.question_notes(question)
             shown.append(_Shown(question, parts, notes))
         wanted = {
-            each.question["name"]: trends.headline_figures(
-                each.question["type"], each.sections, charts
-            )
-            for each in shown
+            each.question["name"]: trends.headline_figures(each.sections, charts) for each in shown
         }
         followed = trends.follow(latest, newest_first, wanted)
     return _TEMPLATES.get_template("task.html").render(

@@ -5,7 +5,8 @@ that imply the mark, so that no reader contradicts a release that has them.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from rrproto.protocol.release import Figures
@@ -18,9 +19,9 @@ class Support:
 
     def __init__(self, question: Figures) -> None:
         self._no_reports = question.get("reports") == 0
-        means: list[Mapping[str, Any]] = [*question.get("group_means", ())]
-        if "mean" in question:
-            means.append(question["mean"])
+        means: Iterable[Mapping[str, Any]] = chain(
+            question.get("group_means", ()), [question["mean"]] if "mean" in question else []
+        )
         # The groups where nobody is seen to have answered. No group stands for everybody.
         self._empty = {_group(size) for size in question.get("groups", ()) if size["low"] <= 0}
         self._empty |= {_group(mean) for mean in means if _is_whole_range(mean)}

@@ -19,6 +19,7 @@ _REORDERING_MARKS = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0
 
 def privacy_statement(privacy: Privacy) -> str:
     """Say what each epsilon means, and against whom it holds. Every figure is rounded up."""
+    # Rule 11: an epsilon is shown with delta, the local epsilon and what defeats it.
     epsilon, delta = privacy["epsilon"], round_up(privacy["delta"])
     figures = f"epsilon {round_up(epsilon)} and delta {delta} for the whole task"
     if "honest_clients" in privacy and privacy["round_epsilon"] < _ROUND_MATTERS * epsilon:

@@ -14,7 +14,7 @@ from rrproto.service.monitoring.monitor import Monitor
 _Item = TypeVar("_Item")
 
 TICK_SECONDS = 0.25
-_LONGEST_BACKOFF_SECONDS = 5.0
+_LONGEST_WAIT_SECONDS = 5.0
 _STOP_WAIT_SECONDS = 3.0
 
 
@@ -59,8 +59,7 @@ def running(jobs: Sequence[Job], monitor: Monitor) -> Iterator[None]:
 
 
 def _repeat(job: Job, monitor: Monitor, stop: threading.Event) -> None:
-    wait = 0.0
-    backoff = TICK_SECONDS
+    wait, failures = 0.0, 0
     while not stop.wait(wait):
         try:
             job.run()
@@ -68,8 +67,8 @@ def _repeat(job: Job, monitor: Monitor, stop: threading.Event) -> None:
             if stop.is_set():
                 return
             monitor.note_outcome(job.name, describe(error))
-            wait = random.uniform(backoff / 2, backoff)
-            backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+            failures += 1
+            wait = random.uniform(0.5, 1) * min(TICK_SECONDS * failures**2, _LONGEST_WAIT_SECONDS)
         else:
             monitor.note_outcome(job.name, "")
-            wait, backoff = job.interval_seconds, TICK_SECONDS
+            wait, failures = job.interval_seconds, 0

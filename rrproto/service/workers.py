@@ -1,7 +1,8 @@
 """Worker processes, for work that would hold the interpreter's lock.
 
-ProcessPoolExecutor does not bear having its workers killed: under Python 3.11 it can then hang or
-print a traceback at exit, and it leaves semaphores behind. So each worker has a pipe of its own.
+No library pool bears having a worker killed, since their workers share pipes and locks. Under
+Python 3.11 ProcessPoolExecutor can then hang at exit. Loky fails every other call too, and Pebble
+leaves the calls that wait unanswered when it is stopped. So each worker has a pipe of its own.
 """
 
 import multiprocessing
@@ -39,6 +40,13 @@ class Run(Protocol):
 
 class WorkerError(RRProtoError):
     """A worker died or failed. Trying again may succeed."""
+
+
+class StoppingError(WorkerError):
+    """The workers were closed."""
+
+    def __init__(self) -> None:
+        super().__init__("the service is stopping")
 
 
 class Workers:
@@ -83,7 +91,7 @@ class _Worker:
     def ask(self, call: object) -> tuple[object, RRProtoError | None]:
         with self._lock:
             if self._closed:
-                raise WorkerError("the service is stopping")
+                raise StoppingError
             if self._process is None or not self._process.is_alive():
                 self._start()
         try:
@@ -92,8 +100,9 @@ class _Worker:
         except (EOFError, OSError):
             with self._lock:
                 self._kill()
-                cause = "the service is stopping" if self._closed else "is memory short?"
-            raise WorkerError(f"a worker process died; {cause}") from None
+                if self._closed:
+                    raise StoppingError from None
+            raise WorkerError("a worker process died; is memory short?") from None
         return answer
 
     def close(self) -> None:
@@ -134,7 +143,7 @@ def _outcome(
     except RRProtoError as error:
         return None, error
     except Exception as error:
-        # Described here, where its traceback is.
+        # Rule 12: described here, where its traceback is, and never quoted.
         return None, WorkerError(f"a worker failed: {describe(error)}")
 
 

@@ -16,6 +16,7 @@ class AnalyzerConfig(ServiceConfig):
     listen: Address = "127.0.0.1:7402"
     database_url: str = Field(default="sqlite:///analyzer.db", repr=False)
     workers: int = Field(default=min(os.cpu_count() or 1, 8), ge=1, le=256)
+    estimators: int = Field(default=4, ge=1, le=64)
 
     shuffler_authorities: tuple[str, ...] = ()
     # An authority may sign for many; only a certificate with one of these names can deliver.

@@ -54,6 +54,8 @@ batches = sa.Table(
     column("chunks_missing", sa.Integer),
     column("outcome", sa.Text, nullable=True, index=True),  # the release's state, once it exists
     column("to_purge", sa.Boolean, default=False, index=True),
+    column("tries", sa.Integer, server_default="0"),  # at its release
+    column("set_aside_for", sa.Text, nullable=True),  # the last error, once the tries are used up
     sa.UniqueConstraint("task_id", "number"),
 )
 
@@ -82,7 +84,16 @@ releases = sa.Table(
     column("task_id", sa.LargeBinary, primary_key=True),
     column("number", sa.Integer, primary_key=True),
     column("closed_at_ms", sa.BigInteger),
-    column("document", sa.Text),
+    column("document", sa.Text),  # the outline; see rrproto.presentation.pieces
+)
+
+release_pieces = sa.Table(
+    "release_pieces",
+    metadata,
+    column("task_id", sa.LargeBinary, primary_key=True),
+    column("number", sa.Integer, primary_key=True),
+    column("position", sa.Integer, primary_key=True),
+    column("compressed", sa.LargeBinary),  # JSON, under zlib
 )
 
 readers = sa.Table(

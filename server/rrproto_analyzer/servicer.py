@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Collection
 import grpc
 
 from rrproto.clock import Clock
+from rrproto.protocol.identifiers import TaskId
 from rrproto.service.database.connection import Database
 from rrproto.service.database.signed_tasks import stream_pieces
 from rrproto.service.rpc.statuses import CallError, Context
@@ -39,7 +40,7 @@ class AnalyzerServicer(AnalyzerServiceServicer):
     ) -> AsyncIterator[pb.FetchTaskResponse]:
         self._require_shuffler(context)
         found = False
-        async for piece in stream_pieces(self._db, request.task_id):
+        async for piece in stream_pieces(self._db, TaskId(request.task_id)):
             found = True
             yield pb.FetchTaskResponse(piece=piece)
         if not found:
@@ -61,6 +62,7 @@ class AnalyzerServicer(AnalyzerServiceServicer):
 
     def _require_shuffler(self, context: Context) -> None:
         """TLS has checked the certificate's authority; this checks whom it names."""
+        # Rule 13: only the shuffler has the right to deliver.
         if self._shuffler_names.isdisjoint(context.peer_identities() or ()):
             raise CallError(
                 grpc.StatusCode.PERMISSION_DENIED,

@@ -3,18 +3,18 @@
 from functools import partial
 
 from rrproto.clock import now_ms
-from rrproto.service.database.connection import Database, Row
 from rrproto.service.database.leases import Leases
-from rrproto.service.jobs import Job, for_each
+from rrproto.service.jobs import Job
 from rrproto.service.keys import Keys
 from rrproto.service.monitoring.logs import configure_logs
 from rrproto.service.monitoring.monitor import Monitor
 from rrproto.service.rpc.tls import Certificate, join_authorities
 from rrproto.service.server import Service, serve
-from rrproto.service.workers import Run, Workers
+from rrproto.service.workers import Workers
 from rrproto.v1.analyzer_pb2 import DESCRIPTOR
 from rrproto_analyzer import status
-from rrproto_analyzer.batches import publish as publishing
+from rrproto_analyzer.batches.publish import purge_batches
+from rrproto_analyzer.batches.publisher import Publisher
 from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.database import open_store
@@ -30,8 +30,10 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
     authorities = join_authorities(config.shuffler_authorities, "shuffler")
     db = open_store(config)
     monitor = Monitor(db, now_ms)
-    # The estimator is apart, so that a long estimate never holds up opening.
-    openers, estimator = Workers(config.workers), Workers(1)
+    # The estimators are apart, so that a long estimate never holds up opening.
+    openers, estimators = Workers(config.workers), Workers(config.estimators)
+    leases = Leases(db, now_ms, config.lease_seconds)
+    publisher = Publisher(db, keys, leases, monitor, estimators.run, config.estimators)
     receiver = Receiver(db, keys, openers.run)
     https = None
     if config.results_listen:
@@ -47,25 +49,17 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
         servicer=AnalyzerServicer(db, receiver, config.shuffler_names, now_ms),
         max_calls=MAX_CALLS,
         client_authorities=authorities,
-        jobs=_jobs(db, keys, Leases(db, now_ms, config.lease_seconds), monitor, estimator.run),
-        workers=[openers, estimator],
+        jobs=[
+            Job("find rounds to publish", publisher.tick),
+            Job("delete a round's reports", partial(purge_batches, db)),
+            Job("delete old state", leases.forget_expired, interval_seconds=600),
+        ],
+        workers=[openers, estimators],
         gauges=partial(status.gauges, db),
         https=https,
     )
     try:
         serve(service)
     finally:
+        publisher.close()
         db.close()
-
-
-def _jobs(db: Database, keys: Keys, leases: Leases, monitor: Monitor, estimate: Run) -> list[Job]:
-    def publish(batch: Row) -> None:
-        with leases.hold(f"publish {batch.id}") as held:
-            if held and (outcome := publishing.publish(db, keys, batch, estimate)):
-                monitor.count(f"rounds_{outcome}")
-
-    return [
-        Job("publish a round", lambda: for_each(publishing.batches_to_publish(db), publish)),
-        Job("delete a round's reports", partial(publishing.purge_batches, db)),
-        Job("delete old state", leases.forget_expired, interval_seconds=600),
-    ]

@@ -7,6 +7,7 @@ from rrproto.clock import format_time
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.monitor import gauge, read_health
 from rrproto.service.states import TaskState
+from rrproto_analyzer.batches import set_aside
 from rrproto_analyzer.schema import batches, contact, releases, tasks
 
 _NOTE_EVERY_MS = 5_000
@@ -53,6 +54,12 @@ def gauges(db: Database) -> list[GaugeMetricFamily]:
             "When a live task's latest released round closed.",
             "task",
             {row.name: row.closed_at_ms / 1000 for row in db.rows(latest)},
+        ),
+        gauge(
+            "rrproto_batches_set_aside",
+            "Batches whose release kept failing, and which wait for `rrproto round retry`.",
+            "task",
+            set_aside.count_by_task(db),
         ),
         GaugeMetricFamily(
             "rrproto_batches_unreleased",

@@ -1,17 +1,16 @@
 """`results`, with the analyzer's config or a reader's."""
 
 import sys
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rrproto.errors import InputError
-from rrproto_cli.output.terminal import JsonOption, config_option, out, print_json, warn
+from rrproto_cli.output.terminal import JsonOption, config_option, out, warn
 
 if TYPE_CHECKING:
-    from rrproto_cli.fetching import Releases
+    from rrproto.presentation.pieces import Selection
 
 WAIT_RAN_OUT = 3
 _PRINTED_ROUNDS = 5
@@ -65,7 +64,7 @@ def results(
             write_file(html, render(name, releases, status).encode(), PUBLIC)
             warn(f"Wrote {html}.")
         if as_json:
-            print_json({"releases": list(releases)})
+            sys.stdout.buffer.writelines(part.encode() for part in releases.json_text())
         elif as_csv:
             sys.stdout.buffer.writelines(piece.encode() for piece in csv_pieces(releases))
         elif not html:
@@ -74,14 +73,13 @@ def results(
             raise typer.Exit(WAIT_RAN_OUT)
 
 
-def _print(releases: "Releases", most: int | None) -> None:
+def _print(releases: "Selection", most: int | None) -> None:
     from rrproto_cli.output.release import print_release
 
-    shown = releases
-    if most and len(releases) > most:
+    skipped = max(len(releases) - most, 0) if most else 0
+    if skipped:
         warn(f"The last {most} of {len(releases):,} rounds; use --round or --since for others.")
-        shown = list(islice(reversed(releases), most))[::-1]
-    for position, release in enumerate(shown):
+    for position, opener in enumerate(releases.openers[skipped:]):
         if position:
             out.print()
-        print_release(release)
+        print_release(opener().lazy())

@@ -9,24 +9,25 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from rrproto.errors import InputError
 from rrproto.protocol.batch import keyed_hashes, split_reports
 from rrproto.protocol.decryption import decrypt
+from rrproto.protocol.identifiers import Plaintext, Sealed
 
 
 @dataclass(frozen=True)
 class OpenedChunk:
     """The plaintexts of the reports that opened, and the chunk's place in the batch's order."""
 
-    plaintexts: bytes = field(repr=False)
+    plaintexts: Plaintext = field(repr=False)
     first_hash: bytes
     last_hash: bytes
 
 
 def open_chunk(
-    chunk: bytes, report_bytes: int, seed: bytes, private_key: bytes, info: bytes
+    chunk: Sealed, report_bytes: int, seed: bytes, private_key: bytes, info: bytes
 ) -> OpenedChunk:
     """Runs in a worker. Whether it raises never depends on what is inside a report."""
     reports = split_reports(chunk, report_bytes)
     hashes = keyed_hashes(seed, reports)
-    # Strictly, so that not even the shuffler can have one report counted twice.
+    # Rule 9: strictly, so that not even the shuffler can have one report counted twice.
     if not all(map(operator.lt, hashes, hashes[1:])):
         raise InputError("the chunk's reports are not in strictly increasing order of their hashes")
     key = X25519PrivateKey.from_private_bytes(private_key)
@@ -35,5 +36,5 @@ def open_chunk(
         try:
             plaintexts.append(decrypt(report, key, info))
         except InvalidTag:
-            continue  # the release counts it as invalid
-    return OpenedChunk(b"".join(plaintexts), hashes[0], hashes[-1])
+            continue  # Rule 6: the shuffler is not told; the release counts it as invalid
+    return OpenedChunk(Plaintext(b"".join(plaintexts)), hashes[0], hashes[-1])

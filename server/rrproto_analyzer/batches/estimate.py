@@ -1,7 +1,9 @@
 """From a batch's opened reports to its release. This only reads, and runs in a worker."""
 
 import json
+import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -13,7 +15,9 @@ from rrproto.clock import format_time
 from rrproto.errors import SpoiledBatchError
 from rrproto.estimation.batch import estimate_batch
 from rrproto.mechanisms.base import Reports
+from rrproto.presentation.pieces import split_release
 from rrproto.protocol.batch import batch_digest, chunk_ranges
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.release import SCHEMA_VERSION, Release
 from rrproto.protocol.sealing import round_label
 from rrproto.protocol.task import Terms
@@ -29,17 +33,30 @@ from rrproto_analyzer.schema import batches, opened_chunks, releases
 _CHUNKS_A_READ = 16
 
 
+@dataclass(frozen=True)
+class PackedRelease:
+    """A release as it is stored."""
+
+    state: str
+    outline: str
+    compressed_pieces: list[bytes]
+
+
 def estimate_at(
     url: sa.URL, batch_id: int, header: bytes, round_key: bytes | None
-) -> tuple[str, str]:
-    """Return the release's state and its JSON. `round_key` is None once it was deleted."""
+) -> PackedRelease:
+    """`round_key` is None once it was deleted."""
     with Database(url) as db:
         release = _release(db, batch_id, BatchHeader.FromString(header), round_key)
-    return release["state"], json.dumps(release, allow_nan=False)
+    # Compressed, even the largest fits one short transaction.
+    pieces: list[bytes] = []
+    outline = split_release(release, lambda text: pieces.append(zlib.compress(text.encode(), 1)))
+    return PackedRelease(release["state"], outline, pieces)
 
 
 def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes | None) -> Release:
-    terms = parse_task(join_pieces(read_pieces(db, header.task_id)).task).terms
+    task_id = TaskId(header.task_id)
+    terms = parse_task(join_pieces(read_pieces(db, task_id)).task).terms
     questionnaire = terms.questionnaire
     # First, so that what is counted below is a whole batch or none that is published.
     flaw = _flaw_in_chunks(db, batch_id, header)
@@ -51,7 +68,7 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
     valid_by_sub_batch = [sum(valid)] if questionnaire.picks else valid
     delivered = [sub_batch.reports for sub_batch in header.sub_batches]
     counts = list(zip(valid_by_sub_batch, delivered, strict=True))
-    # Nothing is known of the contributors to a batch that is not what its header says.
+    # Rule 11: nothing is known of the contributors to a batch that is not what its header says.
     honest = 0 if flaw else min(honest_contributors(terms, header.contributors, *c) for c in counts)
     release: Release = {
         "schema_version": SCHEMA_VERSION,
@@ -63,12 +80,13 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
         "closed_at": format_time(header.closed_at_ms),
         "reports": header.contributors,
         "invalid": sum(delivered) - sum(valid),
-        "privacy": round_privacy(terms, honest, _withheld_sizes(db, header.task_id)),
+        "privacy": round_privacy(terms, honest, _withheld_sizes(db, task_id)),
         "questions": [],
     }
     try:
         if flaw := flaw or _flaw_in_counts(terms, honest, release["invalid"]):
             raise SpoiledBatchError(flaw)
+        # Rule 15: no other noise may stand in for the batch's own.
         if round_key is None and terms.promise.publish_epsilon is not None:
             raise SpoiledBatchError("the round's key, from which its noise is derived, is deleted")
         release["questions"] = estimate_batch(
@@ -76,7 +94,7 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
             streams,
             valid=valid,
             contributors=min(header.contributors * good // total for good, total in counts),
-            label=round_label(header.task_id, header.round),
+            label=round_label(task_id, header.round),
             masked_sum=header.masked_sum,
             publish_epsilon=terms.promise.publish_epsilon,
             randomness=batch_randomness(round_key, header, len(valid)) if round_key else SYSTEM,
@@ -102,7 +120,7 @@ def _plaintexts(db: Database, batch_id: int, indexes: range, width: int) -> Iter
         start = rows[-1].position + 1
 
 
-def _withheld_sizes(db: Database, task_id: bytes) -> list[int]:
+def _withheld_sizes(db: Database, task_id: TaskId) -> list[int]:
     """The honest clients of the task's withheld rounds; none where a release does not say."""
     same_round = (batches.c.task_id == releases.c.task_id) & (batches.c.number == releases.c.number)
     query = sa.select(releases.c.document).join_from(releases, batches, same_round)
@@ -121,6 +139,7 @@ def _flaw_in_chunks(db: Database, batch_id: int, header: BatchHeader) -> str | N
         return "the shuffler lost the batch before it was delivered whole"
     if batch_digest(chunk.digest for chunk in chunks) != header.digest:
         return "the batch does not match the digest that came with it"
+    # Rule 9: no report is in two chunks.
     for indexes in ranges:
         for before, after in pairwise(chunks[indexes.start : indexes.stop]):
             if before.last_hash >= after.first_hash:

@@ -7,6 +7,7 @@ from rrproto.protocol.task import Terms
 
 def honest_contributors(terms: Terms, contributors: int, valid: int, delivered: int) -> int:
     """Count, for one sub-batch, the contributors that the promise may rest on."""
+    # Rule 11: never more than the promised floor, since a source can pad a round.
     sent_valid = contributors - _most_invalid(terms, contributors, delivered - valid)
     return min(terms.promise.honest_among(contributors), max(sent_valid, valid) if valid else 0)
 

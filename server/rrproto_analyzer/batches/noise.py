@@ -24,6 +24,7 @@ class _Keystream(Randomness):
 
 def batch_randomness(round_key: bytes, header: BatchHeader, questions: int) -> list[Randomness]:
     """Return each question's draws, for a batch whose digest was checked."""
+    # Rule 15: the draws follow from the round's key and all that decides the tally.
     # The sizes say which sub-batch each chunk is opened for, so they decide the tally too.
     sizes = b"".join(struct.pack(">Q", each.reports) for each in header.sub_batches)
     batch = b"rrproto/v1/noise" + header.digest + sizes

@@ -1,39 +1,72 @@
 """Committing a round's release, once, and then deleting its opened reports."""
 
+from dataclasses import dataclass
+
 import sqlalchemy as sa
 
-from rrproto.service.database.connection import Database, Row
+from rrproto.protocol.identifiers import TaskId
+from rrproto.service.database.connection import Database
+from rrproto.service.database.records import as_records
 from rrproto.service.keys import Keys
 from rrproto.service.monitoring.logs import log
 from rrproto.service.states import TaskState
 from rrproto.service.workers import Run
 from rrproto.v1.analyzer_pb2 import BatchHeader
 from rrproto_analyzer.batches.estimate import estimate_at
-from rrproto_analyzer.schema import batches, headers, opened_chunks, releases, round_keys, tasks
+from rrproto_analyzer.schema import (
+    batches,
+    headers,
+    opened_chunks,
+    release_pieces,
+    releases,
+    round_keys,
+    tasks,
+)
 from rrproto_analyzer.tasks.registry import end_task, lock_task
 
 # A restored shuffler no longer has the batch, so its missing chunks will never come.
 _ABANDONED = tasks.c.live_name.is_(None) & (batches.c.number >= tasks.c.rounds_cut)
 _READY = (
-    sa.select(batches, headers.c.header)
+    sa.select(batches.c.id, batches.c.task_id, batches.c.number)
     .join_from(batches, tasks, tasks.c.id == batches.c.task_id)
-    .join(headers, headers.c.batch_id == batches.c.id)
-    .where(batches.c.outcome.is_(None), (batches.c.chunks_missing == 0) | _ABANDONED)
+    .where(batches.c.outcome.is_(None), batches.c.set_aside_for.is_(None))
+    .where((batches.c.chunks_missing == 0) | _ABANDONED)
     .order_by(batches.c.id)
 )
 _TO_PURGE = sa.select(batches.c.id).where(batches.c.to_purge)
 
 
-def batches_to_publish(db: Database) -> list[Row]:
-    return db.rows(_READY)
+@dataclass(frozen=True)
+class ReadyBatch:
+    """A batch that has all the chunks that it will ever get."""
+
+    id: int
+    task_id: TaskId
+    number: int
 
 
-def publish(db: Database, keys: Keys, batch: Row, run: Run) -> str | None:
+def batches_to_publish(db: Database) -> list[ReadyBatch]:
+    return as_records(ReadyBatch, db.rows(_READY))
+
+
+def publish(db: Database, keys: Keys, batch: ReadyBatch, run: Run) -> str | None:
     """Release a batch and return the release's state; None if another replica was first."""
     this_key = (round_keys.c.task_id == batch.task_id) & (round_keys.c.number == batch.number)
-    stored = db.row(sa.select(round_keys.c.wrapped_key).where(this_key))
-    round_key = keys.unwrap(stored.wrapped_key) if stored else None
-    outcome, document = run(estimate_at, db.url, batch.id, batch.header, round_key)
+    query = sa.select(headers.c.header, round_keys.c.wrapped_key).where(
+        headers.c.batch_id == batch.id
+    )
+    stored = db.row(query.outerjoin_from(headers, round_keys, this_key))
+    if stored is None:
+        return None
+    round_key = keys.unwrap(stored.wrapped_key) if stored.wrapped_key else None
+    release = run(estimate_at, db.url, batch.id, stored.header, round_key)
+    outcome, place = release.state, {"task_id": batch.task_id, "number": batch.number}
+    pieces = [
+        {**place, "position": position, "compressed": compressed}
+        for position, compressed in enumerate(release.compressed_pieces)
+    ]
+    closed_at_ms = BatchHeader.FromString(stored.header).closed_at_ms
+    # Rule 10: one claim wins, and commits the whole release as it deletes the round's key.
     unreleased = (batches.c.id == batch.id) & batches.c.outcome.is_(None)
     claim = sa.update(batches).where(unreleased).values(outcome=outcome, to_purge=True)
     with db.write() as connection:
@@ -41,13 +74,10 @@ def publish(db: Database, keys: Keys, batch: Row, run: Run) -> str | None:
         if task is None or not connection.execute(claim).rowcount:
             return None
         connection.execute(
-            sa.insert(releases).values(
-                task_id=task.id,
-                number=batch.number,
-                closed_at_ms=BatchHeader.FromString(batch.header).closed_at_ms,
-                document=document,
-            )
+            sa.insert(releases).values(**place, closed_at_ms=closed_at_ms, document=release.outline)
         )
+        if pieces:
+            connection.execute(sa.insert(release_pieces), pieces)
         connection.execute(sa.delete(round_keys).where(this_key))
         connection.execute(sa.delete(headers).where(headers.c.batch_id == batch.id))
         # The round's own charge became final when its header was pinned.

@@ -1,7 +1,7 @@
 """Taking a batch in: its header is pinned at first sight, and each chunk is stored once."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import grpc
@@ -9,18 +9,20 @@ import sqlalchemy as sa
 
 from rrproto.errors import InputError
 from rrproto.protocol.batch import SEED_BYTES, chunk_digest, chunk_ranges, locate_chunk
+from rrproto.protocol.identifiers import Sealed, TaskId
 from rrproto.protocol.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
 from rrproto.protocol.sealing import report_info, round_label
 from rrproto.protocol.task import MAX_TIME_MS
 from rrproto.service.database import ledger
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
+from rrproto.service.database.records import as_record
 from rrproto.service.keys import Keys
 from rrproto.service.rpc.statuses import CallError
 from rrproto.service.workers import Run
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.batches.decryption import OpenedChunk, open_chunk
 from rrproto_analyzer.schema import batches, headers, opened_chunks, round_keys, tasks
-from rrproto_analyzer.tasks.registry import lock_task
+from rrproto_analyzer.tasks.registry import TaskRecord, lock_task
 
 _MAX_CHUNKS = 1 << 24
 _MISSING_LISTED = 10_000
@@ -36,9 +38,20 @@ _BATCH = (
 
 
 @dataclass(frozen=True)
-class Receiver:
-    """No answer that it gives depends on a single report."""
+class _PinnedBatch:
+    id: int
+    header_digest: bytes
+    chunks_missing: int
+    outcome: str | None
+    report_bytes: int
+    wrapped_key: bytes | None = field(repr=False)  # None once the key is deleted
 
+
+@dataclass(frozen=True)
+class Receiver:
+    """Stores what the shuffler delivers, and says what is left to deliver."""
+
+    # Rule 6: no answer that it gives depends on a single report.
     db: Database
     keys: Keys
     run: Run
@@ -47,7 +60,7 @@ class Receiver:
         header = request.header
         batch = self._pin(header)
         sub_batch, count = locate_chunk(header, request.index)
-        reports = request.reports
+        reports = Sealed(request.reports)
         if len(reports) != count * batch.report_bytes:
             raise InputError("the chunk does not have the length that its header gives it")
         digest = chunk_digest(reports)
@@ -65,7 +78,7 @@ class Receiver:
                 batch.report_bytes,
                 header.sub_batches[sub_batch].seed,
                 self.keys.unwrap(batch.wrapped_key),
-                report_info(round_label(header.task_id, header.round), sub_batch),
+                report_info(round_label(TaskId(header.task_id), header.round), sub_batch),
             )
             self._store(batch, request.index, digest, opened)
 
@@ -82,7 +95,8 @@ class Receiver:
             state=pb.BATCH_STATE_MISSING, missing=islice(missing, _MISSING_LISTED)
         )
 
-    def _pin(self, header: pb.BatchHeader) -> Row:
+    def _pin(self, header: pb.BatchHeader) -> _PinnedBatch:
+        # Rule 6: nothing is kept that the protocol does not name.
         header.DiscardUnknownFields()
         serialized = header.SerializeToString(deterministic=True)
         digest = hashlib.sha256(serialized).digest()
@@ -90,16 +104,18 @@ class Receiver:
             batches.c.task_id == header.task_id,
             batches.c.number == sa.literal(header.round, sa.BigInteger),
         )
-        batch = self.db.row(this_round)
-        if batch is None:
+        row = self.db.row(this_round)
+        if row is None:
             with self.db.write() as connection:
-                task = lock_task(connection, header.task_id)
+                task = lock_task(connection, TaskId(header.task_id))
                 if task is None:
                     raise CallError(grpc.StatusCode.NOT_FOUND, "refused_batch", "no such task")
                 if connection.execute(this_round).first() is None:
                     _check_header(header, task)
                     _insert_batch(connection, task, header, serialized, digest)
-                batch = connection.execute(this_round).one()
+                row = connection.execute(this_round).one()
+        batch = as_record(_PinnedBatch, row)
+        # Rule 10: a round has one batch, the first that was seen.
         if batch.header_digest != digest:
             raise _conflict(
                 "another batch was seen for this round; if the shuffler was restored from a "
@@ -107,7 +123,7 @@ class Receiver:
             )
         return batch
 
-    def _store(self, batch: Row, index: int, digest: bytes, opened: OpenedChunk) -> None:
+    def _store(self, batch: _PinnedBatch, index: int, digest: bytes, opened: OpenedChunk) -> None:
         insert = self.db.insert(opened_chunks).values(
             batch_id=batch.id,
             position=index,
@@ -121,6 +137,7 @@ class Receiver:
             # A chunk that was opened twice may come after the release and its clean-up.
             if connection.scalar(sa.select(batches.c.outcome).where(this_batch).with_for_update()):
                 return
+            # Rule 9: a chunk that comes twice counts once.
             if connection.scalar(insert.on_conflict_do_nothing().returning(opened_chunks.c.digest)):
                 one_fewer = {"chunks_missing": batches.c.chunks_missing - 1}
                 connection.execute(sa.update(batches).where(this_batch).values(one_fewer))
@@ -134,9 +151,10 @@ def _chunk_count(header: pb.BatchHeader) -> int:
     return chunk_ranges(header)[-1].stop
 
 
-def _check_header(header: pb.BatchHeader, task: Row) -> None:
+def _check_header(header: pb.BatchHeader, task: TaskRecord) -> None:
     if header.round >= (task.rounds if task.live_name else task.rounds_cut):
         raise _conflict("the task has no such round, or ended before it was cut")
+    # Rule 14: every size in a header is bounded.
     fewest_reports = 0 if task.sampled else header.contributors
     if not (
         header.contributors <= 100 * MAX_CLIENTS
@@ -154,7 +172,11 @@ def _check_header(header: pb.BatchHeader, task: Row) -> None:
 
 
 def _insert_batch(
-    connection: sa.Connection, task: Row, header: pb.BatchHeader, serialized: bytes, digest: bytes
+    connection: sa.Connection,
+    task: TaskRecord,
+    header: pb.BatchHeader,
+    serialized: bytes,
+    digest: bytes,
 ) -> None:
     insert = sa.insert(batches).values(
         task_id=task.id,
@@ -164,5 +186,5 @@ def _insert_batch(
     )
     batch_id = connection.scalar(insert.returning(batches.c.id))
     connection.execute(sa.insert(headers).values(batch_id=batch_id, header=serialized))
-    # The analyzer is about to see this batch, so nothing that it hears later can refund it.
+    # Rule 10: the analyzer is about to see this batch, so nothing can refund it.
     ledger.record_cut(connection, task.id, header.round + 1)

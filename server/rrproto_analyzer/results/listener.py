@@ -13,15 +13,17 @@ from aiohttp.typedefs import Handler
 
 from rrproto.errors import InputError
 from rrproto.presentation import page
+from rrproto.presentation.pieces import Selection
 from rrproto.presentation.spreadsheet import csv_pieces
+from rrproto.protocol.limits import MIB
 from rrproto.service.database.connection import Database, StorageError
 from rrproto_analyzer.results import archive
 from rrproto_analyzer.results.readers import is_reader
-from rrproto_analyzer.results.releases import Selection, select_releases
+from rrproto_analyzer.results.releases import select_releases
 
 _Result = TypeVar("_Result")
 
-# Each holds a release in memory, so only a few run at once and none for long.
+# Rule 14: each takes a thread, so only a few run at once and none for long.
 MAX_DOWNLOADS = 4
 QUEUE_SECONDS = 20
 STALL_SECONDS = 30
@@ -70,6 +72,7 @@ class _Listener:
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """Authenticate before anything else, so that a stranger cannot even probe for names."""
         try:
+            # Rule 13: reading is a right of its own.
             if not self._public and not await self._run(is_reader, self._db, _token(request)):
                 raise web.HTTPUnauthorized(
                     text="a reader's token is needed, as a bearer token or as the password",
@@ -106,7 +109,9 @@ class _Listener:
 
     async def json(self, request: web.Request) -> web.StreamResponse:
         selection = await self._select(request)
-        return await self._stream(request, "application/json", selection.json_pieces())
+        if request.query.get("form") == "pieces":  # for `rrproto results` alone
+            return await self._stream(request, "text/plain", selection.lines())
+        return await self._stream(request, "application/json", selection.json_text())
 
     async def csv(self, request: web.Request) -> web.StreamResponse:
         return await self._stream(request, "text/csv", csv_pieces(await self._select(request)))
@@ -125,15 +130,16 @@ class _Listener:
         return await self._run(select, self._db, request.match_info["name"])
 
     async def _stream(
-        self, request: web.Request, content_type: str, pieces: Iterator[str]
+        self, request: web.Request, content_type: str, text: Iterator[str]
     ) -> web.StreamResponse:
+        blocks = _blocks(text)
         response = web.StreamResponse(headers={"Content-Type": f"{content_type}; charset=utf-8"})
         async with self._download():
             try:
                 await response.prepare(request)
                 async with asyncio.timeout(DOWNLOAD_SECONDS):
-                    while request.method == "GET" and (piece := await self._run(next, pieces, "")):
-                        await asyncio.wait_for(response.write(piece.encode()), STALL_SECONDS)
+                    while request.method == "GET" and (block := await self._run(next, blocks, b"")):
+                        await asyncio.wait_for(response.write(block), STALL_SECONDS)
             except (TimeoutError, ConnectionError, StorageError):
                 # Without the last chunk, a reader can tell that the document is not whole.
                 if request.transport:
@@ -154,6 +160,12 @@ class _Listener:
 
     async def _run(self, function: Callable[..., _Result], *arguments: object) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+
+
+def _blocks(text: Iterator[str]) -> Iterator[bytes]:
+    """Cut what is long, so that the limit on stalling asks for the same speed everywhere."""
+    for part in text:
+        yield from (part[start : start + MIB].encode() for start in range(0, len(part), MIB))
 
 
 def _token(request: web.Request) -> str:

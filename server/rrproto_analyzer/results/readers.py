@@ -1,17 +1,29 @@
 """Who may read results. A reader's token gives no other right."""
 
+from dataclasses import dataclass
+
 import sqlalchemy as sa
 
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.protocol.task import check_name
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
+from rrproto.service.database.records import as_records
 from rrproto.service.rpc.tokens import hash_token, new_token
 from rrproto_analyzer.schema import readers
 
 TOKEN_PREFIX = "rrr_"
 
 _LIVE = readers.c.revoked_at_ms.is_(None)
+
+
+@dataclass(frozen=True)
+class ReaderRecord:
+    """A reader, without its token's hash."""
+
+    name: str
+    created_at_ms: int
+    revoked_at_ms: int | None
 
 
 def add_reader(db: Database, name: str) -> str:
@@ -35,8 +47,8 @@ def revoke_reader(db: Database, name: str) -> None:
             raise InputError(f"no live reader is named {name!r}; see `rrproto reader list`")
 
 
-def list_readers(db: Database) -> list[Row]:
-    return db.rows(sa.select(readers).order_by(readers.c.name))
+def list_readers(db: Database) -> list[ReaderRecord]:
+    return as_records(ReaderRecord, db.rows(sa.select(readers).order_by(readers.c.name)))
 
 
 def is_reader(db: Database, token: str) -> bool:

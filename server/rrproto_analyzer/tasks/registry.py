@@ -6,18 +6,45 @@ import sqlalchemy as sa
 
 from rrproto.accounting.task_cost import task_cost
 from rrproto.errors import InputError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_LIVE_TASKS
 from rrproto.protocol.sealing import report_bytes
 from rrproto.protocol.signing import sign_task, task_id
 from rrproto.protocol.task import Terms, check_name
 from rrproto.randomness import CERTAIN
 from rrproto.service.database import ledger
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
+from rrproto.service.database.records import as_record, as_records
 from rrproto.service.database.signed_tasks import store_pieces
 from rrproto.service.keys import Keys
 from rrproto.service.states import TaskState, explain_round, explain_task
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.schema import batches, releases, round_keys, tasks
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskRecord:
+    """A row of `tasks`, where the columns are explained."""
+
+    id: TaskId
+    name: str
+    live_name: str | None
+    state: str
+    reason: str
+    stop_requested: bool
+    last_word: bytes
+    rounds_cut: int
+    budget: str
+    epsilon: float
+    delta: float
+    local_epsilon: float
+    rounds: int
+    min_batch: int
+    close_at: int | None
+    sampled: bool
+    sub_batches: int
+    report_bytes: int
+    masked_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +66,10 @@ class TaskStatus:
     rounds_released: int
 
 
-def register_task(db: Database, keys: Keys, terms: Terms, now_ms: int) -> bytes:
+def register_task(db: Database, keys: Keys, terms: Terms, now_ms: int) -> TaskId:
     """Reserve a task's cost, make its keys and sign it; all of that or nothing. Returns its id."""
     cost = task_cost(terms, ledger.find_budget(db, terms.promise.budget).rule)
+    # Rule 7: each round gets one key, and the signature binds it to the task.
     pairs = [keys.new_round_key() for _ in range(terms.schedule.rounds)]
     signed = sign_task(terms, [public for public, _ in pairs], keys.identity)
     new_id = task_id(signed)
@@ -54,6 +82,7 @@ def register_task(db: Database, keys: Keys, terms: Terms, now_ms: int) -> bytes:
             )
         if (connection.scalar(sa.select(sa.func.count(tasks.c.live_name))) or 0) > MAX_LIVE_TASKS:
             raise InputError(f"at most {MAX_LIVE_TASKS:,} tasks can be live; stop one first")
+        # Rule 10: the task exists only together with its charge.
         ledger.reserve(connection, new_id, terms, cost)
         store_pieces(connection, new_id, signed)
         connection.execute(
@@ -74,12 +103,15 @@ def request_stop(db: Database, name: str) -> None:
         connection.execute(sa.update(tasks).where(live).values(stop_requested=True))
 
 
-def lock_task(connection: sa.Connection, wanted_id: bytes) -> Row | None:
+def lock_task(connection: sa.Connection, wanted_id: TaskId) -> TaskRecord | None:
     query = sa.select(tasks).where(tasks.c.id == wanted_id).with_for_update()
-    return connection.execute(query).first()
+    row = connection.execute(query).first()
+    return as_record(TaskRecord, row) if row else None
 
 
-def end_task(connection: sa.Connection, task: Row, state: TaskState, rounds_cut: int) -> None:
+def end_task(
+    connection: sa.Connection, task: TaskRecord, state: TaskState, rounds_cut: int
+) -> None:
     """End a locked, live task: delete the keys of rounds never cut and settle its charge."""
     ended = {"state": state, "live_name": None, "rounds_cut": rounds_cut, "last_word": b""}
     connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(ended))
@@ -89,14 +121,14 @@ def end_task(connection: sa.Connection, task: Row, state: TaskState, rounds_cut:
     ledger.settle(connection, task.id, refund=state != TaskState.RECOVERED)
 
 
-def find_task(db: Database, name: str) -> Row:
+def find_task(db: Database, name: str) -> TaskRecord:
     """The latest task that had this name."""
     check_name(name, "task")
     query = sa.select(tasks).where(tasks.c.name == name).order_by(tasks.c.position.desc())
     task = db.row(query.limit(1))
     if task is None:
         raise InputError(f"there is no task named {name!r}; see `rrproto task list`")
-    return task
+    return as_record(TaskRecord, task)
 
 
 def task_status(db: Database, name: str) -> TaskStatus:
@@ -104,7 +136,8 @@ def task_status(db: Database, name: str) -> TaskStatus:
 
 
 def list_tasks(db: Database) -> list[TaskStatus]:
-    return [_status(db, task) for task in db.rows(sa.select(tasks).order_by(tasks.c.position))]
+    rows = db.rows(sa.select(tasks).order_by(tasks.c.position))
+    return [_status(db, task) for task in as_records(TaskRecord, rows)]
 
 
 def _columns(terms: Terms) -> dict[str, object]:
@@ -126,7 +159,7 @@ def _columns(terms: Terms) -> dict[str, object]:
     }
 
 
-def _status(db: Database, task: Row) -> TaskStatus:
+def _status(db: Database, task: TaskRecord) -> TaskStatus:
     query = sa.select(releases.c.number).where(releases.c.task_id == task.id)
     released = {row.number for row in db.rows(query)}
     sentences = [explain_task(TaskState(task.state), task.reason)]
@@ -151,7 +184,7 @@ def _status(db: Database, task: Row) -> TaskStatus:
     )
 
 
-def _unreleased_rounds(db: Database, task: Row) -> dict[int, str]:
+def _unreleased_rounds(db: Database, task: TaskRecord) -> dict[int, str]:
     """What each round waits for, by the freshest account of it."""
     statuses = [
         *pb.TaskStatus.FromString(task.last_word).rounds,
@@ -162,6 +195,14 @@ def _unreleased_rounds(db: Database, task: Row) -> dict[int, str]:
     }
     query = sa.select(batches).where(batches.c.task_id == task.id, batches.c.outcome.is_(None))
     for batch in db.rows(query):
-        doing = f"lacks {batch.chunks_missing:,} of its chunks" if batch.chunks_missing else ""
-        words[batch.number] = f"Round {batch.number} {doing or 'is being estimated'}."
+        if batch.set_aside_for:
+            doing = (
+                f"is set aside after {batch.tries} failed tries ({batch.set_aside_for}). Mend "
+                f"that, and run `rrproto round retry {task.name}` with the analyzer's config"
+            )
+        elif batch.chunks_missing:
+            doing = f"lacks {batch.chunks_missing:,} of its chunks"
+        else:
+            doing = "is being estimated"
+        words[batch.number] = f"Round {batch.number} {doing}."
     return words

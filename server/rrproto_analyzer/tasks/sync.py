@@ -3,15 +3,17 @@
 import sqlalchemy as sa
 
 from rrproto.errors import InputError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_LIVE_TASKS
 from rrproto.protocol.task import MAX_TIME_MS
 from rrproto.service.database import ledger
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
+from rrproto.service.database.records import as_records
 from rrproto.service.monitoring.logs import log
 from rrproto.service.states import FROM_THE_WIRE, TaskState
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.schema import tasks
-from rrproto_analyzer.tasks.registry import end_task, lock_task
+from rrproto_analyzer.tasks.registry import TaskRecord, end_task, lock_task
 
 _LONGEST_REASON = 2_000
 _LIVE = sa.select(tasks).where(tasks.c.live_name.is_not(None)).order_by(tasks.c.position)
@@ -19,7 +21,7 @@ _LIVE = sa.select(tasks).where(tasks.c.live_name.is_not(None)).order_by(tasks.c.
 
 def sync(db: Database, request: pb.SyncRequest) -> pb.SyncResponse:
     request.DiscardUnknownFields()
-    live = {task.id: task for task in db.rows(_LIVE)}
+    live = {task.id: task for task in as_records(TaskRecord, db.rows(_LIVE))}
     for status in request.tasks:
         task = live.get(status.task_id)
         if task is not None and task.last_word != status.SerializeToString():
@@ -35,7 +37,7 @@ def sync(db: Database, request: pb.SyncRequest) -> pb.SyncResponse:
     )
 
 
-def _check(status: pb.TaskStatus, task: Row) -> None:
+def _check(status: pb.TaskStatus, task: TaskRecord) -> None:
     if (
         status.state not in FROM_THE_WIRE
         or status.rounds_cut > task.rounds
@@ -50,10 +52,10 @@ def _hear(db: Database, status: pb.TaskStatus) -> None:
     # The reason is shown on terminals, and comes from another organisation.
     reason = "".join(filter(str.isprintable, status.reason[:_LONGEST_REASON]))
     with db.write() as connection:
-        task = lock_task(connection, status.task_id)
+        task = lock_task(connection, TaskId(status.task_id))
         if task is None or task.live_name is None:
             return
-        # One replica's older word may come after another's newer one.
+        # Rule 10: a cut round stays charged, though one replica's older word may come last.
         rounds_cut = max(status.rounds_cut, task.rounds_cut)
         update = sa.update(tasks).where(tasks.c.id == task.id)
         if state == TaskState.ACTIVE:

@@ -1,0 +1,114 @@
+"""A release in pieces, so that nobody has to hold a large one whole.
+
+Its outline is its JSON with each long list replaced by {"pieces": [START, STOP]}, and each of those
+pieces is a JSON array of some of the list's entries. A small release is its own outline.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from rrproto.protocol.release import Release
+
+PIECE_ENTRIES = 500
+
+# Users' text cannot look like this: inside a string, the quotation marks would be escaped.
+_LONG_LIST = re.compile(r'\{"pieces": \[(\d+), (\d+)\]\}')
+
+
+def split_release(release: Release, keep: Callable[[str], object]) -> str:
+    """Hand each piece to `keep`, in order, and return the outline."""
+    positions = count()
+
+    def outline(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: outline(each) for key, each in value.items()}
+        if not isinstance(value, list) or len(value) <= PIECE_ENTRIES:
+            return value
+        kept = []
+        for start in range(0, len(value), PIECE_ENTRIES):
+            keep(json.dumps(value[start : start + PIECE_ENTRIES], allow_nan=False))
+            kept.append(next(positions))
+        return {"pieces": [kept[0], kept[-1] + 1]}
+
+    questions = list(map(outline, release["questions"]))
+    return json.dumps({**release, "questions": questions}, allow_nan=False)
+
+
+@dataclass(frozen=True)
+class SplitRelease:
+    """An outline, and the way to each of its pieces."""
+
+    outline: str
+    piece: Callable[[int], str]
+
+    def pieces(self) -> Iterator[str]:
+        for found in _LONG_LIST.finditer(self.outline):
+            yield from map(self.piece, range(*map(int, found.groups())))
+
+    def json_text(self) -> Iterator[str]:
+        """Yield the release's own JSON, without parsing any of it."""
+        done = 0
+        for found in _LONG_LIST.finditer(self.outline):
+            yield self.outline[done : found.start()] + "["
+            start, stop = map(int, found.groups())
+            for position in range(start, stop):
+                yield self.piece(position)[1:-1] + (", " if position + 1 < stop else "]")
+            done = found.end()
+        yield self.outline[done:]
+
+    def lazy(self) -> Release:
+        """Return the release with long lists that can only be iterated, any number of times."""
+
+        def revive(value: dict[str, Any]) -> object:
+            if isinstance(value.get("pieces"), list):
+                return _LongList(self.piece, range(*value["pieces"]))
+            return value
+
+        release: Release = json.loads(self.outline, object_hook=revive)
+        return release
+
+
+@dataclass(frozen=True)
+class _LongList:
+    piece: Callable[[int], str]
+    positions: range
+
+    def __iter__(self) -> Iterator[object]:
+        for position in self.positions:
+            yield from json.loads(self.piece(position))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some releases, oldest first. Each is opened only when it is needed, and then lazily."""
+
+    openers: Sequence[Callable[[], SplitRelease]]
+
+    def __len__(self) -> int:
+        return len(self.openers)
+
+    def __iter__(self) -> Iterator[Release]:
+        return (opener().lazy() for opener in self.openers)
+
+    def __reversed__(self) -> Iterator[Release]:
+        return (opener().lazy() for opener in reversed(self.openers))
+
+    def json_text(self) -> Iterator[str]:
+        """Yield {"releases": [...]}."""
+        yield '{"releases": ['
+        for position, opener in enumerate(self.openers):
+            if position:
+                yield ", "
+            yield from opener().json_text()
+        yield "]}\n"
+
+    def lines(self) -> Iterator[str]:
+        """Yield each release's pieces and then its outline, a labelled line for each."""
+        for opener in self.openers:
+            release = opener()
+            yield from (f"piece {piece}\n" for piece in release.pieces())
+            yield f"outline {release.outline}\n"
