@@ -95,7 +95,7 @@ class ResultsApi:
         raise InputError(f"{self._analyzer} sent no {key}; check results_url")
 
     def _connections(self) -> urllib3.PoolManager:
-        """Go through the environment's proxy, which urllib3 does not look for; never to loopback."""
+        """Go through the environment's proxy, which urllib3 does not seek; never to loopback."""
         proxy = getproxies().get("https")
         if not proxy or is_loopback(self._url.hostname or "") or proxy_bypass(self._url.netloc):
             return urllib3.PoolManager(ssl_context=self._tls)

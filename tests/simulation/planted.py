@@ -7,13 +7,12 @@ import sqlalchemy as sa
 from rrproto.service.database import ledger
 from rrproto.service.database.connection import StorageError
 from rrproto.v1 import analyzer_pb2
-from rrproto_analyzer import schema as analyzer_tables
 from rrproto_analyzer.batches import receive
+from rrproto_analyzer.schema import batches
 from rrproto_shuffler import schema
 from rrproto_shuffler.analyzer_client import LinkError
 from rrproto_shuffler.ingest import outer_seal, storing
-from rrproto_shuffler.rounds import cut, deduplicate
-from rrproto_shuffler.rounds import deliver as delivery
+from rrproto_shuffler.rounds import cut, deduplicate, deliver
 
 PLANTED = {}
 
@@ -28,10 +27,6 @@ def breaks(rule, search_from=0):
     return register
 
 
-def _locked_round(connection, task_id, number):
-    return connection.execute(storing._LOCK_ROUND, {"task": task_id, "round": number}).first()
-
-
 @breaks("an acknowledged report was lost", 30)
 def acknowledging_before_the_commit(patch):
     real = storing.store_uploads
@@ -39,7 +34,7 @@ def acknowledging_before_the_commit(patch):
     def store_uploads(db, task_id, number, group, now_ms):
         stored = None
         with suppress(StorageError), db.write() as connection:
-            if current := _locked_round(connection, task_id, number):
+            if current := storing._lock_round(connection, task_id, number):
                 stored = storing._Commit(connection, current, group, now_ms).store()
         return stored or real(db, task_id, number, group, now_ms)
 
@@ -52,11 +47,11 @@ def checking_the_round_outside_the_lock(patch):
 
     def store_uploads(db, task_id, number, group, now_ms):
         with db.read() as connection:
-            before = _locked_round(connection, task_id, number)
+            before = storing._lock_round(connection, task_id, number)
         if before is None:
             return real(db, task_id, number, group, now_ms)
         with db.write() as connection:
-            current = _locked_round(connection, task_id, number) or before
+            current = storing._lock_round(connection, task_id, number) or before
             commit = storing._Commit(connection, current, group, now_ms)
             commit._closed = storing._why_closed(before, now_ms)
             return commit.store()
@@ -113,7 +108,7 @@ def making_a_key_for_each_caller(patch):
 
 @breaks("a cut round was never released", 18)
 def dropping_a_batch_whose_delivery_failed(patch):
-    real = delivery.deliver_chunks
+    real = deliver.deliver_chunks
 
     class Done:
         def finish(self, header):
@@ -123,14 +118,14 @@ def dropping_a_batch_whose_delivery_failed(patch):
         try:
             real(db, link, current, missing)
         except LinkError:
-            delivery.ask_what_is_missing(db, Done(), current)
+            deliver.ask_what_is_missing(db, Done(), current)
 
-    patch(delivery, "deliver_chunks", deliver_chunks)
+    patch(deliver, "deliver_chunks", deliver_chunks)
 
 
 @breaks("the jobs never finish their work", 37)
 def counting_a_repeated_chunk(patch):
-    real, batches = receive.Receiver.deliver, analyzer_tables.batches
+    real = receive.Receiver.deliver
 
     def deliver(receiver, request):
         before = receiver._pin(request.header)

@@ -47,6 +47,6 @@ def retry(db: Database, name: str) -> int:
 
 
 def count_by_task(db: Database) -> dict[str, float]:
-    query = sa.select(tasks.c.name, sa.func.count())
+    query = sa.select(tasks.c.name, sa.func.count().label("total"))
     query = query.join_from(batches, tasks, tasks.c.id == batches.c.task_id)
-    return {name: total for name, total in db.rows(query.where(_SET_ASIDE).group_by(tasks.c.name))}
+    return {row.name: row.total for row in db.rows(query.where(_SET_ASIDE).group_by(tasks.c.name))}
