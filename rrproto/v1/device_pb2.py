@@ -26,15 +26,15 @@ from rrproto.v1 import shuffler_pb2 as rrproto_dot_v1_dot_shuffler__pb2
 from rrproto.v1 import task_pb2 as rrproto_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rrproto/v1/device.proto\x12\nrrproto.v1\x1a\x19rrproto/v1/shuffler.proto\x1a\x15rrproto/v1/task.proto\"T\n\nInvitation\x12$\n\x04task\x18\x01 \x01(\x0b\x32\x16.rrproto.v1.SignedTask\x12 \n\x05round\x18\x02 \x01(\x0b\x32\x11.rrproto.v1.Round\"F\n\x13RelayedContribution\x12\x0f\n\x07task_id\x18\x01 \x01(\x0c\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0f\n\x07relayed\x18\x03 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17rrproto/v1/device.proto\x12\nrrproto.v1\x1a\x19rrproto/v1/shuffler.proto\x1a\x15rrproto/v1/task.proto\"\xbd\x01\n\nInvitation\x12$\n\x04task\x18\x01 \x01(\x0b\x32\x16.rrproto.v1.SignedTask\x12 \n\x05round\x18\x02 \x01(\x0b\x32\x11.rrproto.v1.Round\x12\"\n\x07\x65\x61rlier\x18\x03 \x03(\x0b\x32\x11.rrproto.v1.Round\x12-\n\rearlier_tasks\x18\x04 \x03(\x0b\x32\x16.rrproto.v1.SignedTask\x12\x14\n\x0cissued_at_ms\x18\x05 \x01(\x03\"F\n\x13RelayedContribution\x12\x0f\n\x07task_id\x18\x01 \x01(\x0c\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0f\n\x07relayed\x18\x03 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rrproto.v1.device_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INVITATION']._serialized_start=89
-  _globals['_INVITATION']._serialized_end=173
-  _globals['_RELAYEDCONTRIBUTION']._serialized_start=175
-  _globals['_RELAYEDCONTRIBUTION']._serialized_end=245
+  _globals['_INVITATION']._serialized_start=90
+  _globals['_INVITATION']._serialized_end=279
+  _globals['_RELAYEDCONTRIBUTION']._serialized_start=281
+  _globals['_RELAYEDCONTRIBUTION']._serialized_end=351
 # @@protoc_insertion_point(module_scope)

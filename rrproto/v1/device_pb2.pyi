@@ -4,7 +4,9 @@ isort:skip_file
 What passes between a device and its own backend, over the app's own transport."""
 
 import builtins
+import collections.abc
 import google.protobuf.descriptor
+import google.protobuf.internal.containers
 import google.protobuf.message
 import rrproto.v1.shuffler_pb2
 import rrproto.v1.task_pb2
@@ -22,18 +24,40 @@ class Invitation(google.protobuf.message.Message):
 
     TASK_FIELD_NUMBER: builtins.int
     ROUND_FIELD_NUMBER: builtins.int
+    EARLIER_FIELD_NUMBER: builtins.int
+    EARLIER_TASKS_FIELD_NUMBER: builtins.int
+    ISSUED_AT_MS_FIELD_NUMBER: builtins.int
+    issued_at_ms: builtins.int
+    """The shuffler's clock when it listed the rounds. A device whose own clock is
+    behind that uses this one to judge whether a round is about to close.
+    """
     @property
-    def task(self) -> rrproto.v1.task_pb2.SignedTask: ...
+    def task(self) -> rrproto.v1.task_pb2.SignedTask:
+        """The task of `round`; unset if the device said that it has this task."""
+
     @property
-    def round(self) -> rrproto.v1.shuffler_pb2.Round: ...
+    def round(self) -> rrproto.v1.shuffler_pb2.Round:
+        """The newest round."""
+
+    @property
+    def earlier(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[rrproto.v1.shuffler_pb2.Round]:
+        """The older rounds that still take reports, oldest first."""
+
+    @property
+    def earlier_tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[rrproto.v1.task_pb2.SignedTask]:
+        """Any other tasks of those rounds that the device did not say it has."""
+
     def __init__(
         self,
         *,
         task: rrproto.v1.task_pb2.SignedTask | None = ...,
         round: rrproto.v1.shuffler_pb2.Round | None = ...,
+        earlier: collections.abc.Iterable[rrproto.v1.shuffler_pb2.Round] | None = ...,
+        earlier_tasks: collections.abc.Iterable[rrproto.v1.task_pb2.SignedTask] | None = ...,
+        issued_at_ms: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["round", b"round", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["round", b"round", "task", b"task"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["earlier", b"earlier", "earlier_tasks", b"earlier_tasks", "issued_at_ms", b"issued_at_ms", "round", b"round", "task", b"task"]) -> None: ...
 
 global___Invitation = Invitation
 

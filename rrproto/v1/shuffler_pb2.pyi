@@ -89,21 +89,35 @@ class GetRoundResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ROUND_FIELD_NUMBER: builtins.int
+    EARLIER_FIELD_NUMBER: builtins.int
+    NOW_MS_FIELD_NUMBER: builtins.int
+    now_ms: builtins.int
+    """The shuffler's clock."""
     @property
-    def round(self) -> global___Round: ...
+    def round(self) -> global___Round:
+        """The newest round that takes reports, or will."""
+
+    @property
+    def earlier(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Round]:
+        """The name's older rounds that still take reports, oldest first; at most the
+        latest 100. In a standing task they may belong to other signed tasks.
+        """
+
     def __init__(
         self,
         *,
         round: global___Round | None = ...,
+        earlier: collections.abc.Iterable[global___Round] | None = ...,
+        now_ms: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["round", b"round"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["round", b"round"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["earlier", b"earlier", "now_ms", b"now_ms", "round", b"round"]) -> None: ...
 
 global___GetRoundResponse = GetRoundResponse
 
 @typing.final
 class Round(google.protobuf.message.Message):
-    """A task's current round."""
+    """A round that takes reports."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -111,12 +125,22 @@ class Round(google.protobuf.message.Message):
     NUMBER_FIELD_NUMBER: builtins.int
     OPENS_IN_MS_FIELD_NUMBER: builtins.int
     OUTER_KEY_FIELD_NUMBER: builtins.int
+    PERIOD_START_MS_FIELD_NUMBER: builtins.int
+    PERIOD_END_MS_FIELD_NUMBER: builtins.int
+    CLOSES_AT_MS_FIELD_NUMBER: builtins.int
     task_id: builtins.bytes
     """32 bytes."""
     number: builtins.int
     """From 0; it indexes Task.round_keys."""
     opens_in_ms: builtins.int
     """How long until the round opens; 0 once it has."""
+    period_start_ms: builtins.int
+    """The period in which it opened; both 0 if the task has no period."""
+    period_end_ms: builtins.int
+    closes_at_ms: builtins.int
+    """The earliest time at which its schedule lets it stop taking reports. An operator
+    can still stop its task.
+    """
     @property
     def outer_key(self) -> global___OuterKey:
         """The shuffler's key for the outer seal, which relayed devices need."""
@@ -128,9 +152,12 @@ class Round(google.protobuf.message.Message):
         number: builtins.int = ...,
         opens_in_ms: builtins.int = ...,
         outer_key: global___OuterKey | None = ...,
+        period_start_ms: builtins.int = ...,
+        period_end_ms: builtins.int = ...,
+        closes_at_ms: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["outer_key", b"outer_key"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["number", b"number", "opens_in_ms", b"opens_in_ms", "outer_key", b"outer_key", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["closes_at_ms", b"closes_at_ms", "number", b"number", "opens_in_ms", b"opens_in_ms", "outer_key", b"outer_key", "period_end_ms", b"period_end_ms", "period_start_ms", b"period_start_ms", "task_id", b"task_id"]) -> None: ...
 
 global___Round = Round
 

@@ -24,41 +24,51 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15rrproto/v1/task.proto\x12\nrrproto.v1\"?\n\nSignedTask\x12\x0c\n\x04task\x18\x01 \x01(\x0c\x12\x10\n\x08identity\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"\xf9\x01\n\x04Task\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\'\n\tquestions\x18\x03 \x03(\x0b\x32\x14.rrproto.v1.Question\x12\x1c\n\x03\x61sk\x18\x04 \x01(\x0e\x32\x0f.rrproto.v1.Ask\x12$\n\x07promise\x18\x05 \x01(\x0b\x32\x13.rrproto.v1.Promise\x12&\n\x08schedule\x18\x06 \x01(\x0b\x32\x14.rrproto.v1.Schedule\x12 \n\x05suite\x18\x07 \x01(\x0e\x32\x11.rrproto.v1.Suite\x12\x12\n\nround_keys\x18\x08 \x03(\x0c\"\x82\x01\n\x07Promise\x12\x0f\n\x07\x65psilon\x18\x01 \x01(\x01\x12\r\n\x05\x64\x65lta\x18\x02 \x01(\x01\x12\x0e\n\x06\x62udget\x18\x03 \x01(\t\x12\x17\n\x0fhonest_fraction\x18\x04 \x01(\x01\x12\x15\n\rsample_weight\x18\x05 \x01(\x04\x12\x17\n\x0fpublish_epsilon\x18\x06 \x01(\x01\"\xa0\x01\n\x08Schedule\x12\x11\n\tmin_batch\x18\x01 \x01(\x04\x12\x10\n\x08\x63lose_at\x18\x02 \x01(\x04\x12\x10\n\x08start_ms\x18\x03 \x01(\x03\x12\x11\n\tperiod_ms\x18\x04 \x01(\x03\x12\x10\n\x08grace_ms\x18\x05 \x01(\x03\x12\x17\n\rexpires_at_ms\x18\x06 \x01(\x03H\x00\x12\x15\n\x0blifetime_ms\x18\x07 \x01(\x03H\x00\x42\x08\n\x06\x65xpiry\"\xcf\x02\n\x08Question\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\x12\x10\n\x08optional\x18\x03 \x01(\x08\x12!\n\x02\x62y\x18\x04 \x03(\x0b\x32\x15.rrproto.v1.Breakdown\x12(\n\tmechanism\x18\x05 \x01(\x0b\x32\x15.rrproto.v1.Mechanism\x12&\n\x07\x62oolean\x18\x06 \x01(\x0b\x32\x13.rrproto.v1.BooleanH\x00\x12(\n\x08\x63\x61tegory\x18\x07 \x01(\x0b\x32\x14.rrproto.v1.CategoryH\x00\x12$\n\x06number\x18\x08 \x01(\x0b\x32\x12.rrproto.v1.NumberH\x00\x12 \n\x04text\x18\t \x01(\x0b\x32\x10.rrproto.v1.TextH\x00\x12$\n\x06vector\x18\n \x01(\x0b\x32\x12.rrproto.v1.VectorH\x00\x42\x06\n\x04type\")\n\tBreakdown\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\t\"\t\n\x07\x42oolean\")\n\x08\x43\x61tegory\x12\x0e\n\x06values\x18\x01 \x03(\t\x12\r\n\x05other\x18\x02 \x01(\t\"1\n\x06Number\x12\x0b\n\x03min\x18\x01 \x01(\x01\x12\x0b\n\x03max\x18\x02 \x01(\x01\x12\r\n\x05\x65\x64ges\x18\x03 \x03(\x01\"\x19\n\x04Text\x12\x11\n\tmax_bytes\x18\x01 \x01(\r\"9\n\x06Vector\x12\x11\n\tdimension\x18\x01 \x01(\r\x12\x0c\n\x04\x63lip\x18\x02 \x01(\x01\x12\x0e\n\x06secure\x18\x03 \x01(\x08\"D\n\tMechanism\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\nparameters\x18\x02 \x03(\x0b\x32\x15.rrproto.v1.Parameter\")\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x04*4\n\x03\x41sk\x12\x13\n\x0f\x41SK_UNSPECIFIED\x10\x00\x12\x0b\n\x07\x41SK_ONE\x10\x01\x12\x0b\n\x07\x41SK_ALL\x10\x02*H\n\x05Suite\x12\x15\n\x11SUITE_UNSPECIFIED\x10\x00\x12(\n$SUITE_X25519_HKDF_SHA256_AES_128_GCM\x10\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15rrproto/v1/task.proto\x12\nrrproto.v1\"?\n\nSignedTask\x12\x0c\n\x04task\x18\x01 \x01(\x0c\x12\x10\n\x08identity\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"\xcf\x02\n\x04Task\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\'\n\tquestions\x18\x03 \x03(\x0b\x32\x14.rrproto.v1.Question\x12\x1c\n\x03\x61sk\x18\x04 \x01(\x0e\x32\x0f.rrproto.v1.Ask\x12$\n\x07promise\x18\x05 \x01(\x0b\x32\x13.rrproto.v1.Promise\x12&\n\x08schedule\x18\x06 \x01(\x0b\x32\x14.rrproto.v1.Schedule\x12 \n\x05suite\x18\x07 \x01(\x0e\x32\x11.rrproto.v1.Suite\x12\x12\n\nround_keys\x18\x08 \x03(\x0c\x12&\n\x08standing\x18\t \x01(\x0b\x32\x14.rrproto.v1.Standing\x12,\n\x0c\x64\x65\x63oy_tables\x18\n \x03(\x0b\x32\x16.rrproto.v1.DecoyTable\"g\n\x08Standing\x12\x0e\n\x06series\x18\x01 \x01(\x0c\x12\x10\n\x08revision\x18\x02 \x01(\r\x12\x0e\n\x06per_ms\x18\x03 \x01(\x03\x12\x12\n\nper_months\x18\x04 \x01(\r\x12\x15\n\rwindow_end_ms\x18\x05 \x01(\x03\"\x1d\n\nDecoyTable\x12\x0f\n\x07weights\x18\x01 \x03(\x04\"\xa6\x01\n\x07Promise\x12\x0f\n\x07\x65psilon\x18\x01 \x01(\x01\x12\r\n\x05\x64\x65lta\x18\x02 \x01(\x01\x12\x0e\n\x06\x62udget\x18\x03 \x01(\t\x12\x17\n\x0fhonest_fraction\x18\x04 \x01(\x01\x12\x15\n\rsample_weight\x18\x05 \x01(\x04\x12\x17\n\x0fpublish_epsilon\x18\x06 \x01(\x01\x12\"\n\x06\x64\x65\x63oys\x18\x07 \x01(\x0e\x32\x12.rrproto.v1.Decoys\"\xe8\x01\n\x08Schedule\x12\x11\n\tmin_batch\x18\x01 \x01(\x04\x12\x10\n\x08\x63lose_at\x18\x02 \x01(\x04\x12\x10\n\x08start_ms\x18\x03 \x01(\x03\x12\x11\n\tperiod_ms\x18\x04 \x01(\x03\x12\x10\n\x08grace_ms\x18\x05 \x01(\x03\x12\x17\n\rexpires_at_ms\x18\x06 \x01(\x03H\x00\x12\x15\n\x0blifetime_ms\x18\x07 \x01(\x03H\x00\x12\x19\n\x0flifetime_months\x18\x08 \x01(\rH\x00\x12\x15\n\rperiod_months\x18\t \x01(\r\x12\x14\n\x0cgrace_months\x18\n \x01(\rB\x08\n\x06\x65xpiry\"\xee\x03\n\x08Question\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\t\x12\x10\n\x08optional\x18\x03 \x01(\x08\x12!\n\x02\x62y\x18\x04 \x03(\x0b\x32\x15.rrproto.v1.Breakdown\x12(\n\tmechanism\x18\x05 \x01(\x0b\x32\x15.rrproto.v1.Mechanism\x12&\n\x07\x62oolean\x18\x06 \x01(\x0b\x32\x13.rrproto.v1.BooleanH\x00\x12(\n\x08\x63\x61tegory\x18\x07 \x01(\x0b\x32\x14.rrproto.v1.CategoryH\x00\x12$\n\x06number\x18\x08 \x01(\x0b\x32\x12.rrproto.v1.NumberH\x00\x12 \n\x04text\x18\t \x01(\x0b\x32\x10.rrproto.v1.TextH\x00\x12$\n\x06vector\x18\n \x01(\x0b\x32\x12.rrproto.v1.VectorH\x00\x12\x1e\n\x03set\x18\x0b \x01(\x0b\x32\x0f.rrproto.v1.SetH\x00\x12\x15\n\x0b\x64\x65\x63oy_table\x18\x0c \x01(\rH\x01\x12\x18\n\x0euniform_decoys\x18\r \x01(\x04H\x01\x12\x18\n\x10permanent_weight\x18\x0e \x01(\x04\x12(\n\taggregate\x18\x0f \x01(\x0e\x32\x15.rrproto.v1.AggregateB\x06\n\x04typeB\x08\n\x06\x64\x65\x63oys\"8\n\tBreakdown\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\t\x12\r\n\x05other\x18\x03 \x01(\t\"\t\n\x07\x42oolean\")\n\x08\x43\x61tegory\x12\x0e\n\x06values\x18\x01 \x03(\t\x12\r\n\x05other\x18\x02 \x01(\t\"(\n\x03Set\x12\x0e\n\x06values\x18\x01 \x03(\t\x12\x11\n\tmax_items\x18\x02 \x01(\r\"1\n\x06Number\x12\x0b\n\x03min\x18\x01 \x01(\x01\x12\x0b\n\x03max\x18\x02 \x01(\x01\x12\r\n\x05\x65\x64ges\x18\x03 \x03(\x01\"\x19\n\x04Text\x12\x11\n\tmax_bytes\x18\x01 \x01(\r\"9\n\x06Vector\x12\x11\n\tdimension\x18\x01 \x01(\r\x12\x0c\n\x04\x63lip\x18\x02 \x01(\x01\x12\x0e\n\x06secure\x18\x03 \x01(\x08\"D\n\tMechanism\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\nparameters\x18\x02 \x03(\x0b\x32\x15.rrproto.v1.Parameter\")\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x04*F\n\x06\x44\x65\x63oys\x12\x16\n\x12\x44\x45\x43OYS_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x44\x45\x43OYS_SHUFFLER\x10\x01\x12\x0f\n\x0b\x44\x45\x43OYS_BOTH\x10\x02*\x9d\x01\n\tAggregate\x12\x19\n\x15\x41GGREGATE_UNSPECIFIED\x10\x00\x12\x11\n\rAGGREGATE_ANY\x10\x01\x12\x13\n\x0f\x41GGREGATE_COUNT\x10\x02\x12\x11\n\rAGGREGATE_SUM\x10\x03\x12\x11\n\rAGGREGATE_MAX\x10\x04\x12\x13\n\x0f\x41GGREGATE_UNION\x10\x05\x12\x12\n\x0e\x41GGREGATE_LAST\x10\x06*4\n\x03\x41sk\x12\x13\n\x0f\x41SK_UNSPECIFIED\x10\x00\x12\x0b\n\x07\x41SK_ONE\x10\x01\x12\x0b\n\x07\x41SK_ALL\x10\x02*H\n\x05Suite\x12\x15\n\x11SUITE_UNSPECIFIED\x10\x00\x12(\n$SUITE_X25519_HKDF_SHA256_AES_128_GCM\x10\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rrproto.v1.task_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ASK']._serialized_start=1335
-  _globals['_ASK']._serialized_end=1387
-  _globals['_SUITE']._serialized_start=1389
-  _globals['_SUITE']._serialized_end=1461
+  _globals['_DECOYS']._serialized_start=1881
+  _globals['_DECOYS']._serialized_end=1951
+  _globals['_AGGREGATE']._serialized_start=1954
+  _globals['_AGGREGATE']._serialized_end=2111
+  _globals['_ASK']._serialized_start=2113
+  _globals['_ASK']._serialized_end=2165
+  _globals['_SUITE']._serialized_start=2167
+  _globals['_SUITE']._serialized_end=2239
   _globals['_SIGNEDTASK']._serialized_start=37
   _globals['_SIGNEDTASK']._serialized_end=100
   _globals['_TASK']._serialized_start=103
-  _globals['_TASK']._serialized_end=352
-  _globals['_PROMISE']._serialized_start=355
-  _globals['_PROMISE']._serialized_end=485
-  _globals['_SCHEDULE']._serialized_start=488
-  _globals['_SCHEDULE']._serialized_end=648
-  _globals['_QUESTION']._serialized_start=651
-  _globals['_QUESTION']._serialized_end=986
-  _globals['_BREAKDOWN']._serialized_start=988
-  _globals['_BREAKDOWN']._serialized_end=1029
-  _globals['_BOOLEAN']._serialized_start=1031
-  _globals['_BOOLEAN']._serialized_end=1040
-  _globals['_CATEGORY']._serialized_start=1042
-  _globals['_CATEGORY']._serialized_end=1083
-  _globals['_NUMBER']._serialized_start=1085
-  _globals['_NUMBER']._serialized_end=1134
-  _globals['_TEXT']._serialized_start=1136
-  _globals['_TEXT']._serialized_end=1161
-  _globals['_VECTOR']._serialized_start=1163
-  _globals['_VECTOR']._serialized_end=1220
-  _globals['_MECHANISM']._serialized_start=1222
-  _globals['_MECHANISM']._serialized_end=1290
-  _globals['_PARAMETER']._serialized_start=1292
-  _globals['_PARAMETER']._serialized_end=1333
+  _globals['_TASK']._serialized_end=438
+  _globals['_STANDING']._serialized_start=440
+  _globals['_STANDING']._serialized_end=543
+  _globals['_DECOYTABLE']._serialized_start=545
+  _globals['_DECOYTABLE']._serialized_end=574
+  _globals['_PROMISE']._serialized_start=577
+  _globals['_PROMISE']._serialized_end=743
+  _globals['_SCHEDULE']._serialized_start=746
+  _globals['_SCHEDULE']._serialized_end=978
+  _globals['_QUESTION']._serialized_start=981
+  _globals['_QUESTION']._serialized_end=1475
+  _globals['_BREAKDOWN']._serialized_start=1477
+  _globals['_BREAKDOWN']._serialized_end=1533
+  _globals['_BOOLEAN']._serialized_start=1535
+  _globals['_BOOLEAN']._serialized_end=1544
+  _globals['_CATEGORY']._serialized_start=1546
+  _globals['_CATEGORY']._serialized_end=1587
+  _globals['_SET']._serialized_start=1589
+  _globals['_SET']._serialized_end=1629
+  _globals['_NUMBER']._serialized_start=1631
+  _globals['_NUMBER']._serialized_end=1680
+  _globals['_TEXT']._serialized_start=1682
+  _globals['_TEXT']._serialized_end=1707
+  _globals['_VECTOR']._serialized_start=1709
+  _globals['_VECTOR']._serialized_end=1766
+  _globals['_MECHANISM']._serialized_start=1768
+  _globals['_MECHANISM']._serialized_end=1836
+  _globals['_PARAMETER']._serialized_start=1838
+  _globals['_PARAMETER']._serialized_end=1879
 # @@protoc_insertion_point(module_scope)

@@ -24,6 +24,72 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _Decoys:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _DecoysEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Decoys.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    DECOYS_UNSPECIFIED: _Decoys.ValueType  # 0
+    """Neither: a person hides among the other clients."""
+    DECOYS_SHUFFLER: _Decoys.ValueType  # 1
+    """The shuffler."""
+    DECOYS_BOTH: _Decoys.ValueType  # 2
+    """The shuffler, and the analyzer with a draw of its own."""
+
+class Decoys(_Decoys, metaclass=_DecoysEnumTypeWrapper):
+    """Which services add noise to a round."""
+
+DECOYS_UNSPECIFIED: Decoys.ValueType  # 0
+"""Neither: a person hides among the other clients."""
+DECOYS_SHUFFLER: Decoys.ValueType  # 1
+"""The shuffler."""
+DECOYS_BOTH: Decoys.ValueType  # 2
+"""The shuffler, and the analyzer with a draw of its own."""
+global___Decoys = Decoys
+
+class _Aggregate:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _AggregateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Aggregate.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    AGGREGATE_UNSPECIFIED: _Aggregate.ValueType  # 0
+    """The task takes answers, not events."""
+    AGGREGATE_ANY: _Aggregate.ValueType  # 1
+    """Boolean: true if any event says so, and otherwise false."""
+    AGGREGATE_COUNT: _Aggregate.ValueType  # 2
+    """Number: how many events have a value other than false or no answer."""
+    AGGREGATE_SUM: _Aggregate.ValueType  # 3
+    """Number: the sum of the events' numbers, or 0."""
+    AGGREGATE_MAX: _Aggregate.ValueType  # 4
+    """Number: the largest of the events' numbers, or 0."""
+    AGGREGATE_UNION: _Aggregate.ValueType  # 5
+    """Set: every value that any event names."""
+    AGGREGATE_LAST: _Aggregate.ValueType  # 6
+    """Any type but vector: the latest value, or no answer."""
+
+class Aggregate(_Aggregate, metaclass=_AggregateEnumTypeWrapper):
+    """How a user's events in one period become one answer. If any question of a task has
+    one, the others take the last value, as every breakdown does.
+    """
+
+AGGREGATE_UNSPECIFIED: Aggregate.ValueType  # 0
+"""The task takes answers, not events."""
+AGGREGATE_ANY: Aggregate.ValueType  # 1
+"""Boolean: true if any event says so, and otherwise false."""
+AGGREGATE_COUNT: Aggregate.ValueType  # 2
+"""Number: how many events have a value other than false or no answer."""
+AGGREGATE_SUM: Aggregate.ValueType  # 3
+"""Number: the sum of the events' numbers, or 0."""
+AGGREGATE_MAX: Aggregate.ValueType  # 4
+"""Number: the largest of the events' numbers, or 0."""
+AGGREGATE_UNION: Aggregate.ValueType  # 5
+"""Set: every value that any event names."""
+AGGREGATE_LAST: Aggregate.ValueType  # 6
+"""Any type but vector: the latest value, or no answer."""
+global___Aggregate = Aggregate
+
 class _Ask:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -114,9 +180,11 @@ class Task(google.protobuf.message.Message):
     SCHEDULE_FIELD_NUMBER: builtins.int
     SUITE_FIELD_NUMBER: builtins.int
     ROUND_KEYS_FIELD_NUMBER: builtins.int
+    STANDING_FIELD_NUMBER: builtins.int
+    DECOY_TABLES_FIELD_NUMBER: builtins.int
     protocol_version: builtins.int
-    """Always 1. Refuse any other: it changes whenever a field that a client
-    must understand is added.
+    """2 if any field or type marked "Version 2" is used, and otherwise 1. Refuse
+    any other number, and a task of version 1 that uses one of those.
     """
     name: builtins.str
     """Clients follow the name, which may pass to a later task. Refuse a task
@@ -134,6 +202,14 @@ class Task(google.protobuf.message.Message):
     def round_keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """One X25519 public key of 32 bytes for each round, from round 0."""
 
+    @property
+    def standing(self) -> global___Standing:
+        """Version 2. Set if this is one window, or one revision of it, of a standing task."""
+
+    @property
+    def decoy_tables(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DecoyTable]:
+        """Version 2. The tables that `Question.decoy_table` indexes."""
+
     def __init__(
         self,
         *,
@@ -145,11 +221,71 @@ class Task(google.protobuf.message.Message):
         schedule: global___Schedule | None = ...,
         suite: global___Suite.ValueType = ...,
         round_keys: collections.abc.Iterable[builtins.bytes] | None = ...,
+        standing: global___Standing | None = ...,
+        decoy_tables: collections.abc.Iterable[global___DecoyTable] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["promise", b"promise", "schedule", b"schedule"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ask", b"ask", "name", b"name", "promise", b"promise", "protocol_version", b"protocol_version", "questions", b"questions", "round_keys", b"round_keys", "schedule", b"schedule", "suite", b"suite"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["promise", b"promise", "schedule", b"schedule", "standing", b"standing"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ask", b"ask", "decoy_tables", b"decoy_tables", "name", b"name", "promise", b"promise", "protocol_version", b"protocol_version", "questions", b"questions", "round_keys", b"round_keys", "schedule", b"schedule", "standing", b"standing", "suite", b"suite"]) -> None: ...
 
 global___Task = Task
+
+@typing.final
+class Standing(google.protobuf.message.Message):
+    """A standing task is a series of signed tasks under one name. Each covers the
+    window from `Schedule.start_ms` to `window_end_ms`, and has a key for each of its
+    periods. A round's number is that of the period in which it opens, so numbers can
+    skip, and all revisions of a window together have at most one round of a number.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SERIES_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
+    PER_MS_FIELD_NUMBER: builtins.int
+    PER_MONTHS_FIELD_NUMBER: builtins.int
+    WINDOW_END_MS_FIELD_NUMBER: builtins.int
+    series: builtins.bytes
+    """16 random bytes, the same for the whole series."""
+    revision: builtins.int
+    """From 0. It rises whenever the series' terms change, and carries over to later windows."""
+    per_ms: builtins.int
+    """The length of a window, a whole number of periods. Exactly one is above 0."""
+    per_months: builtins.int
+    window_end_ms: builtins.int
+    def __init__(
+        self,
+        *,
+        series: builtins.bytes = ...,
+        revision: builtins.int = ...,
+        per_ms: builtins.int = ...,
+        per_months: builtins.int = ...,
+        window_end_ms: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["per_months", b"per_months", "per_ms", b"per_ms", "revision", b"revision", "series", b"series", "window_end_ms", b"window_end_ms"]) -> None: ...
+
+global___Standing = Standing
+
+@typing.final
+class DecoyTable(google.protobuf.message.Message):
+    """The law of the number of decoys for one plaintext."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    @property
+    def weights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Entry i is the weight of i decoys. They are above 0, read the same backwards,
+        and sum to between 2^48 and 2^53.
+        """
+
+    def __init__(
+        self,
+        *,
+        weights: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["weights", b"weights"]) -> None: ...
+
+global___DecoyTable = DecoyTable
 
 @typing.final
 class Promise(google.protobuf.message.Message):
@@ -163,8 +299,11 @@ class Promise(google.protobuf.message.Message):
     HONEST_FRACTION_FIELD_NUMBER: builtins.int
     SAMPLE_WEIGHT_FIELD_NUMBER: builtins.int
     PUBLISH_EPSILON_FIELD_NUMBER: builtins.int
+    DECOYS_FIELD_NUMBER: builtins.int
     epsilon: builtins.float
-    """All rounds together, for a person whose answers are replaced."""
+    """All rounds together, for a person whose answers are replaced. In a standing
+    task, all rounds that open in one window.
+    """
     delta: builtins.float
     budget: builtins.str
     """The budget that is charged. A source uploads only for its own budget."""
@@ -174,6 +313,8 @@ class Promise(google.protobuf.message.Message):
     """The weight with which the shuffler keeps each report; 2^32 keeps all."""
     publish_epsilon: builtins.float
     """The epsilon of the noise added to each round's tally; 0 for none."""
+    decoys: global___Decoys.ValueType
+    """Version 2. If set, seal at most one contribution for a person in each round."""
     def __init__(
         self,
         *,
@@ -183,8 +324,9 @@ class Promise(google.protobuf.message.Message):
         honest_fraction: builtins.float = ...,
         sample_weight: builtins.int = ...,
         publish_epsilon: builtins.float = ...,
+        decoys: global___Decoys.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["budget", b"budget", "delta", b"delta", "epsilon", b"epsilon", "honest_fraction", b"honest_fraction", "publish_epsilon", b"publish_epsilon", "sample_weight", b"sample_weight"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["budget", b"budget", "decoys", b"decoys", "delta", b"delta", "epsilon", b"epsilon", "honest_fraction", b"honest_fraction", "publish_epsilon", b"publish_epsilon", "sample_weight", b"sample_weight"]) -> None: ...
 
 global___Promise = Promise
 
@@ -201,6 +343,9 @@ class Schedule(google.protobuf.message.Message):
     GRACE_MS_FIELD_NUMBER: builtins.int
     EXPIRES_AT_MS_FIELD_NUMBER: builtins.int
     LIFETIME_MS_FIELD_NUMBER: builtins.int
+    LIFETIME_MONTHS_FIELD_NUMBER: builtins.int
+    PERIOD_MONTHS_FIELD_NUMBER: builtins.int
+    GRACE_MONTHS_FIELD_NUMBER: builtins.int
     min_batch: builtins.int
     """No round with fewer contributors leaves the shuffler."""
     close_at: builtins.int
@@ -215,6 +360,14 @@ class Schedule(google.protobuf.message.Message):
     """The time at which it expires."""
     lifetime_ms: builtins.int
     """The time from its start until it expires."""
+    lifetime_months: builtins.int
+    """Version 2. The same in months."""
+    period_months: builtins.int
+    """Version 2. In place of `period_ms` and `grace_ms`. Some months after a time is the
+    same time of the same day of the month in UTC, or of the last day of a shorter
+    month. Period i starts i × `period_months` after the task's start.
+    """
+    grace_months: builtins.int
     def __init__(
         self,
         *,
@@ -225,10 +378,13 @@ class Schedule(google.protobuf.message.Message):
         grace_ms: builtins.int = ...,
         expires_at_ms: builtins.int = ...,
         lifetime_ms: builtins.int = ...,
+        lifetime_months: builtins.int = ...,
+        period_months: builtins.int = ...,
+        grace_months: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["expires_at_ms", b"expires_at_ms", "expiry", b"expiry", "lifetime_ms", b"lifetime_ms"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["close_at", b"close_at", "expires_at_ms", b"expires_at_ms", "expiry", b"expiry", "grace_ms", b"grace_ms", "lifetime_ms", b"lifetime_ms", "min_batch", b"min_batch", "period_ms", b"period_ms", "start_ms", b"start_ms"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["expiry", b"expiry"]) -> typing.Literal["expires_at_ms", "lifetime_ms"] | None: ...
+    def HasField(self, field_name: typing.Literal["expires_at_ms", b"expires_at_ms", "expiry", b"expiry", "lifetime_months", b"lifetime_months", "lifetime_ms", b"lifetime_ms"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["close_at", b"close_at", "expires_at_ms", b"expires_at_ms", "expiry", b"expiry", "grace_months", b"grace_months", "grace_ms", b"grace_ms", "lifetime_months", b"lifetime_months", "lifetime_ms", b"lifetime_ms", "min_batch", b"min_batch", "period_months", b"period_months", "period_ms", b"period_ms", "start_ms", b"start_ms"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["expiry", b"expiry"]) -> typing.Literal["expires_at_ms", "lifetime_ms", "lifetime_months"] | None: ...
 
 global___Schedule = Schedule
 
@@ -248,11 +404,28 @@ class Question(google.protobuf.message.Message):
     NUMBER_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int
     VECTOR_FIELD_NUMBER: builtins.int
+    SET_FIELD_NUMBER: builtins.int
+    DECOY_TABLE_FIELD_NUMBER: builtins.int
+    UNIFORM_DECOYS_FIELD_NUMBER: builtins.int
+    PERMANENT_WEIGHT_FIELD_NUMBER: builtins.int
+    AGGREGATE_FIELD_NUMBER: builtins.int
     name: builtins.str
     column: builtins.str
     """The column that holds the answer when reports are sent from a file."""
     optional: builtins.bool
     """Whether "no answer" is one more value."""
+    decoy_table: builtins.int
+    """Every plaintext gets a number of decoys from this entry of `Task.decoy_tables`."""
+    uniform_decoys: builtins.int
+    """This many decoys are drawn from the mechanism's blanket."""
+    permanent_weight: builtins.int
+    """Version 2. For a boolean or category, the weight with which permanent noise keeps
+    the true answer; 0 for no permanent noise.
+    """
+    aggregate: global___Aggregate.ValueType
+    """Version 2. With a period, the task has a start, and round i takes the summaries
+    of period i alone, until that period's end plus the grace.
+    """
     @property
     def by(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Breakdown]:
         """Attributes that are randomized jointly with the answer."""
@@ -269,6 +442,10 @@ class Question(google.protobuf.message.Message):
     def text(self) -> global___Text: ...
     @property
     def vector(self) -> global___Vector: ...
+    @property
+    def set(self) -> global___Set:
+        """Version 2."""
+
     def __init__(
         self,
         *,
@@ -282,10 +459,18 @@ class Question(google.protobuf.message.Message):
         number: global___Number | None = ...,
         text: global___Text | None = ...,
         vector: global___Vector | None = ...,
+        set: global___Set | None = ...,
+        decoy_table: builtins.int = ...,
+        uniform_decoys: builtins.int = ...,
+        permanent_weight: builtins.int = ...,
+        aggregate: global___Aggregate.ValueType = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["boolean", b"boolean", "category", b"category", "mechanism", b"mechanism", "number", b"number", "text", b"text", "type", b"type", "vector", b"vector"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["boolean", b"boolean", "by", b"by", "category", b"category", "column", b"column", "mechanism", b"mechanism", "name", b"name", "number", b"number", "optional", b"optional", "text", b"text", "type", b"type", "vector", b"vector"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["type", b"type"]) -> typing.Literal["boolean", "category", "number", "text", "vector"] | None: ...
+    def HasField(self, field_name: typing.Literal["boolean", b"boolean", "category", b"category", "decoy_table", b"decoy_table", "decoys", b"decoys", "mechanism", b"mechanism", "number", b"number", "set", b"set", "text", b"text", "type", b"type", "uniform_decoys", b"uniform_decoys", "vector", b"vector"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["aggregate", b"aggregate", "boolean", b"boolean", "by", b"by", "category", b"category", "column", b"column", "decoy_table", b"decoy_table", "decoys", b"decoys", "mechanism", b"mechanism", "name", b"name", "number", b"number", "optional", b"optional", "permanent_weight", b"permanent_weight", "set", b"set", "text", b"text", "type", b"type", "uniform_decoys", b"uniform_decoys", "vector", b"vector"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["decoys", b"decoys"]) -> typing.Literal["decoy_table", "uniform_decoys"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["type", b"type"]) -> typing.Literal["boolean", "category", "number", "text", "vector", "set"] | None: ...
 
 global___Question = Question
 
@@ -297,7 +482,12 @@ class Breakdown(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     VALUES_FIELD_NUMBER: builtins.int
+    OTHER_FIELD_NUMBER: builtins.int
     name: builtins.str
+    other: builtins.str
+    """Version 2. The entry of `values` that stands for every unlisted or absent value;
+    empty for none.
+    """
     @property
     def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
@@ -305,8 +495,9 @@ class Breakdown(google.protobuf.message.Message):
         *,
         name: builtins.str = ...,
         values: collections.abc.Iterable[builtins.str] | None = ...,
+        other: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "values", b"values"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "other", b"other", "values", b"values"]) -> None: ...
 
 global___Breakdown = Breakdown
 
@@ -343,6 +534,28 @@ class Category(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["other", b"other", "values", b"values"]) -> None: ...
 
 global___Category = Category
+
+@typing.final
+class Set(google.protobuf.message.Message):
+    """Any number of a list of values."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: builtins.int
+    MAX_ITEMS_FIELD_NUMBER: builtins.int
+    max_items: builtins.int
+    """Above 0 where the mechanism sends one item of a set padded or cut to this size."""
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        values: collections.abc.Iterable[builtins.str] | None = ...,
+        max_items: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["max_items", b"max_items", "values", b"values"]) -> None: ...
+
+global___Set = Set
 
 @typing.final
 class Number(google.protobuf.message.Message):
