@@ -2,7 +2,8 @@
 
     python -m benchmarks.services.against COMMIT [PART ...] [--reports N] [--turns N]
 
-Each side runs its own benchmark on this environment's libraries. Both use this checkout's meters.
+Each side runs its own benchmark, with this checkout's meters and this environment's libraries. A
+library that only the other commit needs is installed beside that commit's source.
 """
 
 import argparse
@@ -12,10 +13,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+
+from packaging.requirements import Requirement
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
@@ -29,6 +33,15 @@ def unpack(commit: str, folder: Path) -> None:
     subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     for name in ("meters.py", "submit.py"):
         shutil.copy(HERE / name, folder / HERE.relative_to(CHECKOUT))
+    ours = libraries(CHECKOUT)
+    if dropped := [line for name, line in libraries(folder).items() if name not in ours]:
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+        subprocess.run([*install, "--target", folder, *dropped], check=True)
+
+
+def libraries(tree: Path) -> dict[str, str]:
+    project = tomllib.loads((tree / "pyproject.toml").read_text())["project"]
+    return {Requirement(line).name: line for line in project["dependencies"]}
 
 
 def costs(tree: Path, parts: list[str], reports: int) -> Iterator[tuple[str, str]]:
