@@ -13,6 +13,7 @@ class ServiceConfig(Config):
 
     listen: Address
     metrics_listen: Address | None = None
+    max_connections: int = Field(default=5_000, ge=1, le=1_000_000)
     database_url: str = Field(repr=False)
     migrate_on_start: bool = True
     key_file: Path = Path("keys.toml")

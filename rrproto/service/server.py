@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import signal
-import socket
 import ssl
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,35 +11,42 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import grpc
-import sqlalchemy as sa
 from google.protobuf.descriptor import ServiceDescriptor
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health, health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 from prometheus_client.core import GaugeMetricFamily
 
-from rrproto.config import split_address
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_MESSAGE_BYTES
 from rrproto.service.config import ServiceConfig
 from rrproto.service.database.connection import Database, StorageError
-from rrproto.service.database.schema import budgets
 from rrproto.service.jobs import Job, running
 from rrproto.service.monitoring.logs import log
 from rrproto.service.monitoring.monitor import Monitor
-from rrproto.service.rpc.statuses import guarded_handler
+from rrproto.service.monitoring.readiness import Readiness
+from rrproto.service.rpc.handlers import Authenticate, guarded_handler, public_handler
 from rrproto.service.rpc.tls import Certificate
+from rrproto.service.sockets import CappedListener, bind, claim_files
 from rrproto.service.workers import Workers
 
 if TYPE_CHECKING:
     from aiohttp import web
 
 _DRAIN_SECONDS = 5
-_PROBE_SECONDS = 1
+_IDLE_SECONDS = 60
 _THREADS = 32
 _OPTIONS = (
-    ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+    # Rule 13: a second server would otherwise silently share the port.
+    ("grpc.so_reuseport", 0),
     ("grpc.enable_channelz", 0),  # nothing reads it, and it keeps records of callers
+    # Rule 14: bounds on what one caller can hold. docs/limits.md states them.
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_concurrent_streams", 256),
+    ("grpc.server_handshake_timeout_ms", 20_000),
+    ("grpc.max_connection_idle_ms", _IDLE_SECONDS * 1_000),
+    # Probing would widen the window of requests that nobody has asked for yet, to megabytes.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 65_535),
     # Callers reconnect now and then, and so find new replicas and renewed certificates.
     ("grpc.max_connection_age_ms", 300_000),
     ("grpc.max_connection_age_grace_ms", 300_000),
@@ -60,6 +66,7 @@ class Service:
     descriptor: ServiceDescriptor
     servicer: object
     max_calls: int  # at once; more are refused with a retryable status
+    authenticate: Authenticate | None = None  # runs before a request is read
     client_authorities: bytes | None = None
     jobs: Sequence[Job]
     workers: Sequence[Workers]
@@ -80,16 +87,16 @@ async def _serve(service: Service) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    readiness = _Readiness(service)
+    readiness = Readiness(service.db, service.descriptor.full_name)
     server = _grpc_server(service, readiness.health)
     async with AsyncExitStack() as stack:
         stack.callback(_flush, service.monitor)
         for workers in service.workers:
             stack.callback(workers.close)
+        await readiness.probe()
         await _start_http(service, readiness, stack)
         flush = Job("record its counters", service.monitor.flush)
         stack.enter_context(running([*service.jobs, flush], service.monitor))
-        await readiness.probe()
         await server.start()
         stack.push_async_callback(server.stop, _DRAIN_SECONDS)
         stack.callback(asyncio.create_task(readiness.keep_probing()).cancel)
@@ -100,44 +107,27 @@ async def _serve(service: Service) -> None:
     log("stopped")
 
 
-class _Readiness:
-    """Ready means that the database answers."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self.health = health.aio.HealthServicer()
-        self.ready = False
-
-    async def probe(self) -> None:
-        query = sa.select(budgets.c.name).limit(1)
-        try:
-            await asyncio.to_thread(self._service.db.row, query)
-        except Exception:  # such as a missing table; one that escaped would end the probing
-            self.ready = False
-        else:
-            self.ready = True
-        statuses = health_pb2.HealthCheckResponse
-        for name in ("", self._service.descriptor.full_name):
-            await self.health.set(name, statuses.SERVING if self.ready else statuses.NOT_SERVING)
-
-    async def keep_probing(self) -> None:
-        while True:
-            await asyncio.sleep(_PROBE_SECONDS)
-            await self.probe()
-
-
-def _grpc_server(service: Service, checks: health_pb2_grpc.HealthServicer) -> grpc.aio.Server:
+def _grpc_server(service: Service, checks: object) -> grpc.aio.Server:
+    names = [service.descriptor.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    connections = claim_files(service.config.max_connections)
     server = grpc.aio.server(
-        handlers=[guarded_handler(service.descriptor, service.servicer, service.monitor)],
-        options=_OPTIONS,
+        handlers=[
+            guarded_handler(
+                service.descriptor, service.servicer, service.authenticate, service.monitor
+            ),
+            public_handler(health_pb2.DESCRIPTOR.services_by_name["Health"], checks),
+            public_handler(
+                reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"],
+                reflection.aio.ReflectionServicer(names),
+            ),
+        ],
+        options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", connections)),
         maximum_concurrent_rpcs=service.max_calls,
     )
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    names = [service.descriptor.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(names, server)
     address = service.config.listen
-    _bind(address).close()  # gRPC would not say why it cannot bind
+    bind(address).close()  # gRPC would not say why it cannot bind
     try:
+        # Rule 13: the only port is a secure one, and mutual where authorities are given.
         server.add_secure_port(
             address, service.certificate.server_credentials(service.client_authorities)
         )
@@ -146,19 +136,7 @@ def _grpc_server(service: Service, checks: health_pb2_grpc.HealthServicer) -> gr
     return server
 
 
-def _bind(address: str) -> socket.socket:
-    host, port = split_address(address)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0].lower()
-        raise InputError(
-            f"cannot listen on {address}: {cause}; free that port, or set another address"
-        ) from None
-
-
-async def _start_http(service: Service, readiness: _Readiness, stack: AsyncExitStack) -> None:
+async def _start_http(service: Service, readiness: Readiness, stack: AsyncExitStack) -> None:
     if service.https:
         await _start_site(*service.https, service.certificate.server_context(), stack)
     if address := service.config.metrics_listen:
@@ -168,8 +146,10 @@ async def _start_http(service: Service, readiness: _Readiness, stack: AsyncExitS
         )
 
         registry = service.monitor.registry
-        registry.register(StateCollector(service.db, service.certificate, service.gauges))
-        await _start_site(address, probes_app(registry, lambda: readiness.ready), None, stack)
+        registry.register(
+            StateCollector(service.db, readiness, service.certificate, service.gauges)
+        )
+        await _start_site(address, probes_app(registry, readiness), None, stack)
 
 
 async def _start_site(
@@ -177,10 +157,12 @@ async def _start_site(
 ) -> None:
     from aiohttp import web
 
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=_DRAIN_SECONDS, keepalive_timeout=_IDLE_SECONDS
+    )
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    await web.SockSite(runner, _bind(address), ssl_context=tls).start()
+    await web.SockSite(runner, CappedListener(address), ssl_context=tls).start()
 
 
 def _flush(monitor: Monitor) -> None:

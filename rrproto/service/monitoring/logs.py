@@ -18,6 +18,7 @@ def log(event: str, level: int = logging.INFO, **fields: object) -> None:
 
 def describe(error: BaseException) -> str:
     """Name a failure. Only our own errors are quoted: another's text may hold a report."""
+    # Rule 12: an error that is not ours is given by its type and place.
     if isinstance(error, RRProtoError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
@@ -36,7 +37,7 @@ class _JsonFormatter(logging.Formatter):
         if record.name == _logger.name:
             line |= {"event": record.getMessage(), **getattr(record, "fields", {})}
         else:
-            # A library's message may quote an address or a request, so only its place goes in.
+            # Rule 12: a library's message may quote a request, so only its place goes in.
             line |= {"event": "library", "at": f"{record.name}:{record.lineno}"}
         if record.exc_info and record.exc_info[1]:
             line["error"] = describe(record.exc_info[1])

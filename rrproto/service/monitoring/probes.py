@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import prometheus_client
 from aiohttp import web
@@ -11,6 +12,7 @@ from prometheus_client.registry import Collector
 from rrproto.service.database.connection import Database, StorageError
 from rrproto.service.database.ledger import balances
 from rrproto.service.monitoring.monitor import gauge
+from rrproto.service.monitoring.readiness import Readiness
 from rrproto.service.rpc.tls import Certificate
 
 
@@ -20,10 +22,12 @@ class StateCollector(Collector):
     def __init__(
         self,
         db: Database,
+        readiness: Readiness,
         certificate: Certificate,
         service_gauges: Callable[[], Iterable[GaugeMetricFamily]],
     ) -> None:
         self._db = db
+        self._readiness = readiness
         self._certificate = certificate
         self._service_gauges = service_gauges
 
@@ -33,35 +37,44 @@ class StateCollector(Collector):
             "When the certificate in use expires.",
             value=self._certificate.current().leaf.not_valid_after_utc.timestamp(),
         )
+        # A scrape must not wait for a database that is known to hang.
+        stored = [] if self._readiness.problem else self._stored()
+        yield from stored
+        yield GaugeMetricFamily("rrproto_database_up", "1 if it is usable.", value=bool(stored))
+
+    def _stored(self) -> list[GaugeMetricFamily]:
         try:
             used = {
                 balance.name: balance.spent_epsilon / balance.budget.epsilon
                 for balance in balances(self._db)
             }
-            stored = [
+            return [
                 gauge("rrproto_budget_used_ratio", "Epsilon spent over the cap.", "budget", used),
                 *self._service_gauges(),
             ]
         except StorageError:
-            stored = []
-        yield from stored
-        yield GaugeMetricFamily("rrproto_database_up", "1 if it answers.", value=bool(stored))
+            return []
 
 
 def probes_app(
-    registry: prometheus_client.CollectorRegistry, is_ready: Callable[[], bool]
+    registry: prometheus_client.CollectorRegistry, readiness: Readiness
 ) -> web.Application:
+    # Their own, since a database that hangs soon holds every shared thread.
+    threads = ThreadPoolExecutor(4, thread_name_prefix="metrics")
+
     async def metrics(_: web.Request) -> web.Response:
-        body = await asyncio.to_thread(prometheus_client.generate_latest, registry)
+        body = await asyncio.get_running_loop().run_in_executor(
+            threads, prometheus_client.generate_latest, registry
+        )
         return web.Response(body=body, content_type="text/plain", charset="utf-8")
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="alive\n")
 
     async def ready(_: web.Request) -> web.Response:
-        if is_ready():
-            return web.Response(text="ready\n")
-        return web.Response(status=503, text="the database does not answer\n")
+        if readiness.problem:
+            return web.Response(status=503, text=f"{readiness.problem}\n")
+        return web.Response(text="ready\n")
 
     app = web.Application()
     app.add_routes(

@@ -1,17 +1,24 @@
 """A service's certificate, followed through renewals without a restart."""
 
+import logging
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
 
 import grpc
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from cryptography.x509.oid import ExtendedKeyUsageOID, PublicKeyAlgorithmOID
 
 from rrproto.errors import InputError
 from rrproto.service.config import ServiceConfig
+from rrproto.service.monitoring.logs import log
 
 
 @dataclass(frozen=True)
@@ -26,18 +33,83 @@ class KeyPair:
         return x509.load_pem_x509_certificate(self.chain)
 
 
-class Certificate:
-    """The pair in the configured files, or the last good one while they are being replaced."""
+def read_pair(chain_path: Path, key_path: Path) -> KeyPair:
+    try:
+        return KeyPair(key_path.read_bytes(), chain_path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
-    def __init__(self, config: ServiceConfig) -> None:
-        self._key_path = config.folder / config.tls_key
-        self._chain_path = config.folder / config.tls_certificate
-        self._pair = self._checked(self._read())
+
+def check_pair(pair: KeyPair, chain_path: Path, key_path: Path, *, calls: bool) -> None:
+    """Raise InputError unless gRPC can serve with the pair, or if it `calls`, call with it."""
+    try:
+        # The key is the operator's own, and validating an RSA one would stall a handshake.
+        key = load_pem_private_key(pair.key, None, unsafe_skip_rsa_key_validation=True)
+        matches = key.public_key() == pair.leaf.public_key()
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        matches = False
+    if not matches:
+        raise InputError(f"{key_path} is not the unencrypted PEM key of {chain_path}")
+    if not _has_a_key_for_grpc(pair.leaf):
+        raise InputError(
+            f"gRPC cannot use the kind of key in {chain_path}; get a certificate for an ECDSA "
+            "key on P-256 or P-384, or an RSA key of at least 2,048 bits"
+        )
+    if calls and not _allows(pair.leaf, ExtendedKeyUsageOID.CLIENT_AUTH):
+        raise InputError(
+            f"{chain_path} is for servers only (its purposes lack client authentication), so the "
+            "analyzer would refuse it; give the shuffler a client_certificate and client_key too"
+        )
+    if not calls and not _allows(pair.leaf, ExtendedKeyUsageOID.SERVER_AUTH):
+        raise InputError(f"the purposes of {chain_path} lack server authentication; get another")
+
+
+def _has_a_key_for_grpc(certificate: x509.Certificate) -> bool:
+    """gRPC's BoringSSL offers no signature scheme for Ed25519, P-521 or RSA-PSS keys."""
+    key = certificate.public_key()
+    if isinstance(key, rsa.RSAPublicKey):
+        plain = certificate.public_key_algorithm_oid == PublicKeyAlgorithmOID.RSAES_PKCS1_v1_5
+        return plain and key.key_size >= 2_048
+    return isinstance(key, ec.EllipticCurvePublicKey) and isinstance(
+        key.curve, ec.SECP256R1 | ec.SECP384R1
+    )
+
+
+def _allows(certificate: x509.Certificate, purpose: x509.ObjectIdentifier) -> bool:
+    return all(
+        purpose in extension.value
+        for extension in certificate.extensions
+        if isinstance(extension.value, x509.ExtendedKeyUsage)
+    )
+
+
+class Certificate:
+    """The pair in the configured files, or the last good one while they hold a bad one."""
+
+    def __init__(
+        self, config: ServiceConfig, *, _calls_with: tuple[Path, Path] | None = None
+    ) -> None:
+        chain, key = _calls_with or (config.tls_certificate, config.tls_key)
+        self._chain_path, self._key_path = config.folder / chain, config.folder / key
+        self._calls = _calls_with is not None
+        self._pair = read_pair(self._chain_path, self._key_path)
+        check_pair(self._pair, self._chain_path, self._key_path, calls=self._calls)
+        self._refusal = ""
+
+    @classmethod
+    def for_calling(cls, config: ServiceConfig, certificate: Path, key: Path) -> Self:
+        """The pair with which the shuffler calls the analyzer."""
+        return cls(config, _calls_with=(certificate, key))
 
     def current(self) -> KeyPair:
-        with suppress(InputError):
-            if (pair := self._read()) != self._pair:
-                self._pair = self._checked(pair)
+        try:
+            if (pair := read_pair(self._chain_path, self._key_path)) != self._pair:
+                self._check_renewal(pair)
+                self._pair, self._refusal = pair, ""
+        except InputError as error:
+            if str(error) != self._refusal:
+                self._refusal = str(error)
+                log("certificate_refused", logging.WARNING, error=self._refusal)
         return self._pair
 
     def server_credentials(self, client_authorities: bytes | None) -> grpc.ServerCredentials:
@@ -77,20 +149,10 @@ class Certificate:
         context.load_cert_chain(self._chain_path, self._key_path)
         return context
 
-    def _read(self) -> KeyPair:
-        try:
-            return KeyPair(self._key_path.read_bytes(), self._chain_path.read_bytes())
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-
-    def _checked(self, pair: KeyPair) -> KeyPair:
-        with suppress(ValueError, TypeError):
-            if load_pem_private_key(pair.key, None).public_key() == pair.leaf.public_key():
-                return pair
-        raise InputError(
-            f"{self._chain_path} and {self._key_path} must be a certificate and its "
-            "unencrypted private key, in PEM"
-        )
+    def _check_renewal(self, pair: KeyPair) -> None:
+        check_pair(pair, self._chain_path, self._key_path, calls=self._calls)
+        if not pair.leaf.not_valid_before_utc <= datetime.now(UTC) < pair.leaf.not_valid_after_utc:
+            raise InputError(f"{self._chain_path} has expired or is not valid yet")
 
 
 def join_authorities(authorities: Sequence[str], peer: str) -> bytes:
