@@ -10,9 +10,9 @@ from rrproto.errors import InputError
 from rrproto.service.config import ServiceConfig
 from rrproto.service.database.connection import Database
 from rrproto.service.database.migrating import Schema
-from rrproto_analyzer import database as analyzer_store
+from rrproto_analyzer import database as analyzer
 from rrproto_analyzer.config import AnalyzerConfig
-from rrproto_shuffler import database as shuffler_store
+from rrproto_shuffler import database as shuffler
 from rrproto_shuffler.config import ShufflerConfig
 
 
@@ -20,9 +20,9 @@ def load_either(path: Path) -> tuple[ServiceConfig, Schema]:
     """Read the config of whichever service it is for."""
     match read_toml(path).get("role"):
         case "analyzer":
-            return AnalyzerConfig.load(path), analyzer_store.SCHEMA
+            return AnalyzerConfig.load(path), analyzer.SCHEMA
         case "shuffler":
-            return ShufflerConfig.load(path), shuffler_store.SCHEMA
+            return ShufflerConfig.load(path), shuffler.SCHEMA
     raise InputError(f"{path} is not a service's config; give the analyzer's or the shuffler's")
 
 
@@ -32,8 +32,8 @@ def either_database(path: Path) -> Database:
 
 
 def analyzer_database(path: Path) -> Database:
-    return analyzer_store.open_store(AnalyzerConfig.load(path))
+    return analyzer.open_store(AnalyzerConfig.load(path))
 
 
 def shuffler_database(path: Path) -> Database:
-    return shuffler_store.open_store(ShufflerConfig.load(path))
+    return shuffler.open_store(ShufflerConfig.load(path))

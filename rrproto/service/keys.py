@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap, aes_key_wrap
 
 from rrproto.config import read_toml
-from rrproto.errors import InputError
+from rrproto.errors import InputError, RRProtoError
 from rrproto.service.config import ServiceConfig
 
 
@@ -42,6 +42,7 @@ class Keys:
         try:
             return aes_key_unwrap(self.wrapping_key, wrapped)
         except InvalidUnwrap:
-            raise InputError(
+            # Not an InputError, which would tell a caller that its upload or batch is at fault.
+            raise RRProtoError(
                 "the key file is not the one that this database was written with; restore it"
             ) from None

@@ -31,7 +31,7 @@ _TASK_WORDS = {
     TaskState.ACTIVE: "The shuffler has admitted it.",
     TaskState.REFUSED: "The shuffler refused it: {reason}",
     TaskState.COMPLETED: "All its rounds were cut.",
-    TaskState.STOPPED: "It was stopped; reports that were never cut are deleted.",
+    TaskState.STOPPED: "It was stopped; reports that were never cut are deleted. {reason}",
     TaskState.EXPIRED: "It expired; reports that were never cut are deleted.",
     TaskState.RECOVERED: "It was stopped without refund, since the shuffler lost or restored data.",
 }
@@ -48,7 +48,7 @@ _ROUND_WORDS = {
 
 
 def explain_task(state: TaskState, reason: str) -> str:
-    return _TASK_WORDS[state].format(reason=reason.rstrip(".") + ".")
+    return _TASK_WORDS[state].format(reason=reason and reason.rstrip(".") + ".").rstrip()
 
 
 def explain_round(status: analyzer_pb2.RoundStatus, min_batch: int, close_at: int | None) -> str:

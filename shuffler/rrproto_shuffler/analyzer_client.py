@@ -1,13 +1,18 @@
-"""The shuffler's calls to the analyzer. They carry no header of ours, and each has a deadline."""
+"""The shuffler's calls to the analyzer."""
+
+# Rule 6: no call carries a header of ours. Rule 14: each has a deadline.
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
 import grpc
 
+from rrproto.config import split_address
 from rrproto.errors import RRProtoError
+from rrproto.hosts import is_loopback
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.wire import join_pieces
 from rrproto.service.rpc.tls import Certificate, KeyPair, join_authorities
 from rrproto.v1 import analyzer_pb2 as pb
@@ -28,34 +33,56 @@ _OPTIONS = (
 )
 
 
-class LinkError(RRProtoError):
+class AnalyzerError(RRProtoError):
     """A call to the analyzer failed."""
 
 
-class Link(Protocol):
-    """The methods of AnalyzerService. Each raises LinkError."""
+class AnalyzerAwayError(AnalyzerError):
+    """The analyzer takes no call from this shuffler now, whichever task it is about."""
+
+
+class RefusedBatchError(AnalyzerError):
+    """The analyzer does not know a batch's task, or has seen another batch for its round."""
+
+
+# Finish is light and comes before every delivery, so it tells an outage from a batch's own fault.
+_FINISH_ERRORS = {
+    grpc.StatusCode.NOT_FOUND: RefusedBatchError,
+    grpc.StatusCode.FAILED_PRECONDITION: RefusedBatchError,
+    grpc.StatusCode.INVALID_ARGUMENT: AnalyzerError,
+    grpc.StatusCode.INTERNAL: AnalyzerError,
+}
+LinkError = AnalyzerError
+
+
+class Analyzer(Protocol):
+    """The methods of AnalyzerService. Each raises AnalyzerError."""
 
     def sync(self, request: pb.SyncRequest) -> pb.SyncResponse: ...
-    def fetch_task(self, task_id: bytes) -> SignedTask: ...
+    def fetch_task(self, task_id: TaskId) -> SignedTask: ...
     def deliver(self, request: pb.DeliverRequest) -> None: ...
     def finish(self, header: pb.BatchHeader) -> pb.FinishResponse: ...
 
 
-class GrpcLink:
+class AnalyzerClient:
     """Over mutual TLS, on a channel that is made anew when the certificate is renewed."""
 
-    def __init__(self, config: ShufflerConfig, certificate: Certificate) -> None:
+    def __init__(self, config: ShufflerConfig) -> None:
         self._address = config.analyzer_address
         self._authorities = join_authorities(config.analyzer_authorities, "analyzer")
-        self._certificate = certificate
+        files = {
+            "tls_certificate": config.client_certificate or config.tls_certificate,
+            "tls_key": config.client_key or config.tls_key,
+        }
+        self.certificate = Certificate(config.model_copy(update=files))
         self._lock = threading.Lock()
-        self._connect(certificate.current())
+        self._connect(self.certificate.current())
 
     def sync(self, request: pb.SyncRequest) -> pb.SyncResponse:
         with self._stub() as stub:
             return stub.Sync(request, timeout=_SHORT_SECONDS)
 
-    def fetch_task(self, task_id: bytes) -> SignedTask:
+    def fetch_task(self, task_id: TaskId) -> SignedTask:
         with self._stub() as stub:
             stream = stub.FetchTask(pb.FetchTaskRequest(task_id=task_id), timeout=_LONG_SECONDS)
             return join_pieces(response.piece for response in stream)
@@ -65,7 +92,7 @@ class GrpcLink:
             stub.Deliver(request, timeout=_LONG_SECONDS)
 
     def finish(self, header: pb.BatchHeader) -> pb.FinishResponse:
-        with self._stub() as stub:
+        with self._stub(lambda code: _FINISH_ERRORS.get(code, AnalyzerAwayError)) as stub:
             return stub.Finish(pb.FinishRequest(header=header), timeout=_SHORT_SECONDS)
 
     def close(self) -> None:
@@ -74,19 +101,23 @@ class GrpcLink:
     def _connect(self, pair: KeyPair) -> None:
         credentials = grpc.ssl_channel_credentials(self._authorities, pair.key, pair.chain)
         self._pair = pair
-        self._channel = grpc.secure_channel(f"dns:///{self._address}", credentials, _OPTIONS)
+        proxied = not is_loopback(split_address(self._address)[0])
+        options = (*_OPTIONS, ("grpc.enable_http_proxy", int(proxied)))
+        self._channel = grpc.secure_channel(f"dns:///{self._address}", credentials, options)
         self._service = AnalyzerServiceStub(self._channel)
 
     @contextmanager
-    def _stub(self) -> Iterator[AnalyzerServiceStub]:
+    def _stub(
+        self, kind: Callable[[grpc.StatusCode], type[AnalyzerError]] = lambda _: AnalyzerError
+    ) -> Iterator[AnalyzerServiceStub]:
         with self._lock:
-            if (pair := self._certificate.current()) is not self._pair:
+            if (pair := self.certificate.current()) is not self._pair:
                 self._channel.close()  # calls in flight fail, and are repeated like any other
                 self._connect(pair)
         try:
             yield self._service
         except grpc.RpcError as error:
-            raise LinkError(
+            raise kind(error.code())(
                 f"the call to the analyzer at {self._address} failed "
                 f"({error.code().name}: {error.details()})"
             ) from None

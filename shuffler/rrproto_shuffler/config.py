@@ -30,6 +30,8 @@ class ShufflerConfig(ServiceConfig):
     analyzer_address: Address = "127.0.0.1:7402"
     analyzer_identities: tuple[Key, ...] = ()
     analyzer_authorities: tuple[str, ...] = ()
+    client_certificate: Path | None = None
+    client_key: Path | None = None
     sync_seconds: float = Field(default=2, gt=0)
     parallel_deliveries: int = Field(default=8, ge=1, le=64)
 

@@ -18,7 +18,7 @@ class RoundState(StrEnum):
     FROZEN = "frozen"
     CUT = "cut"
     RELEASED = "released"  # published or withheld
-    DISCARDED = "discarded"  # its task ended before it was cut
+    DISCARDED = "discarded"  # its task ended before it was cut, or the analyzer refused it
 
 
 TAKING_UPLOADS = (RoundState.OPEN, RoundState.GRACE)
@@ -81,14 +81,21 @@ rounds = sa.Table(
     # The first `counted` contributions come from `contributors` distinct contributors.
     column("counted", sa.BigInteger, default=0),
     column("contributors", sa.BigInteger, default=0),
+    column("recount_at_ms", sa.BigInteger, nullable=True),  # no new count until then
     column("outer_public_key", sa.LargeBinary, nullable=True),
     column("outer_wrapped_key", sa.LargeBinary, nullable=True),
     column("attempt", sa.LargeBinary, nullable=True),  # the one that became the batch
     column("header", sa.LargeBinary, nullable=True),
     column("to_purge", sa.Boolean, default=False, index=True),
+    column("failures", sa.Integer, server_default="0"),  # of its cut or delivery, in a row
+    column("failure", sa.Text, nullable=True),  # the latest, in words
+    column("retry_at_ms", sa.BigInteger, nullable=True),  # set while it is set aside
+    column("refused", sa.Boolean, server_default=sa.false()),  # by the analyzer, for good
     sa.UniqueConstraint("task_id", "number"),
     sqlite_autoincrement=True,  # an id is never used again
 )
+
+NO_FAILURES = {"failures": 0, "failure": None, "retry_at_ms": None, "refused": False}
 
 # Contributions in order of arrival: each is its tag, its reports and its masked vector.
 arrivals = sa.Table(
@@ -125,10 +132,3 @@ chunks = sa.Table(
     column("position", sa.Integer, primary_key=True),
     column("reports", sa.LargeBinary),
 )
-
-# A round with its task's terms.
-ROUND_AND_TASK = sa.select(
-    *(field for field in rounds.c if field.name != "header"),
-    tasks.c.name.label("task_name"),
-    *(field for field in tasks.c if field.name not in ("id", "name", "state")),
-).join_from(rounds, tasks, rounds.c.task_id == tasks.c.id)

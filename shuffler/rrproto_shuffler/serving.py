@@ -6,7 +6,7 @@ from functools import partial
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MIB
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
 from rrproto.service.database.leases import Leases
 from rrproto.service.jobs import Job, for_each
 from rrproto.service.keys import Keys
@@ -17,14 +17,17 @@ from rrproto.service.server import Service, serve
 from rrproto.service.workers import Run, Workers
 from rrproto.v1.shuffler_pb2 import DESCRIPTOR
 from rrproto_shuffler import status
-from rrproto_shuffler.analyzer_client import GrpcLink, Link
+from rrproto_shuffler.analyzer_client import Analyzer, AnalyzerClient
 from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.database import open_store
 from rrproto_shuffler.ingest.servicer import ShufflerServicer
-from rrproto_shuffler.ingest.upload_queue import Intake
-from rrproto_shuffler.rounds import cleanup, close, cut, deliver
+from rrproto_shuffler.ingest.upload_queue import UploadQueue
+from rrproto_shuffler.records import (
+    Round,
+)
+from rrproto_shuffler.rounds import cleanup, close, cut, deliver, set_aside
 from rrproto_shuffler.tasks.admission import Admission
-from rrproto_shuffler.tasks.sync import Syncing
+from rrproto_shuffler.tasks.sync import TaskSync
 
 MAX_CALLS = 4_096
 
@@ -35,10 +38,10 @@ def serve_shuffler(config: ShufflerConfig) -> None:
     keys, certificate = Keys.load(config), Certificate(config)
     if not config.analyzer_identities:
         raise InputError("no analyzer is trusted yet; add its bundle with `rrproto trust add`")
-    link = GrpcLink(config, certificate)
+    analyzer = AnalyzerClient(config)
     db = open_store(config)
     monitor = Monitor(db, now_ms)
-    intake = Intake(db, monitor, now_ms, config.max_queued_mib * MIB)
+    queue = UploadQueue(db, monitor, now_ms, config.max_queued_mib * MIB)
     assessor = Workers(1)
     service = Service(
         config=config,
@@ -46,26 +49,28 @@ def serve_shuffler(config: ShufflerConfig) -> None:
         monitor=monitor,
         certificate=certificate,
         descriptor=DESCRIPTOR.services_by_name["ShufflerService"],
-        servicer=ShufflerServicer(db, keys, intake, now_ms),
+        servicer=ShufflerServicer(db, keys, queue, now_ms),
         max_calls=MAX_CALLS,
-        jobs=_Background(config, db, link, monitor).jobs(assessor.run),
+        jobs=_Background(config, db, analyzer, monitor).jobs(assessor.run),
         workers=[assessor],
-        gauges=lambda: status.gauges(db, now_ms()),
+        gauges=lambda: status.gauges(db, analyzer.certificate, now_ms()),
     )
     try:
         serve(service)
     finally:
-        link.close()
+        analyzer.close()
         db.close()
 
 
 class _Background:
     """The work that moves rounds along."""
 
-    def __init__(self, config: ShufflerConfig, db: Database, link: Link, monitor: Monitor) -> None:
+    def __init__(
+        self, config: ShufflerConfig, db: Database, analyzer: Analyzer, monitor: Monitor
+    ) -> None:
         self._config = config
         self._db = db
-        self._link = link
+        self._analyzer = analyzer
         self._monitor = monitor
         self._scratch = config.folder / config.scratch
         self._leases = Leases(db, now_ms, config.lease_seconds)
@@ -73,32 +78,38 @@ class _Background:
 
     def jobs(self, assess: Run) -> list[Job]:
         db = self._db
-        syncing = Syncing(db, self._link, now_ms)
-        admission = Admission(db, self._link, self._config, now_ms, assess)
+        task_sync = TaskSync(db, self._analyzer, now_ms)
+        admission = Admission(db, self._analyzer, self._config, now_ms, assess)
+        try_cut = partial(set_aside.attempt, db, now_ms, self._cut)
+        try_delivery = partial(set_aside.attempt, db, now_ms, self._deliver)
         return [
-            Job("reach the analyzer", syncing.sync, self._config.sync_seconds),
-            Job("admit a task", lambda: for_each(syncing.undecided, admission.decide)),
+            Job("reach the analyzer", task_sync.sync, self._config.sync_seconds),
+            Job("admit a task", lambda: for_each(task_sync.undecided, admission.decide)),
             Job("end a round", partial(close.advance_rounds, db, now_ms, self._scratch)),
-            Job("cut a round", lambda: for_each(cut.rounds_to_cut(db), self._cut)),
-            Job("deliver a batch", lambda: for_each(deliver.rounds_to_deliver(db), self._deliver)),
+            Job("cut a round", lambda: for_each(cut.rounds_to_cut(db), try_cut)),
+            Job("deliver a batch", lambda: for_each(deliver.rounds_to_deliver(db), try_delivery)),
             Job("delete a round's reports", partial(cleanup.purge_rounds, db)),
             Job("delete old state", self._forget, interval_seconds=600),
         ]
 
-    def _cut(self, current: Row) -> None:
+    def _cut(self, current: Round) -> bool:
         with self._leases.hold(f"cut {current.id}") as held:
             if held:
                 cut.discard_attempts(self._db, current)
                 events = cut.cut_round(self._db, current, now_ms, self._scratch)
                 for event, amount in events.items():
                     self._monitor.count(event, amount)
+            return held
 
-    def _deliver(self, current: Row) -> None:
-        if missing := deliver.ask_what_is_missing(self._db, self._link, current):
-            with self._leases.hold(f"deliver {current.id}") as held:
-                if held:
-                    spread = self._senders.map
-                    deliver.deliver_chunks(self._db, self._link, current, missing, spread)
+    def _deliver(self, current: Round) -> bool:
+        missing = deliver.ask_what_is_missing(self._db, self._analyzer, current)
+        if not missing:
+            return True
+        with self._leases.hold(f"deliver {current.id}") as held:
+            if held:
+                spread = self._senders.map
+                deliver.deliver_chunks(self._db, self._analyzer, current, missing, spread)
+            return held
 
     def _forget(self) -> None:
         cleanup.forget_old_rounds(self._db, now_ms())

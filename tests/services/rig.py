@@ -18,15 +18,11 @@ from rrproto_analyzer.tasks import sync as analyzer_syncing
 from rrproto_analyzer.tasks.registry import register_task, task_status
 from rrproto_shuffler import database as shuffler_store
 from rrproto_shuffler.config import ShufflerConfig
-from rrproto_shuffler.ingest.authentication import Source
 from rrproto_shuffler.ingest.sources import add_source, list_sources
 from rrproto_shuffler.ingest.storing import Upload, store_uploads
-from rrproto_shuffler.rounds import cleanup
-from rrproto_shuffler.rounds import close as closing
-from rrproto_shuffler.rounds import cut as cutting
-from rrproto_shuffler.rounds import deliver as delivery
+from rrproto_shuffler.rounds import cleanup, close, cut, deliver
 from rrproto_shuffler.tasks.admission import Admission
-from rrproto_shuffler.tasks.sync import Syncing
+from rrproto_shuffler.tasks.sync import TaskSync
 
 START_MS = 1_800_000_000_000
 LARGE_BUDGET = Budget(10_000.0, 0.01)
@@ -75,7 +71,7 @@ class Rig:
         )
         self.shuffler_db = shuffler_store.open_store(self.config)
         self.link = DirectLink(self.analyzer_db, self.keys)
-        self.syncing = Syncing(self.shuffler_db, self.link, self.clock)
+        self.syncing = TaskSync(self.shuffler_db, self.link, self.clock)
         self.add_budget("default", LARGE_BUDGET)
         self.source = self.add_source("app")
 
@@ -92,8 +88,7 @@ class Rig:
 
     def add_source(self, name, **options):
         add_source(self.shuffler_db, name, **options)
-        row = list_sources(self.shuffler_db)[-1]
-        return Source(row.id, row.budget, row.quota, row.rate, row.device_key)
+        return list_sources(self.shuffler_db)[-1]
 
     def set_policy(self, **settings):
         self.config = self.config.model_copy(update=settings)
@@ -135,22 +130,22 @@ class Rig:
         return self.store(request, source=source).answers[0]
 
     def close_round(self, name="poll"):
-        return closing.close_round(self.shuffler_db, name, self.now, self.scratch)
+        return close.close_round(self.shuffler_db, name, self.now, self.scratch)
 
     def advance(self, milliseconds=0):
         self.now += milliseconds
-        closing.advance_rounds(self.shuffler_db, self.clock, self.scratch)
+        close.advance_rounds(self.shuffler_db, self.clock, self.scratch)
 
     def cut(self):
         return [
-            cutting.cut_round(self.shuffler_db, current, self.clock, self.scratch)
-            for current in cutting.rounds_to_cut(self.shuffler_db)
+            cut.cut_round(self.shuffler_db, current, self.clock, self.scratch)
+            for current in cut.rounds_to_cut(self.shuffler_db)
         ]
 
     def deliver(self):
-        for current in delivery.rounds_to_deliver(self.shuffler_db):
-            missing = delivery.ask_what_is_missing(self.shuffler_db, self.link, current)
-            delivery.deliver_chunks(self.shuffler_db, self.link, current, missing)
+        for current in deliver.rounds_to_deliver(self.shuffler_db):
+            missing = deliver.ask_what_is_missing(self.shuffler_db, self.link, current)
+            deliver.deliver_chunks(self.shuffler_db, self.link, current, missing)
 
     def publish(self):
         return [

@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import grpc
 import jwt
@@ -31,8 +32,12 @@ from rrproto.v1 import analyzer_pb2, task_pb2
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.analyzer_pb2_grpc import AnalyzerServiceStub
 from rrproto_analyzer.results.releases import read_releases
+from rrproto_cli.local import free_address
 from rrproto_cli.setup import certificates
+from rrproto_shuffler.analyzer_client import AnalyzerAwayError, AnalyzerClient, RefusedBatchError
+from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.ingest.sources import add_source, revoke_source
+from rrproto_shuffler.schema import rounds
 from rrproto_shuffler.status import read_status
 from tests.services.processes import (
     DEADLINE,
@@ -150,7 +155,12 @@ def test_a_source_sees_only_the_tasks_of_its_own_budget(deployment, backend):
         lambda: backend.call("GetRound", pb.GetRoundRequest(task_name="private"), token=token),
         lambda: list(backend.call("GetTask", pb.GetTaskRequest(task_id=task.id), token=token)),
     ]
-    assert [status_of(call) for call in calls] == [StatusCode.NOT_FOUND] * 2
+    for call in calls:
+        with pytest.raises(
+            grpc.RpcError, match=r"budget .+default.+ is bound to .+staff"
+        ) as raised:
+            call()
+        assert raised.value.code() == StatusCode.NOT_FOUND
 
 
 def test_only_the_shufflers_certificate_can_call_the_analyzer(deployment):
@@ -274,7 +284,7 @@ def direct(deployment, backend):
         ({"key": None, "algorithm": "none"}, "refused_invalid_jwt"),
         ({"iss": "stranger"}, "refused_invalid_jwt"),
         ({"exp": None}, "refused_invalid_jwt"),
-        ({"exp": 2**40}, "refused_invalid_jwt"),
+        ({"exp": 2**40}, "refused_future_jwt"),
         ({"tag": "00"}, "refused_invalid_jwt"),
         ({"round": 1}, "refused_outside_jwt"),
         ({"task": "00" * 32}, "refused_outside_jwt"),
@@ -310,3 +320,64 @@ def test_a_device_stores_one_contribution_and_its_user_counts_once(deployment, b
     )
     assert shown["rounds"][0]["received"] == 12
     assert counted(release_of(deployment, task), task.terms) == Counter(range(10))
+
+
+@pytest.mark.parametrize(("offset", "words"), [(-86_400, "is slow"), (86_400, "is fast")])
+def test_a_token_from_a_backend_whose_clock_is_off_names_that_clock(backend, direct, offset, words):
+    task, mint = direct
+    with pytest.raises(grpc.RpcError, match=words):
+        backend.upload(upload_of(task, 0, [60]), token=mint(60, exp=int(time.time()) + offset))
+
+
+def test_replaying_a_devices_token_does_not_use_up_its_sources_rate(deployment, backend, direct):
+    task, key = add_task(deployment, make_terms("replayed")), Ed25519PrivateKey.generate()
+    public = key.public_key().public_bytes_raw()
+    add_source(deployment.shuffler_db, "phones", rate=0.001, device_key=public)
+
+    def send(token):
+        upload = upload_of(task, 0, [0])
+        upload.contributions[0].ClearField("tag")
+        return status_of(lambda: backend.upload(upload, token=token))
+
+    first, second = (direct[1](user, key, iss="phones", task=task.id.hex()) for user in (0, 1))
+    # The rate has room for one charge, so a replay that was charged would be refused.
+    assert [send(first) for _ in range(5)] == [StatusCode.OK] * 5
+    assert send(second) == StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_a_wrong_key_file_is_the_shufflers_fault_and_not_the_uploads(deployment, backend):
+    task = add_task(deployment, make_terms("rekeyed"))
+    key = backend.call("GetRound", pb.GetRoundRequest(task_name="rekeyed")).round.outer_key
+    upload = upload_of(task, 0, [0])
+    (each,) = upload.contributions
+    each.relayed = seal_outer(each.sealed, key.public_key, round_label(task.id, 0))
+    with deployment.shuffler_db.write() as connection:
+        this_round = rounds.update().where(rounds.c.task_id == task.id)
+        connection.execute(this_round.values(outer_wrapped_key=bytes(40)))
+    assert status_of(lambda: backend.upload(upload)) == StatusCode.UNAVAILABLE
+    assert "the key file is not the one" in deployment.log("shuffler")
+
+
+def test_the_analyzer_is_called_past_a_proxy_with_a_client_certificate_that_is_reloaded(
+    deployment, tmp_path, monkeypatch
+):
+    authority = certificates.Authority.load(deployment.shuffler_config.parent / "authority.pem")
+    files = {"client_certificate": tmp_path / "client.crt", "client_key": tmp_path / "client.key"}
+
+    def install(name):
+        key = certificates.new_key()
+        chain = certificates.certificate_pem(authority.issue("shuffler", key, [name], 1))
+        files["client_certificate"].write_bytes(chain)
+        files["client_key"].write_bytes(certificates.key_pem(key))
+
+    for name in ("no_proxy", "no_grpc_proxy", "grpc_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("https_proxy", f"http://{free_address()}")
+    install("payroll.example")
+    config = ShufflerConfig.load(deployment.shuffler_config).model_copy(update=files)
+    with closing(AnalyzerClient(config)) as analyzer:
+        with pytest.raises(AnalyzerAwayError, match="PERMISSION_DENIED"):
+            analyzer.finish(analyzer_pb2.BatchHeader())
+        install("rrproto-shuffler")
+        with pytest.raises(RefusedBatchError, match="no such task"):
+            analyzer.finish(analyzer_pb2.BatchHeader())

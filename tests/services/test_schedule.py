@@ -1,5 +1,6 @@
 """When rounds and tasks end."""
 
+import os
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ from rrproto.clock import format_time
 from rrproto.errors import InputError
 from rrproto_analyzer.schema import round_keys
 from rrproto_analyzer.tasks.registry import request_stop
+from rrproto_shuffler.rounds import close
 from rrproto_shuffler.status import read_status
 from tests.services.databases import stored_bytes
 from tests.services.reports import counted, make_terms, refusals, upload_of
@@ -144,3 +146,42 @@ def test_a_late_round_without_spares_ends_with_a_period_or_before_the_expiry(
     rig.now += 1
     rig.settle()
     assert [release["reports"] for release in rig.releases()] == [10]
+
+
+def test_second_reports_do_not_have_an_overdue_round_counted_at_every_poll(rig, monkeypatch):
+    task = rig.add_task(make_terms(min_batch=2_000, period_ms=DAY))
+    counts, count = [], close.Survivors
+    monkeypatch.setattr(close, "Survivors", lambda *given: counts.append(1) or count(*given))
+
+    def send(users):
+        rig.upload(upload_of(task, 0, users, sealed=[os.urandom(49) for _ in users]))
+
+    send(range(1_999))
+    rig.advance(DAY)
+    for _ in range(10):
+        send(range(101))
+        rig.advance(1)
+    assert len(counts) == 1
+    rig.advance(60)
+    assert len(counts) == 2
+    # The end of a period does not wait for a pause.
+    send(range(101))
+    rig.advance(START_MS + 2 * DAY - 1 - rig.now)
+    send([1_999])
+    rig.advance(1)
+    assert rig.cut()[0]["rounds_cut"] == 1
+
+
+def test_the_shufflers_operator_stops_one_task_and_both_ledgers_free_its_uncut_rounds(rig):
+    task, _ = rig.add_task(make_terms(rounds=3)), rig.add_task(make_terms("other"))
+    rig.upload(upload_of(task, 0, range(10)))
+    rig.close_round()
+    rig.cut()
+    assert close.stop_task(rig.shuffler_db, "poll", rig.now) == task.id
+    rig.settle()
+    assert (rig.status().state, rig.status("other").state) == ("stopped", "active")
+    assert "shuffler's operator stopped it" in rig.status().explanation
+    assert [entry.charge.rounds for entry in rig.balance().charges] == [1, 1]
+    assert counted(rig.releases()[0], task.terms) == Counter(range(10))
+    with pytest.raises(InputError, match="no live task is named 'poll'"):
+        close.stop_task(rig.shuffler_db, "poll", rig.now)

@@ -1,5 +1,10 @@
 """Schemas, leases and the errors of a database that cannot be used."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -7,7 +12,7 @@ from alembic.migration import MigrationContext
 
 from rrproto.errors import InputError
 from rrproto.service.database import schema as common_tables
-from rrproto.service.database.connection import StorageError
+from rrproto.service.database.connection import StorageError, resolve_url
 from rrproto.service.database.leases import Leases
 from rrproto_analyzer import database as analyzer_store
 from rrproto_analyzer import schema as analyzer_tables
@@ -80,3 +85,62 @@ def test_a_lease_has_one_holder_until_it_is_freed_or_lapses(rig):
     with leases.hold("cut 1") as held:
         rig.now -= 10**9
         assert held and can_take("cut 1")
+
+
+def test_a_check_leaves_nothing_and_names_a_database_that_hangs(rig):
+    db = rig.shuffler_db
+    with db.write() as connection:
+        if not db.is_sqlite:
+            connection.exec_driver_sql("LOCK TABLE leases")
+        for _ in range(2):
+            with pytest.raises(StorageError, match="hangs, or is locked"):
+                db.check(0.05)
+    db.check(60)
+    assert db.rows(sa.select(common_tables.leases)) == []
+
+
+def test_a_check_names_a_sqlite_that_is_read_only_or_full(tmp_path, monkeypatch):
+    def database(pragma):
+        db = shuffler_store.open_store(ShufflerConfig(folder=tmp_path))
+        sa.event.listen(db._engine, "checkout", lambda raw, *_: raw.execute(f"PRAGMA {pragma}"))
+        return db
+
+    with database("query_only = ON") as db, pytest.raises(StorageError, match="readonly"):
+        db.check(60)
+    with database("max_page_count = 1") as db:
+        with pytest.raises(StorageError, match="make room"), db.write() as connection:
+            connection.exec_driver_sql("INSERT INTO leases VALUES ('x', zeroblob(999999), 0)")
+        with pytest.raises(StorageError, match="is full"):
+            db.check(60)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=4_096))
+    with database("query_only = OFF") as db, pytest.raises(StorageError, match="is full"):
+        db.check(60)
+
+
+def test_an_old_sqlite_is_refused_at_start_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(InputError, match=r"needs 3\.35 or later"):
+        shuffler_store.open_store(ShufflerConfig(folder=tmp_path))
+
+
+def test_a_long_reader_of_sqlite_does_not_make_the_clean_up_stop_writers(tmp_path):
+    with shuffler_store.open_store(ShufflerConfig(folder=tmp_path)) as db:
+        with closing(sqlite3.connect(db.url.database)) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT * FROM leases").fetchall()
+            db.check(60)
+            with db._writer:  # it would never return if it wanted this lock
+                assert not db.scrub()
+        assert db.scrub()
+
+
+def test_several_hosts_become_parameters_and_a_comma_in_a_password_does_not(tmp_path):
+    url = resolve_url("postgres://u:a,b@one:1,[::1],two/x?port=7&sslmode=require\n", tmp_path)
+    assert (url.password, url.database) == ("a,b", "x")
+    assert dict(url.query) == {
+        "host": "one,::1,two",
+        "port": "1,7,7",
+        "sslmode": "require",
+        "target_session_attrs": "read-write",
+    }
+    assert resolve_url("postgres://u:a,b/c@one/x", tmp_path).password == "a,b/c"

@@ -8,7 +8,7 @@ from functools import partial
 from rrproto.protocol.sealing import round_label, seal_outer
 from rrproto.protocol.task import Task
 from rrproto.v1 import shuffler_pb2 as pb
-from rrproto_shuffler.ingest.authentication import Source
+from rrproto_shuffler.ingest.sources import Source
 from tests.services.reports import refusals, seal_values, tag_of
 
 # The most values in a round. Each is sealed once, so a count other than 0 or 1 is a fault.

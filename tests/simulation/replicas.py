@@ -9,12 +9,14 @@ from rrproto_analyzer.batches import publish as publishing
 from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.tasks import sync as analyzer_syncing
 from rrproto_shuffler.ingest import outer_seal, storing
-from rrproto_shuffler.rounds import cleanup, close
-from rrproto_shuffler.rounds import cut as cutting
-from rrproto_shuffler.rounds import deliver as delivery
-from rrproto_shuffler.schema import ROUND_AND_TASK, TAKING_UPLOADS, rounds
+from rrproto_shuffler.records import (
+    ROUND_AND_TASK,
+    read_rounds,
+)
+from rrproto_shuffler.rounds import cleanup, close, cut, deliver
+from rrproto_shuffler.schema import TAKING_UPLOADS, rounds
 from rrproto_shuffler.tasks.admission import Admission
-from rrproto_shuffler.tasks.sync import Syncing
+from rrproto_shuffler.tasks.sync import TaskSync
 
 _TAKING_UPLOADS = ROUND_AND_TASK.where(rounds.c.state.in_(TAKING_UPLOADS)).order_by(rounds.c.id)
 
@@ -88,7 +90,7 @@ class Shuffler(Replica):
         stage = self.world.stage
         self.db = stage.shuffler.db
         self.link = Link(self.world)
-        self.syncing = Syncing(self.db, self.link, self.clock)
+        self.syncing = TaskSync(self.db, self.link, self.clock)
         self.admission = Admission(self.db, self.link, stage.config, self.clock, stage.run)
 
     def clock(self):
@@ -104,10 +106,10 @@ class Shuffler(Replica):
         close.advance_rounds(self.db, self.clock, self.world.stage.scratch)
 
     def cut(self):
-        for_each(cutting.rounds_to_cut(self.db), self._cut)
+        for_each(cut.rounds_to_cut(self.db), self._cut)
 
     def deliver(self):
-        for_each(delivery.rounds_to_deliver(self.db), self._deliver)
+        for_each(deliver.rounds_to_deliver(self.db), self._deliver)
 
     def purge(self):
         cleanup.purge_rounds(self.db)
@@ -117,8 +119,8 @@ class Shuffler(Replica):
 
     def outer_key(self, task_id, number):
         """What GetRound gives a device, if the round takes uploads."""
-        for current in self.db.rows(_TAKING_UPLOADS):
-            if (current.task_id, current.number) == (task_id, number) and (
+        for current in read_rounds(self.db, _TAKING_UPLOADS):
+            if (current.task.id, current.number) == (task_id, number) and (
                 key := outer_seal.signed_outer_key(self.db, self.world.stage.keys, current)
             ):
                 self.world.witness.saw_outer_key(task_id, number, key.public_key)
@@ -139,9 +141,9 @@ class Shuffler(Replica):
         return storing.store_uploads(self.db, *place, stored, self.clock()).answers
 
     def _cut(self, current):
-        cutting.discard_attempts(self.db, current)
-        if events := cutting.cut_round(self.db, current, self.clock, self.world.stage.scratch):
-            self.world.witness.saw_once("cut", current.task_id, current.number)
+        cut.discard_attempts(self.db, current)
+        if events := cut.cut_round(self.db, current, self.clock, self.world.stage.scratch):
+            self.world.witness.saw_once("cut", current.task.id, current.number)
             self.world.scheduler.covered["second reports dropped"] += events[
                 "dropped_second_reports"
             ]
@@ -150,6 +152,6 @@ class Shuffler(Replica):
             self.world.scheduler.note("cuts overtaken")
 
     def _deliver(self, current):
-        missing = list(delivery.ask_what_is_missing(self.db, self.link, current))
+        missing = list(deliver.ask_what_is_missing(self.db, self.link, current))
         self.world.random.shuffle(missing)
-        delivery.deliver_chunks(self.db, self.link, current, missing)
+        deliver.deliver_chunks(self.db, self.link, current, missing)

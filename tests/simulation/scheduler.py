@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from greenlet import getcurrent, greenlet
 
 from rrproto.service.database.connection import Database, StorageError
-from rrproto_shuffler.analyzer_client import LinkError
+from rrproto_shuffler.analyzer_client import AnalyzerError
 
 # How often a stalled actor gets a turn, against 1 for the others.
 _STALLED_PACES = (0.1, 0.02, 0.005)
@@ -44,7 +44,7 @@ class Actor(greenlet):
             if self.crashed:
                 raise Crash
             self.result = self.work()
-        except (Crash, StorageError, LinkError) as error:
+        except (Crash, StorageError, AnalyzerError) as error:
             # Without the traceback, whose frames would keep this actor's objects alive.
             self.error = error.with_traceback(None)
 
@@ -124,19 +124,19 @@ class Scheduler:
         """Call another process. A call that timed out may still be carried out, at any time."""
         if self.chance(self.faults.network / 3):
             self.note("requests lost")
-            raise LinkError("the request was lost")
+            raise AnalyzerError("the request was lost")
         callee = self.spawn(name, process, work)
         if self.chance(self.faults.network):
             self.note("replies lost or late")
             if self.chance(0.5):
                 self._stall(callee)
-            raise LinkError("the call timed out")
+            raise AnalyzerError("the call timed out")
         caller = getcurrent()
         caller.awaited = callee
         self.pause()
         caller.awaited = None
         if callee.error is not None:
-            raise LinkError("the call failed")
+            raise AnalyzerError("the call failed")
         return callee.result
 
     def _ready(self):

@@ -10,7 +10,6 @@ from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.randomness import CERTAIN
 from rrproto.service.database import ledger
 from rrproto_analyzer.tasks import registry as analyzer_tasks
-from rrproto_shuffler.ingest.authentication import Source
 from rrproto_shuffler.ingest.sources import add_source, list_sources
 from rrproto_shuffler.rounds import close
 from tests.services.reports import make_terms
@@ -282,9 +281,7 @@ class World:
         db = self.stage.shuffler.db
         add_source(db, "large")
         add_source(db, "small", quota=5)
-        large, small = (
-            Source(row.id, row.budget, row.quota, None, None) for row in list_sources(db)
-        )
+        large, small = list_sources(db)
         return [large, large, small]
 
 

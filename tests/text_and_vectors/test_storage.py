@@ -4,6 +4,7 @@ import numpy as np
 import sqlalchemy as sa
 from scipy import stats
 
+from rrproto.estimation.vectors import mean_vector
 from rrproto.mechanisms.vector.secure_sum import SecureSum
 from rrproto.protocol.sealing import round_label, seal
 from rrproto.protocol.task import Promise, Schedule, Terms
@@ -67,7 +68,7 @@ def test_neither_service_alone_can_read_a_vector(rig):  # noqa: F811
     bits = np.array([next(row - pad for pad in pads if (row - pad).max() <= 1) for row in masked])
     for client, own in enumerate(bits):
         seed = sent.plaintexts[client]
-        guess = MECHANISM.for_round(label).mean([seed], 1, masked[client].tobytes())
+        guess = mean_vector(MECHANISM.for_round(label), [seed], 1, masked[client].tobytes())
         assert guess.argmax() == client and own.any()
 
     # The shuffler has no seed, and its words are uniform whichever bit they hide.

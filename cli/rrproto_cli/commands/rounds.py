@@ -1,12 +1,14 @@
-"""`round close` and `status`, with the shuffler's config."""
+"""`round close`, `round retry`, `status`, and `task stop` with the shuffler's config."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, TypeAlias
 
 import typer
 
 from rrproto.clock import now_ms
 from rrproto_cli.output.terminal import (
     JsonOption,
+    ServiceConfigOption,
     ShufflerConfigOption,
     err,
     print_json,
@@ -14,12 +16,10 @@ from rrproto_cli.output.terminal import (
     say,
 )
 
+_Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")]
 
-def close(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")],
-    config: ShufflerConfigOption,
-    as_json: JsonOption = False,
-) -> None:
+
+def close(name: _Name, config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     """End a task's open round now. It stays open if it has fewer contributors than min_batch."""
     from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.config import ShufflerConfig
@@ -32,6 +32,37 @@ def close(
         print_json({"task": name, "round": number})
     else:
         say(f"Round {number} of {name!r} has ended; the shuffler will cut and deliver it.")
+
+
+def retry(name: _Name, config: ServiceConfigOption, as_json: JsonOption = False) -> None:
+    """Have a service try again a task's rounds that it has set aside."""
+    from rrproto_analyzer.batches import set_aside as at_analyzer
+    from rrproto_cli.databases import load_either
+    from rrproto_shuffler.config import ShufflerConfig
+    from rrproto_shuffler.rounds import set_aside as at_shuffler
+
+    settings, schema = load_either(config)
+    retry_rounds = at_shuffler.retry if isinstance(settings, ShufflerConfig) else at_analyzer.retry
+    with schema.open(settings) as db:
+        count = retry_rounds(db, name)
+    if as_json:
+        print_json({"task": name, "rounds": count})
+    elif count:
+        say(f"Rounds of {name!r} that will be tried again: {count}.")
+    else:
+        say(f"This service has set aside no round of {name!r}.")
+
+
+def stop_at_shuffler(name: str, config: Path, as_json: bool) -> None:
+    from rrproto_cli.databases import shuffler_database
+    from rrproto_shuffler.rounds.close import stop_task
+
+    with shuffler_database(config) as db:
+        task_id = stop_task(db, name, now_ms())
+    if as_json:
+        print_json({"name": name, "task_id": task_id.hex(), "state": "stopped"})
+    else:
+        say(f"{name}: stopped. The analyzer hears of it when the shuffler next calls.")
 
 
 def status(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:

@@ -58,15 +58,15 @@ def list_all(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     with shuffler_database(config) as db:
         sources = [
             {
-                "name": row.name,
-                "state": "active" if row.live_name else "revoked",
-                "budget": row.budget,
-                "quota": row.quota,
-                "rate": row.rate,
-                "devices": row.device_key is not None,
-                "added_at": format_time(row.created_at_ms),
+                "name": source.name,
+                "state": "active" if source.live_name else "revoked",
+                "budget": source.budget,
+                "quota": source.quota,
+                "rate": source.rate,
+                "devices": source.device_key is not None,
+                "added_at": format_time(source.created_at_ms),
             }
-            for row in list_sources(db)
+            for source in list_sources(db)
         ]
     print_records("source", sources, as_json)
 

@@ -6,9 +6,10 @@ import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget, Charge, Cost, fits, spent
 from rrproto.errors import BudgetError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.task import Terms, check_name
 from rrproto.rounding import round_up
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
 from rrproto.service.database.schema import budgets, charges
 
 _HOLDERS_NAMED = 20
@@ -19,7 +20,7 @@ class Entry:
     """One task's line in the ledger."""
 
     task_name: str
-    task_id: bytes
+    task_id: TaskId
     charge: Charge
     rounds_cut: int
     final: bool
@@ -56,27 +57,26 @@ def find_budget(db: Database, name: str) -> Budget:
     row = db.row(sa.select(budgets).where(budgets.c.name == name))
     if row is None:
         raise BudgetError(f"there is no budget named {name!r}; make it with `rrproto budget add`")
-    return _budget(row)
+    return Budget(row.epsilon, row.delta, row.rule)
 
 
 def balances(db: Database) -> list[Balance]:
     with db.read() as connection:
-        rows = connection.execute(sa.select(budgets).order_by(budgets.c.name)).all()
-        return [_balance(connection, row) for row in rows]
+        return _balances(connection, sa.select(budgets).order_by(budgets.c.name))
 
 
-def reserve(connection: sa.Connection, task_id: bytes, terms: Terms, cost: Cost) -> None:
+def reserve(connection: sa.Connection, task_id: TaskId, terms: Terms, cost: Cost) -> None:
     """Hold all of a task's rounds against its budget, or raise BudgetError."""
     # The lock makes two reservations take turns, so that both cannot spend the same remainder.
     query = sa.select(budgets).where(budgets.c.name == terms.promise.budget).with_for_update()
-    balance = _balance(connection, connection.execute(query).one())
+    (balance,) = _balances(connection, query)
     charge = Charge(cost, terms.schedule.rounds)
     if not fits(balance.budget, [*(entry.charge for entry in balance.charges), charge]):
         raise BudgetError(_refusal(balance, charge))
     enter_charge(connection, task_id, terms, cost)
 
 
-def enter_charge(connection: sa.Connection, task_id: bytes, terms: Terms, cost: Cost) -> None:
+def enter_charge(connection: sa.Connection, task_id: TaskId, terms: Terms, cost: Cost) -> None:
     """Record a charge without asking whether it fits: for privacy that is spent already."""
     connection.execute(
         sa.insert(charges).values(
@@ -92,7 +92,7 @@ def enter_charge(connection: sa.Connection, task_id: bytes, terms: Terms, cost: 
     )
 
 
-def record_cut(connection: sa.Connection, task_id: bytes, rounds_cut: int) -> None:
+def record_cut(connection: sa.Connection, task_id: TaskId, rounds_cut: int) -> None:
     """Make the charge for the first `rounds_cut` rounds one that can never be returned."""
     update = sa.update(charges).where(charges.c.task_id == task_id)
     connection.execute(
@@ -100,19 +100,23 @@ def record_cut(connection: sa.Connection, task_id: bytes, rounds_cut: int) -> No
     )
 
 
-def settle(connection: sa.Connection, task_id: bytes, *, refund: bool) -> None:
+def settle(connection: sa.Connection, task_id: TaskId, *, refund: bool) -> None:
     """Make an ended task's charge final. With `refund`, rounds never cut are returned."""
+    # Rule 10: a round that was cut is never returned.
     held = charges.c.rounds_cut if refund else charges.c.rounds_held
     update = sa.update(charges).where(charges.c.task_id == task_id, ~charges.c.final)
     connection.execute(update.values(rounds_held=held, final=True))
 
 
-def _budget(row: Row) -> Budget:
-    return Budget(row.epsilon, row.delta, row.rule)
+def _balances(connection: sa.Connection, query: sa.Executable) -> list[Balance]:
+    return [
+        _balance(connection, row.name, Budget(row.epsilon, row.delta, row.rule))
+        for row in connection.execute(query).all()
+    ]
 
 
-def _balance(connection: sa.Connection, budget_row: Row) -> Balance:
-    query = sa.select(charges).where(charges.c.budget == budget_row.name).order_by(charges.c.id)
+def _balance(connection: sa.Connection, name: str, budget: Budget) -> Balance:
+    query = sa.select(charges).where(charges.c.budget == name).order_by(charges.c.id)
     entries = tuple(
         Entry(
             row.task_name,
@@ -125,9 +129,8 @@ def _balance(connection: sa.Connection, budget_row: Row) -> Balance:
         )
         for row in connection.execute(query)
     )
-    budget = _budget(budget_row)
     epsilon, delta = spent(budget, [entry.charge for entry in entries])
-    return Balance(budget_row.name, budget, epsilon, delta, entries)
+    return Balance(name, budget, epsilon, delta, entries)
 
 
 def _refusal(balance: Balance, charge: Charge) -> str:

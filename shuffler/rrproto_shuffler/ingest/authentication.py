@@ -10,12 +10,16 @@ import jwt
 import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
+from rrproto.clock import format_time, now_ms
 from rrproto.config import SOURCE_TOKEN_PREFIX
+from rrproto.protocol.identifiers import Tag, TaskId
 from rrproto.protocol.sealing import TAG_BYTES, UPLOAD_ID_BYTES
 from rrproto.protocol.task import check_name
 from rrproto.service.database.connection import Database
+from rrproto.service.database.records import as_record
 from rrproto.service.rpc.statuses import CallError
 from rrproto.service.rpc.tokens import hash_token
+from rrproto_shuffler.ingest.sources import Source
 from rrproto_shuffler.schema import sources
 
 AUDIENCE = "rrproto-shuffler"
@@ -25,21 +29,12 @@ _CACHE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Source:
-    id: int
-    budget: str
-    quota: int
-    rate: float | None
-    device_key: bytes | None
-
-
-@dataclass(frozen=True)
 class DeviceGrant:
     """All that a device's JWT allows: one contribution, under one tag, to one round."""
 
-    task_id: bytes
+    task_id: TaskId
     round: int
-    tag: bytes = field(repr=False)
+    tag: Tag = field(repr=False)
     upload_id: bytes = field(repr=False)
 
 
@@ -48,9 +43,8 @@ class Caller:
     source: Source
     device: DeviceGrant | None = None
 
-    def may_read(self, task_id: bytes, budget: str | None) -> bool:
-        in_scope = self.device is None or self.device.task_id == task_id
-        return in_scope and budget == self.source.budget
+    def may_ask_for(self, task_id: TaskId) -> bool:
+        return self.device is None or self.device.task_id == task_id
 
 
 def wrong_token() -> CallError:
@@ -68,6 +62,7 @@ class Authenticator:
 
     async def identify(self, authorization: str) -> Caller:
         """Check an `authorization` header. Raises CallError."""
+        # Rule 13: only a source, or a device that it vouches for, may upload.
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise wrong_token()
@@ -79,7 +74,9 @@ class Authenticator:
         try:
             return await self._identify_device(token)
         except jwt.ExpiredSignatureError:
-            event, cause = "refused_expired_jwt", "has expired"
+            event, cause = "refused_expired_jwt", f"has expired{_by_our_clock('slow')}"
+        except jwt.ImmatureSignatureError:
+            event, cause = "refused_future_jwt", f"is dated ahead{_by_our_clock('fast')}"
         except jwt.InvalidAudienceError:
             event, cause = "refused_wrong_audience", f"is not for the audience {AUDIENCE}"
         except (jwt.PyJWTError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
@@ -110,23 +107,31 @@ class Authenticator:
         row = await asyncio.to_thread(self._db.row, query)
         if row is None:
             return None
-        source = Source(row.id, row.budget, row.quota, row.rate, row.device_key)
+        source = as_record(Source, row)
         self._cache[key] = now + _CACHE_SECONDS, source
         return source
 
 
+def _by_our_clock(pace: str) -> str:
+    return (
+        f" by the shuffler's clock, which reads {format_time(now_ms())}. A token lasts at most an "
+        f"hour; if this one is new, the clock of the backend that signed it is {pace}"
+    )
+
+
 def _grant(claims: dict[str, Any]) -> DeviceGrant:
     grant = DeviceGrant(
-        task_id=bytes.fromhex(claims["task"]),
+        task_id=TaskId(bytes.fromhex(claims["task"])),
         round=claims["round"],
-        tag=bytes.fromhex(claims["tag"]),
+        tag=Tag(bytes.fromhex(claims["tag"])),
         upload_id=bytes.fromhex(claims["jti"]),
     )
     if (
         type(grant.round) is not int
         or len(grant.tag) != TAG_BYTES
         or len(grant.upload_id) != UPLOAD_ID_BYTES
-        or not claims["exp"] <= time.time() + _LONGEST_JWT_SECONDS
     ):
         raise jwt.InvalidTokenError
+    if not claims["exp"] <= time.time() + _LONGEST_JWT_SECONDS:
+        raise jwt.ImmatureSignatureError
     return grant

@@ -10,21 +10,27 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.protocol.decryption import decrypt
+from rrproto.protocol.identifiers import Sealed, TaskId
 from rrproto.protocol.limits import MAX_ROUNDS
 from rrproto.protocol.sealing import SEAL_OVERHEAD, outer_info, round_label
 from rrproto.protocol.signing import sign_outer_key
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
 from rrproto.service.keys import Keys
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto_shuffler.ingest.storing import Upload
-from rrproto_shuffler.rounds.contributions import Shape
-from rrproto_shuffler.schema import ROUND_AND_TASK, TAKING_UPLOADS, rounds
+from rrproto_shuffler.records import (
+    ROUND_AND_TASK,
+    Round,
+    read_round,
+)
+from rrproto_shuffler.schema import TAKING_UPLOADS, rounds
 
 
-def signed_outer_key(db: Database, keys: Keys, current: Row) -> pb.OuterKey | None:
+def signed_outer_key(db: Database, keys: Keys, current: Round) -> pb.OuterKey | None:
     """Return a round's key, making it at first use; None if the round closed before that."""
     public_key = current.outer_public_key
     if public_key is None:
+        # Rule 7: of several callers' keys the first is stored, and all are given that one.
         fresh, wrapped = keys.new_round_key()
         this_round = rounds.c.id == current.id
         keyless = rounds.c.outer_public_key.is_(None) & rounds.c.state.in_(TAKING_UPLOADS)
@@ -34,26 +40,27 @@ def signed_outer_key(db: Database, keys: Keys, current: Row) -> pb.OuterKey | No
             public_key = connection.scalar(sa.select(rounds.c.outer_public_key).where(this_round))
     if public_key is None:
         return None
-    return sign_outer_key(public_key, round_label(current.task_id, current.number), keys.identity)
+    return sign_outer_key(public_key, round_label(current.task.id, current.number), keys.identity)
 
 
 def remove_outer_seals(
     db: Database,
     keys: Keys,
     upload: Upload,
-    task_id: bytes,
+    task_id: TaskId,
     round_number: int,
     relayed: Sequence[bytes],
 ) -> None:
     """Fill in the upload's bodies from `relayed`. One that stays empty is refused on storing."""
-    current = db.row(
+    current = read_round(
+        db,
         ROUND_AND_TASK.where(
             rounds.c.task_id == task_id, rounds.c.number == min(round_number, MAX_ROUNDS)
-        )
+        ),
     )
-    if current is None or current.budget != upload.source.budget:
+    if current is None or current.task.budget != upload.source.budget:
         return
-    length = Shape.of(current).body_bytes + SEAL_OVERHEAD
+    length = current.task.body_bytes + SEAL_OVERHEAD
     positions = [position for position, body in enumerate(relayed) if len(body) == length]
     if current.outer_wrapped_key is None:
         upload.unopened = frozenset(positions)
@@ -63,7 +70,7 @@ def remove_outer_seals(
     unopened = set()
     for position in positions:
         try:
-            upload.bodies[position] = decrypt(relayed[position], key, info)
+            upload.bodies[position] = Sealed(decrypt(relayed[position], key, info))
         except InvalidTag:
             unopened.add(position)
     upload.unopened = frozenset(unopened)

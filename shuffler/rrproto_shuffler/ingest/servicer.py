@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from typing import cast
 
 import grpc
 import sqlalchemy as sa
 
 from rrproto.clock import Clock
 from rrproto.errors import InputError
+from rrproto.protocol.identifiers import Sealed, Tag, TaskId
 from rrproto.protocol.limits import MAX_UPLOAD_CONTRIBUTIONS
 from rrproto.protocol.sealing import UPLOAD_ID_BYTES
 from rrproto.protocol.task import check_name
@@ -19,9 +21,14 @@ from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.shuffler_pb2_grpc import ShufflerServiceServicer
 from rrproto_shuffler.ingest.authentication import Authenticator, Caller
 from rrproto_shuffler.ingest.outer_seal import remove_outer_seals, signed_outer_key
+from rrproto_shuffler.ingest.rate_limit import RateLimiter
 from rrproto_shuffler.ingest.storing import Upload
-from rrproto_shuffler.ingest.upload_queue import Intake
-from rrproto_shuffler.schema import ROUND_AND_TASK, TAKING_UPLOADS, rounds, tasks
+from rrproto_shuffler.ingest.upload_queue import UploadQueue
+from rrproto_shuffler.records import (
+    ROUND_AND_TASK,
+    read_round,
+)
+from rrproto_shuffler.schema import TAKING_UPLOADS, rounds, tasks
 
 # What Python spends on holding one contribution, beside its bytes.
 _OVERHEAD_BYTES = 200
@@ -33,12 +40,13 @@ _LATEST_ROUND = (
 
 
 class ShufflerServicer(ShufflerServiceServicer):
-    def __init__(self, db: Database, keys: Keys, intake: Intake, clock: Clock) -> None:
+    def __init__(self, db: Database, keys: Keys, queue: UploadQueue, clock: Clock) -> None:
         self._db = db
         self._keys = keys
-        self._intake = intake
+        self._queue = queue
         self._clock = clock
         self._authenticator = Authenticator(db)
+        self._rates = RateLimiter()
 
     async def GetRound(  # noqa: N802
         self, request: pb.GetRoundRequest, context: Context
@@ -52,15 +60,17 @@ class ShufflerServicer(ShufflerServiceServicer):
         self, request: pb.GetTaskRequest, context: Context
     ) -> AsyncIterator[pb.GetTaskResponse]:
         caller = await self._caller(context)
-        query = sa.select(tasks.c.budget).where(tasks.c.id == request.task_id)
-        task = await asyncio.to_thread(self._db.row, query)
+        task_id = TaskId(request.task_id)
+        query = sa.select(tasks.c.budget).where(tasks.c.id == task_id)
+        budget = await asyncio.to_thread(self._db.scalar, query)
         found = False
-        if task is not None and caller.may_read(request.task_id, task.budget):
-            async for piece in stream_pieces(self._db, request.task_id):
+        if budget is not None and caller.may_ask_for(task_id):
+            _check_budget(caller, budget)
+            async for piece in stream_pieces(self._db, task_id):
                 found = True
                 yield pb.GetTaskResponse(piece=piece)
         if not found:
-            raise _not_found("no live task on this source's budget has that id")
+            raise _not_found("no live task that this token is for has that id")
 
     async def Upload(  # noqa: N802
         self, request: pb.UploadRequest, context: Context
@@ -74,14 +84,15 @@ class ShufflerServicer(ShufflerServiceServicer):
         # A relayed contribution has no body until its outer seal is removed.
         relayed = [] if all(upload.bodies) else [each.relayed for each in request.contributions]
         size = _OVERHEAD_BYTES * count + request.ByteSize()
-        self._intake.check_room(caller.source, count, size)
-        place = request.task_id, request.round
+        self._queue.check_room(size)
+        self._rates.charge(caller, count)
+        place = TaskId(request.task_id), request.round
         if any(relayed):
-            with self._intake.holding(size):
+            with self._queue.holding(size):
                 await asyncio.to_thread(
                     remove_outer_seals, self._db, self._keys, upload, *place, relayed
                 )
-        return await self._intake.store(place, upload, size)
+        return await self._queue.store(place, upload, size)
 
     async def _caller(self, context: Context) -> Caller:
         headers = dict(context.invocation_metadata() or ())
@@ -89,14 +100,17 @@ class ShufflerServicer(ShufflerServiceServicer):
 
     def _current_round(self, caller: Caller, name: str) -> pb.Round:
         while True:
-            current = self._db.row(_LATEST_ROUND.where(tasks.c.live_name == name))
-            if current is None or not caller.may_read(current.task_id, current.budget):
-                raise _not_found(f"no task named {name!r} takes reports on this source's budget")
+            current = read_round(self._db, _LATEST_ROUND.where(tasks.c.live_name == name))
+            if current is None or not caller.may_ask_for(current.task.id):
+                raise _not_found(f"no task named {name!r} takes reports with this token")
+            _check_budget(caller, current.task.budget)
             # Without a key, the round has closed since it was read.
             if outer_key := signed_outer_key(self._db, self._keys, current):
-                wait_ms = max(current.start_ms - self._clock(), 0) if current.number == 0 else 0
+                wait_ms = (
+                    max(current.task.start_ms - self._clock(), 0) if current.number == 0 else 0
+                )
                 return pb.Round(
-                    task_id=current.task_id,
+                    task_id=current.task.id,
                     number=current.number,
                     opens_in_ms=wait_ms,
                     outer_key=outer_key,
@@ -107,9 +121,19 @@ def _not_found(message: str) -> CallError:
     return CallError(grpc.StatusCode.NOT_FOUND, "lookups_of_unknown_task", message)
 
 
+def _check_budget(caller: Caller, budget: str) -> None:
+    if budget != caller.source.budget:
+        raise CallError(
+            grpc.StatusCode.NOT_FOUND,
+            "refused_wrong_budget",
+            f"the task draws on the budget {budget!r}, and this source is bound to "
+            f"{caller.source.budget!r}; ask the shuffler's operator for a source on that budget",
+        )
+
+
 def _upload(caller: Caller, request: pb.UploadRequest) -> Upload:
     contributions = list(request.contributions)
-    bodies = [contribution.sealed for contribution in contributions]
+    bodies = cast("list[Sealed]", [contribution.sealed for contribution in contributions])
     if device := caller.device:
         if (
             (request.task_id, request.round) != (device.task_id, device.round)
@@ -125,5 +149,5 @@ def _upload(caller: Caller, request: pb.UploadRequest) -> Upload:
         return Upload(caller.source, device.upload_id, [device.tag], bodies)
     if len(request.upload_id) != UPLOAD_ID_BYTES:
         raise InputError(f"an upload's id is {UPLOAD_ID_BYTES} random bytes")
-    tags = [contribution.tag for contribution in contributions]
+    tags = cast("list[Tag]", [contribution.tag for contribution in contributions])
     return Upload(caller.source, request.upload_id, tags, bodies)

@@ -1,6 +1,7 @@
 """The app backends that the operator has admitted."""
 
 import math
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
@@ -9,10 +10,23 @@ from rrproto.config import SOURCE_TOKEN_PREFIX
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.protocol.task import check_name
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
 from rrproto.service.database.ledger import find_budget
+from rrproto.service.database.records import as_records
 from rrproto.service.rpc.tokens import hash_token, new_token
 from rrproto_shuffler.schema import sources
+
+
+@dataclass(frozen=True)
+class Source:
+    id: int
+    name: str
+    live_name: str | None  # None once revoked
+    budget: str
+    quota: int
+    rate: float | None
+    device_key: bytes | None
+    created_at_ms: int
 
 
 def add_source(
@@ -59,5 +73,5 @@ def revoke_source(db: Database, name: str) -> None:
             raise InputError(f"no live source is named {name!r}; see `rrproto source list`")
 
 
-def list_sources(db: Database) -> list[Row]:
-    return db.rows(sa.select(sources).order_by(sources.c.id))
+def list_sources(db: Database) -> list[Source]:
+    return as_records(Source, db.rows(sa.select(sources).order_by(sources.c.id)))

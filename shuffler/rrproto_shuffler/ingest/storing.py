@@ -8,14 +8,19 @@ from typing import TypeAlias
 
 import sqlalchemy as sa
 
+from rrproto.protocol.identifiers import Sealed, Tag, TaskId
 from rrproto.protocol.limits import MAX_ROUNDS, MIB
-from rrproto.service.database.connection import Database, Row
+from rrproto.protocol.sealing import TAG_BYTES
+from rrproto.service.database.connection import Database
 from rrproto.service.states import TaskState
 from rrproto.v1 import shuffler_pb2 as pb
-from rrproto_shuffler.ingest.authentication import Source
-from rrproto_shuffler.rounds.contributions import Shape
-from rrproto_shuffler.schema import (
+from rrproto_shuffler.ingest.sources import Source
+from rrproto_shuffler.records import (
     ROUND_AND_TASK,
+    Round,
+    fetch_rounds,
+)
+from rrproto_shuffler.schema import (
     TAKING_UPLOADS,
     RoundState,
     arrivals,
@@ -58,8 +63,8 @@ class Upload:
 
     source: Source
     id: bytes
-    tags: list[bytes]
-    bodies: list[bytes]
+    tags: list[Tag]
+    bodies: list[Sealed]
     # Positions whose outer seal did not open.
     unopened: frozenset[int] = frozenset()
 
@@ -73,11 +78,12 @@ class Stored:
 
 
 def store_uploads(
-    db: Database, task_id: bytes, round_number: int, uploads: Sequence[Upload], now_ms: int
+    db: Database, task_id: TaskId, round_number: int, uploads: Sequence[Upload], now_ms: int
 ) -> Stored:
     """Store what is valid. When this returns, all that it accepted is on disk."""
     with db.write() as connection:
-        # Checked under the lock: a round that froze after the check would lose these reports.
+        # Rule 9: the answer follows the commit, and the round is checked under its lock, since one
+        # that froze after the check would lose these reports.
         current = _lock_round(connection, task_id, round_number)
         if current is None:
             reason = _why_no_round(connection, task_id, round_number)
@@ -87,21 +93,18 @@ def store_uploads(
         return _Commit(connection, current, uploads, now_ms).store()
 
 
-def _lock_round(connection: sa.Connection, task_id: bytes, number: int) -> Row | None:
-    key = {"task": task_id, "round": min(number, MAX_ROUNDS)}
-    return connection.execute(_LOCK_ROUND, key).first()
+def _lock_round(connection: sa.Connection, task_id: TaskId, number: int) -> Round | None:
+    found = fetch_rounds(connection, _LOCK_ROUND, task=task_id, round=min(number, MAX_ROUNDS))
+    return found[0] if found else None
 
 
 class _Commit:
     def __init__(
-        self, connection: sa.Connection, current: Row, uploads: Sequence[Upload], now_ms: int
+        self, connection: sa.Connection, current: Round, uploads: Sequence[Upload], now_ms: int
     ) -> None:
         self._connection = connection
         self._uploads = uploads
-        self._round_id: int = current.id
-        self._received: int = current.received
-        self._budget: str = current.budget
-        self._shape = Shape.of(current)
+        self._round = current
         self._closed = _why_closed(current, now_ms)
         ids = {"round": current.id, "uploads": [upload.id for upload in uploads]}
         self._answers = {
@@ -127,10 +130,11 @@ class _Commit:
         source = upload.source
         if source.id not in self._used:
             return None
+        # Rules 8 and 9: a retry gets the first answer, and stores nothing.
         if (first_answer := self._answers.get((source.id, upload.id))) is not None:
             self._events["uploads_repeated"] += 1
             return first_answer
-        if source.budget != self._budget:
+        if source.budget != self._round.task.budget:
             return _refuse_all(upload, pb.REFUSAL_REASON_WRONG_BUDGET, self._events)
         if self._closed:
             return _refuse_all(upload, self._closed, self._events)
@@ -139,7 +143,7 @@ class _Commit:
             self._answers[source.id, upload.id] = answer
             self._receipts.append(
                 {
-                    "round_id": self._round_id,
+                    "round_id": self._round.id,
                     "upload_id": upload.id,
                     "source_id": source.id,
                     "answer": answer.SerializeToString(),
@@ -151,7 +155,7 @@ class _Commit:
         pairs = list(zip(upload.tags, upload.bodies, strict=True))
         room = max(upload.source.quota - self._used[upload.source.id], 0)
         answer = pb.UploadResponse()
-        if len(pairs) > room or not self._shape.fits(upload.tags, upload.bodies):
+        if len(pairs) > room or not self._fits(upload.tags, upload.bodies):
             pairs = self._sift(upload, room, answer)
         self._fields.extend(chain.from_iterable(pairs))
         self._used[upload.source.id] += len(pairs)
@@ -159,15 +163,20 @@ class _Commit:
         answer.accepted = len(pairs)
         return answer
 
+    def _fits(self, tags: Sequence[Tag], bodies: Sequence[Sealed]) -> bool:
+        # Rule 1: only the task's exact length is stored.
+        lengths = set(map(len, tags)), set(map(len, bodies))
+        return lengths == ({TAG_BYTES}, {self._round.task.body_bytes})
+
     def _sift(
         self, upload: Upload, room: int, answer: pb.UploadResponse
-    ) -> list[tuple[bytes, bytes]]:
-        kept: list[tuple[bytes, bytes]] = []
+    ) -> list[tuple[Tag, Sealed]]:
+        kept: list[tuple[Tag, Sealed]] = []
         refused: dict[Reason, list[int]] = {}
         for position, (tag, body) in enumerate(zip(upload.tags, upload.bodies, strict=True)):
             if position in upload.unopened:
                 reason = pb.REFUSAL_REASON_BAD_OUTER_SEAL
-            elif not self._shape.fits([tag], [body]):
+            elif not self._fits([tag], [body]):
                 reason = pb.REFUSAL_REASON_WRONG_LENGTH
             elif len(kept) == room:
                 reason = pb.REFUSAL_REASON_QUOTA_SPENT
@@ -180,20 +189,24 @@ class _Commit:
         return kept
 
     def _write(self) -> None:
-        execute, round_id, size = self._connection.execute, self._round_id, self._shape.stored_bytes
+        execute, round_id, size = (
+            self._connection.execute,
+            self._round.id,
+            self._round.task.stored_bytes,
+        )
         joined = b"".join(self._fields)
         step = max(MIB // size, 1) * size
         rows = [
             {
                 "round_id": round_id,
-                "first": self._received + start // size,
+                "first": self._round.received + start // size,
                 "contributions": joined[start : start + step],
             }
             for start in range(0, len(joined), step)
         ]
         execute(sa.insert(arrivals), rows)
         execute(sa.insert(receipts), self._receipts)
-        received = self._received + len(joined) // size
+        received = self._round.received + len(joined) // size
         execute(_SET_RECEIVED, {"round": round_id, "received": received})
         for source, used in self._used.items():
             if self._used_before[source] is None:
@@ -203,17 +216,16 @@ class _Commit:
                 execute(_SET_QUOTA_USED, {"round": round_id, "source": source, "received": used})
 
 
-def _why_closed(current: Row, now_ms: int) -> Reason | None:
-    expired = current.expires_at_ms is not None and now_ms >= current.expires_at_ms
-    past_grace = current.state == RoundState.GRACE and now_ms >= current.due_at_ms
-    if current.state not in TAKING_UPLOADS or expired or past_grace:
+def _why_closed(current: Round, now_ms: int) -> Reason | None:
+    past_grace = current.state == RoundState.GRACE and current.is_due(now_ms)
+    if current.state not in TAKING_UPLOADS or past_grace or current.task.has_expired(now_ms):
         return pb.REFUSAL_REASON_ROUND_CLOSED
-    if current.number == 0 and now_ms < current.start_ms:
+    if current.number == 0 and now_ms < current.task.start_ms:
         return pb.REFUSAL_REASON_ROUND_NOT_OPEN
     return None
 
 
-def _why_no_round(connection: sa.Connection, task_id: bytes, round_number: int) -> Reason:
+def _why_no_round(connection: sa.Connection, task_id: TaskId, round_number: int) -> Reason:
     task = connection.execute(sa.select(tasks).where(tasks.c.id == task_id)).first()
     if task is None or task.state == TaskState.REFUSED:
         return pb.REFUSAL_REASON_UNKNOWN_TASK

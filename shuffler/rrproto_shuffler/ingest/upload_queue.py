@@ -1,29 +1,28 @@
-"""The queue between calls and commits: bounded, rate-limited, and committing in groups."""
+"""The queue between calls and commits: bounded, and committing in groups."""
 
 import asyncio
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import grpc
 
 from rrproto.clock import Clock
+from rrproto.protocol.identifiers import TaskId
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.monitor import Monitor
 from rrproto.service.rpc.statuses import CallError
 from rrproto.v1.shuffler_pb2 import UploadResponse
-from rrproto_shuffler.ingest.authentication import Source, wrong_token
+from rrproto_shuffler.ingest.authentication import wrong_token
 from rrproto_shuffler.ingest.storing import Upload, store_uploads
 
-_Round = tuple[bytes, int]
+_Round = tuple[TaskId, int]
 _Waiting = list[tuple[Upload, asyncio.Future[UploadResponse], int]]
-_BURST_SECONDS = 1.0
 # A commit costs as much CPU as several calls, so small concurrent uploads wait to share one.
 _GATHER_SECONDS = 0.05
 _WORTH_A_COMMIT = 1_000  # contributions
 
 
-class Intake:
+class UploadQueue:
     """Lives on the event loop. Uploads that come during a round's commit share its next one."""
 
     def __init__(self, db: Database, monitor: Monitor, clock: Clock, max_bytes: int) -> None:
@@ -31,23 +30,14 @@ class Intake:
         self._monitor = monitor
         self._clock = clock
         self._free_bytes = max_bytes
-        self._paid_until: dict[int, float] = {}
         self._waiting: dict[_Round, _Waiting] = {}
         self._committers: dict[_Round, asyncio.Task[None]] = {}
 
-    def check_room(self, source: Source, contributions: int, size: int) -> None:
+    def check_room(self, size: int) -> None:
         """Refuse an upload that does not fit now, with a status that asks for a retry."""
-        busy = grpc.StatusCode.RESOURCE_EXHAUSTED
         if size > self._free_bytes:
-            raise CallError(busy, "refused_overload", "the shuffler is busy; back off and retry")
-        if source.rate is not None:
-            # An upload is paid for afterwards, so one larger than a second's worth still passes.
-            now = time.monotonic()
-            paid_until = max(self._paid_until.get(source.id, 0), now - _BURST_SECONDS)
-            if paid_until > now:
-                message = f"the source may send {source.rate:g} contributions a second; back off"
-                raise CallError(busy, "refused_rate_limit", message)
-            self._paid_until[source.id] = paid_until + contributions / source.rate
+            message = "the shuffler is busy; back off and retry"
+            raise CallError(grpc.StatusCode.RESOURCE_EXHAUSTED, "refused_overload", message)
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:

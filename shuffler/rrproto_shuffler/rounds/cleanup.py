@@ -2,10 +2,13 @@
 
 import sqlalchemy as sa
 
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
+from rrproto_shuffler.records import (
+    ROUND_AND_TASK,
+    read_rounds,
+)
 from rrproto_shuffler.rounds.contributions import delete_arrivals
 from rrproto_shuffler.schema import (
-    ROUND_AND_TASK,
     RoundState,
     chunks,
     quota_used,
@@ -19,8 +22,19 @@ _TO_PURGE = ROUND_AND_TASK.where(rounds.c.to_purge)
 
 def purge_rounds(db: Database) -> None:
     """Delete tags and arrival order after the cut, and the batch after its release."""
-    for current in db.rows(_TO_PURGE):
-        _purge(db, current)
+    to_purge = read_rounds(db, _TO_PURGE)
+    for current in to_purge:
+        delete_arrivals(db, current)
+        unwanted = chunks.c.round_id == current.id
+        if current.state == RoundState.CUT:
+            unwanted &= chunks.c.attempt != current.attempt
+        db.delete_in_steps(chunks.c.position, unwanted, 8)
+    if to_purge and db.scrub():
+        for current in to_purge:
+            # If its state has moved on, there is more to delete.
+            unchanged = (rounds.c.id == current.id) & (rounds.c.state == current.state)
+            with db.write() as connection:
+                connection.execute(sa.update(rounds).where(unchanged).values(to_purge=False))
 
 
 def forget_old_rounds(db: Database, now_ms: int) -> None:
@@ -35,16 +49,3 @@ def forget_old_rounds(db: Database, now_ms: int) -> None:
         with db.write() as connection:
             connection.execute(sa.delete(quota_used).where(quota_used.c.round_id == current.id))
             connection.execute(sa.delete(rounds).where(rounds.c.id == current.id))
-
-
-def _purge(db: Database, current: Row) -> None:
-    delete_arrivals(db, current)
-    unwanted = chunks.c.round_id == current.id
-    if current.state == RoundState.CUT:
-        unwanted &= chunks.c.attempt != current.attempt
-    db.delete_in_steps(chunks.c.position, unwanted, 8)
-    if db.scrub():
-        # If its state has moved on, there is more to delete.
-        unchanged = (rounds.c.id == current.id) & (rounds.c.state == current.state)
-        with db.write() as connection:
-            connection.execute(sa.update(rounds).where(unchanged).values(to_purge=False))

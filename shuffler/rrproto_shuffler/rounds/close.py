@@ -8,66 +8,90 @@ import sqlalchemy as sa
 
 from rrproto.clock import Clock
 from rrproto.errors import InputError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.protocol.task import check_name
 from rrproto.service.database import ledger
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
 from rrproto.service.database.schema import task_pieces
 from rrproto.service.jobs import for_each
 from rrproto.service.monitoring.logs import log
 from rrproto.service.states import TaskState
+from rrproto_shuffler.records import (
+    ROUND_AND_TASK,
+    AdmittedTask,
+    Round,
+    read_round,
+    read_rounds,
+)
 from rrproto_shuffler.rounds.deduplicate import Survivors
-from rrproto_shuffler.schema import ROUND_AND_TASK, UNCUT, RoundState, rounds, tasks
+from rrproto_shuffler.schema import UNCUT, RoundState, rounds, tasks
 
 _SPARE_SHARE = 0.05
+# A count reads the whole round, so one that fell short is followed by a pause in proportion.
+_RECOUNT_MS_PER_THOUSAND = 30
+_STOPPED_HERE = "The shuffler's operator stopped it."
 _OPEN_ROUNDS = ROUND_AND_TASK.where(rounds.c.state == RoundState.OPEN)
 _UNCUT_ROUNDS = ROUND_AND_TASK.where(rounds.c.state.in_(UNCUT))
 
 
 def advance_rounds(db: Database, clock: Clock, scratch: Path) -> None:
     """Do all that the clock and the counts call for."""
-    for_each(db.rows(_UNCUT_ROUNDS), partial(_advance, db, clock, scratch))
+    for_each(read_rounds(db, _UNCUT_ROUNDS), partial(_advance, db, clock, scratch))
 
 
 def close_round(db: Database, task_name: str, now_ms: int, scratch: Path) -> int:
     """End a task's open round on the operator's word, and return its number."""
     check_name(task_name, "task")
-    current = db.row(_OPEN_ROUNDS.where(tasks.c.live_name == task_name))
+    current = read_round(db, _OPEN_ROUNDS.where(tasks.c.live_name == task_name))
     if current is None:
         raise InputError(f"no task named {task_name!r} has an open round; see `rrproto status`")
-    contributors = _trial_count(db, current, current.min_batch, scratch)
-    if contributors < current.min_batch:
+    # Rule 8: not even the operator can end a round that is short.
+    contributors = _trial_count(db, current, current.task.min_batch, now_ms, scratch)
+    if contributors < current.task.min_batch:
         raise InputError(
             f"round {current.number} of {task_name!r} has {contributors:,} contributors, fewer "
-            f"than its min_batch of {current.min_batch:,}; it stays open"
+            f"than its min_batch of {current.task.min_batch:,}; it stays open"
         )
     if not _end_round(db, current, now_ms):
         raise InputError(f"round {current.number} of {task_name!r} has just ended by itself")
-    return int(current.number)
+    return current.number
 
 
-def lock_active_task(connection: sa.Connection, task_id: bytes) -> Row | None:
-    query = sa.select(tasks).where(tasks.c.id == task_id, tasks.c.state == TaskState.ACTIVE)
-    return connection.execute(query.with_for_update()).first()
+def stop_task(db: Database, task_name: str, now_ms: int) -> TaskId:
+    """Stop a task on the operator's word. The analyzer hears of it at the next Sync."""
+    check_name(task_name, "task")
+    stop = sa.update(tasks).where(tasks.c.live_name == task_name).values(reason=_STOPPED_HERE)
+    with db.write() as connection:
+        task_id = connection.scalar(stop.returning(tasks.c.id))
+        if task_id is None:
+            raise InputError(f"no live task is named {task_name!r}; see `rrproto status`")
+        end_task(connection, task_id, TaskState.STOPPED, now_ms)
+    return TaskId(task_id)
 
 
-def open_round(connection: sa.Connection, task: Row, number: int, now_ms: int) -> None:
+def lock_active_task(connection: sa.Connection, task_id: TaskId) -> bool:
+    """Lock a task until the transaction ends. False if it is not active."""
+    query = sa.select(tasks.c.id).where(tasks.c.id == task_id, tasks.c.state == TaskState.ACTIVE)
+    return connection.scalar(query.with_for_update()) is not None
+
+
+def open_round(connection: sa.Connection, task: AdmittedTask, number: int, now_ms: int) -> None:
     opened_at_ms = max(now_ms, task.start_ms)
-    due_at_ms = _period_end_ms(task, opened_at_ms) if task.period_ms else None
     connection.execute(
         sa.insert(rounds).values(
             task_id=task.id,
             number=number,
             state=RoundState.OPEN,
             opened_at_ms=opened_at_ms,
-            due_at_ms=due_at_ms,
+            due_at_ms=task.period_end_ms(opened_at_ms),
         )
     )
 
 
-def end_task(connection: sa.Connection, task_id: bytes, state: TaskState, now_ms: int) -> None:
+def end_task(connection: sa.Connection, task_id: TaskId, state: TaskState, now_ms: int) -> None:
     """End a task if it is active: discard its uncut rounds and make its charge final."""
-    if lock_active_task(connection, task_id) is None:
+    if not lock_active_task(connection, task_id):
         return
     connection.execute(
         sa.update(tasks).where(tasks.c.id == task_id).values(state=state, live_name=None)
@@ -91,75 +115,88 @@ def recover(db: Database, now_ms: int) -> list[str]:
     return [task.name for task in live]
 
 
-def _advance(db: Database, clock: Clock, scratch: Path, current: Row) -> None:
+def _advance(db: Database, clock: Clock, scratch: Path, current: Round) -> None:
     now_ms = clock()
-    due = current.due_at_ms is not None and now_ms >= current.due_at_ms
-    if current.expires_at_ms is not None and now_ms >= current.expires_at_ms:
+    due = current.is_due(now_ms)
+    if current.task.has_expired(now_ms):
         with db.write() as connection:
-            end_task(connection, current.task_id, TaskState.EXPIRED, now_ms)
-        log("task_expired", task=current.task_name)
+            end_task(connection, current.task.id, TaskState.EXPIRED, now_ms)
+        log("task_expired", task=current.task.name)
     elif current.state == RoundState.GRACE and due:
         with db.write() as connection:
             in_grace = (rounds.c.id == current.id) & (rounds.c.state == RoundState.GRACE)
             connection.execute(sa.update(rounds).where(in_grace).values(state=RoundState.FROZEN))
     elif current.state == RoundState.OPEN:
         extended = now_ms < (current.extended_until_ms or 0)
-        wanted = _wanted_when_due(current, extended) if due else current.close_at
-        at_most = current.contributors + current.received - current.counted
-        if wanted and at_most >= wanted and _trial_count(db, current, wanted, scratch) >= wanted:
+        wanted = _wanted_when_due(current.task, extended) if due else current.task.close_at
+        # Rule 8: only a count of distinct contributors ends a round.
+        if wanted and _has_enough(db, current, wanted, now_ms, scratch):
             _end_round(db, current, clock())
         elif due and not extended:
-            _extend(db, current, _period_end_ms(current, now_ms))
+            _extend(db, current, now_ms)
 
 
-def _period_end_ms(task: Row, now_ms: int) -> int:
-    return int(task.start_ms + ((now_ms - task.start_ms) // task.period_ms + 1) * task.period_ms)
-
-
-def _wanted_when_due(current: Row, extended: bool) -> int:
+def _wanted_when_due(task: AdmittedTask, extended: bool) -> int:
     """Ending a late round at exactly `min_batch` would let one invalid report withhold it."""
-    spare = math.ceil(current.min_batch * _SPARE_SHARE) if extended else 0
-    return int(min(current.min_batch + spare, current.close_at or MAX_CLIENTS))
+    spare = math.ceil(task.min_batch * _SPARE_SHARE) if extended else 0
+    return min(task.min_batch + spare, task.close_at or MAX_CLIENTS)
 
 
-def _extend(db: Database, current: Row, until_ms: int) -> None:
+def _extend(db: Database, current: Round, now_ms: int) -> None:
+    until_ms = current.task.period_end_ms(now_ms)
     # Waiting for spare contributors must not run into the expiry, which would lose the round.
-    if current.expires_at_ms is None or until_ms + current.grace_ms < current.expires_at_ms:
+    if until_ms and not current.task.has_expired(until_ms + current.task.grace_ms):
         with db.write() as connection:
             this_round = sa.update(rounds).where(rounds.c.id == current.id)
             connection.execute(this_round.values(extended_until_ms=until_ms))
 
 
-def _trial_count(db: Database, current: Row, wanted: int, scratch: Path) -> int:
+def _has_enough(db: Database, current: Round, wanted: int, now_ms: int, scratch: Path) -> bool:
+    # A pause that ends further ahead began before the clock was set back.
+    pausing = 0 < (current.recount_at_ms or 0) - now_ms <= _pause_ms(current.counted)
+    if pausing or current.contributors_at_most < wanted:
+        return current.contributors >= wanted
+    return _trial_count(db, current, wanted, now_ms, scratch) >= wanted
+
+
+def _pause_ms(counted: int) -> int:
+    return counted // 1_000 * _RECOUNT_MS_PER_THOUSAND
+
+
+def _trial_count(db: Database, current: Round, wanted: int, now_ms: int, scratch: Path) -> int:
     """Count contributors as the cut would, but stop early once `wanted` are certain."""
-    counted, contributors = int(current.counted), int(current.contributors)
+    counted, contributors = current.counted, current.contributors
     while contributors < wanted and counted < current.received:
         counted = min(max(wanted + wanted // 8, 4 * counted), current.received)
         contributors = Survivors(db, current, counted, scratch).contributors
     if counted > current.counted:
+        # The end of a period is always decided on a fresh count.
+        pause_end_ms = now_ms + _pause_ms(counted)
+        recount_at_ms = min(pause_end_ms, current.task.period_end_ms(now_ms) or pause_end_ms)
         behind = (rounds.c.id == current.id) & (rounds.c.counted < counted)
         update = sa.update(rounds).where(behind, rounds.c.state == RoundState.OPEN)
+        found = {"counted": counted, "contributors": contributors, "recount_at_ms": recount_at_ms}
         with db.write() as connection:
-            connection.execute(update.values(counted=counted, contributors=contributors))
+            connection.execute(update.values(found))
     return contributors
 
 
-def _end_round(db: Database, current: Row, now_ms: int) -> bool:
+def _end_round(db: Database, current: Round, now_ms: int) -> bool:
     still_open = (rounds.c.id == current.id) & (rounds.c.state == RoundState.OPEN)
     update = (
         sa.update(rounds)
         .where(still_open)
         .values(
-            state=RoundState.GRACE if current.grace_ms else RoundState.FROZEN,
+            state=RoundState.GRACE if current.task.grace_ms else RoundState.FROZEN,
             closed_at_ms=now_ms,
-            due_at_ms=now_ms + current.grace_ms,
+            due_at_ms=now_ms + current.task.grace_ms,
         )
     )
     with db.write() as connection:
-        task = lock_active_task(connection, current.task_id)
-        if task is None or not connection.execute(update).rowcount:
+        task = current.task
+        if not lock_active_task(connection, task.id) or not connection.execute(update).rowcount:
             return False
         if current.number + 1 < task.rounds:
             open_round(connection, task, current.number + 1, now_ms)
-    log("round_ended", task=current.task_name, round=current.number)
+    log("round_ended", task=current.task.name, round=current.number)
     return True

@@ -12,14 +12,19 @@ from rrproto.protocol.batch import batch_digest, chunk_digest, chunk_ranges
 from rrproto.protocol.limits import MIB
 from rrproto.randomness import SYSTEM
 from rrproto.service.database import ledger
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.logs import log
 from rrproto.service.states import TaskState
 from rrproto.v1.analyzer_pb2 import BatchHeader, SubBatch
+from rrproto_shuffler.records import (
+    ROUND_AND_TASK,
+    Round,
+    read_rounds,
+)
 from rrproto_shuffler.rounds.close import end_task, lock_active_task
 from rrproto_shuffler.rounds.deduplicate import Survivors
 from rrproto_shuffler.rounds.permute import permute
-from rrproto_shuffler.schema import ROUND_AND_TASK, RoundState, chunks, rounds, tasks
+from rrproto_shuffler.schema import NO_FAILURES, RoundState, chunks, rounds, tasks
 
 CHUNK_REPORTS = 4_096
 _CHUNKS_A_COMMIT = 8
@@ -29,11 +34,11 @@ _READY = ROUND_AND_TASK.where(
 )
 
 
-def rounds_to_cut(db: Database) -> list[Row]:
-    return db.rows(_READY)
+def rounds_to_cut(db: Database) -> list[Round]:
+    return read_rounds(db, _READY)
 
 
-def discard_attempts(db: Database, current: Row) -> None:
+def discard_attempts(db: Database, current: Round) -> None:
     """Delete what failed attempts wrote, or each retry would take more of the disk."""
     this_round = chunks.c.round_id == current.id
     some = sa.select(chunks.c.position).where(this_round).limit(_CHUNKS_A_COMMIT).correlate(None)
@@ -44,20 +49,21 @@ def discard_attempts(db: Database, current: Row) -> None:
             connection.execute(sa.delete(chunks).where(this_round, chunks.c.position.in_(some)))
 
 
-def cut_round(db: Database, current: Row, clock: Clock, scratch: Path) -> Counter[str]:
+def cut_round(db: Database, current: Round, clock: Clock, scratch: Path) -> Counter[str]:
     """Make one attempt, and return what to count; nothing if another has overtaken it."""
     attempt = SYSTEM.bytes(16)
     survivors = Survivors(db, current, current.received, scratch)
-    chunk_reports = min(CHUNK_REPORTS, MIB // current.report_bytes)
+    chunk_reports = min(CHUNK_REPORTS, MIB // current.task.report_bytes)
     digests: list[bytes] = []
-    with permute(current, survivors, scratch) as permutation:
+    with permute(current.task, survivors, scratch) as permutation:
         remaining = permutation.chunks(chunk_reports)
         while some := list(islice(remaining, _CHUNKS_A_COMMIT)):
             if not _write_chunks(db, current, attempt, len(digests), some):
                 return Counter()
             digests.extend(map(chunk_digest, some))
+    # Rule 6: these figures and the bare reports are all that the analyzer gets of a round.
     header = BatchHeader(
-        task_id=current.task_id,
+        task_id=current.task.id,
         round=current.number,
         opened_at_ms=current.opened_at_ms,
         closed_at_ms=current.closed_at_ms,
@@ -72,7 +78,7 @@ def cut_round(db: Database, current: Row, clock: Clock, scratch: Path) -> Counte
     )
     if not _make_batch(db, current, attempt, header, survivors.contributors, clock()):
         return Counter()
-    log("round_cut", task=current.task_name, round=current.number, contributors=header.contributors)
+    log("round_cut", task=current.task.name, round=current.number, contributors=header.contributors)
     return Counter(
         rounds_cut=1,
         dropped_second_reports=survivors.second_reports,
@@ -80,13 +86,13 @@ def cut_round(db: Database, current: Row, clock: Clock, scratch: Path) -> Counte
     )
 
 
-def _lock_frozen(connection: sa.Connection, current: Row) -> bool:
+def _lock_frozen(connection: sa.Connection, current: Round) -> bool:
     query = sa.select(rounds.c.state).where(rounds.c.id == current.id).with_for_update()
     return bool(connection.scalar(query) == RoundState.FROZEN)
 
 
 def _write_chunks(
-    db: Database, current: Row, attempt: bytes, first: int, some: list[bytes]
+    db: Database, current: Round, attempt: bytes, first: int, some: list[bytes]
 ) -> bool:
     rows = [
         {"round_id": current.id, "attempt": attempt, "position": position, "reports": reports}
@@ -100,18 +106,19 @@ def _write_chunks(
 
 
 def _make_batch(
-    db: Database, current: Row, attempt: bytes, header: BatchHeader, expected: int, now_ms: int
+    db: Database, current: Round, attempt: bytes, header: BatchHeader, expected: int, now_ms: int
 ) -> bool:
+    task = current.task
+    # Rule 10: one attempt finds the round frozen, and its transaction records the charge too.
     with db.write() as connection:
-        task = lock_active_task(connection, current.task_id)
-        if task is None or not _lock_frozen(connection, current):
+        if not lock_active_task(connection, task.id) or not _lock_frozen(connection, current):
             return False
         # Another replica may have taken this attempt for a failed one, and discarded it.
         own = (chunks.c.round_id == current.id) & (chunks.c.attempt == attempt)
         stored = connection.scalar(sa.select(sa.func.count()).where(own))
         if stored != chunk_ranges(header)[-1].stop:
             return False
-        # The trial count makes this true. It is checked again because nothing may depend on that.
+        # Rule 8: the trial count makes this true, but nothing may depend on that.
         if not task.min_batch <= header.contributors == expected:
             raise RRProtoError(
                 f"round {current.number} of {task.name!r} has lost stored reports, and is not cut"
@@ -128,6 +135,7 @@ def _make_batch(
                 cut_at_ms=now_ms,
                 outer_wrapped_key=None,
                 to_purge=True,
+                **NO_FAILURES,
             )
         )
         rounds_cut = current.number + 1

@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 
 from rrproto.protocol.sealing import TAG_BYTES
 from rrproto.randomness import SYSTEM
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
+from rrproto_shuffler.records import (
+    Round,
+)
 from rrproto_shuffler.rounds.buckets import bucket_count, bucket_of, scratch_buckets
 from rrproto_shuffler.rounds.contributions import Slab, read_slabs
 
@@ -24,15 +27,18 @@ _POSITION_BYTES = 8
 class Survivors:
     """A round's first `count` contributions, deduplicated. It keeps one bit for each."""
 
-    def __init__(self, db: Database, current: Row, count: int, scratch: Path) -> None:
+    def __init__(self, db: Database, current: Round, count: int, scratch: Path) -> None:
         self._db = db
         self._round = current
         self._count = count
         self._scratch = scratch
         self._dropped = np.zeros(count // 8 + 1, dtype=np.uint8)
+        # Rules 8 and 9: neither a second report nor a copy counts.
         self._drop_repeats(self._tags(), count, TAG_BYTES)
         self.second_reports = self._count_dropped()
-        self._drop_repeats(self._reports(), count * current.sub_batches, current.report_bytes)
+        self._drop_repeats(
+            self._reports(), count * current.task.sub_batches, current.task.report_bytes
+        )
         self.copies = self._count_dropped() - self.second_reports
         self.contributors = count - self.second_reports - self.copies
 
@@ -48,8 +54,8 @@ class Survivors:
 
     def _reports(self) -> Iterator[_Keys]:
         for slab, rows in self.read():
-            reports = slab.reports[rows].reshape(-1, self._round.report_bytes)
-            yield reports, np.repeat(slab.first + rows, self._round.sub_batches)
+            reports = slab.reports[rows].reshape(-1, self._round.task.report_bytes)
+            yield reports, np.repeat(slab.first + rows, self._round.task.sub_batches)
 
     def _drop_repeats(self, stream: Iterator[_Keys], total: int, key_bytes: int) -> None:
         record_bytes = key_bytes + _POSITION_BYTES

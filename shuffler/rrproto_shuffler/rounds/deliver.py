@@ -5,47 +5,57 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from rrproto.service.database.connection import Database, Row
+from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.logs import log
 from rrproto.v1 import analyzer_pb2 as pb
-from rrproto_shuffler.analyzer_client import Link
-from rrproto_shuffler.schema import ROUND_AND_TASK, RoundState, chunks, rounds
+from rrproto_shuffler.analyzer_client import Analyzer
+from rrproto_shuffler.records import (
+    ROUND_AND_TASK,
+    Round,
+    read_rounds,
+)
+from rrproto_shuffler.schema import RoundState, chunks, rounds
 
 # Like the built-in `map`; an executor's sends several chunks at once.
 Spread = Callable[[Callable[[int], None], Sequence[int]], Iterable[None]]
 
-_CUT = (
-    ROUND_AND_TASK.add_columns(rounds.c.header)
-    .where(rounds.c.state == RoundState.CUT)
-    .order_by(rounds.c.id)
-)
+_CUT = ROUND_AND_TASK.where(rounds.c.state == RoundState.CUT).order_by(rounds.c.id)
 
 
-def rounds_to_deliver(db: Database) -> list[Row]:
-    return db.rows(_CUT)
+def rounds_to_deliver(db: Database) -> list[Round]:
+    return read_rounds(db, _CUT)
 
 
-def ask_what_is_missing(db: Database, link: Link, current: Row) -> Sequence[int]:
+def ask_what_is_missing(db: Database, analyzer: Analyzer, current: Round) -> Sequence[int]:
     """Call Finish. Once the round is released, mark the shuffler's copy for deletion."""
-    answer = link.finish(pb.BatchHeader.FromString(current.header))
+    if (header := _read_header(db, current)) is None:
+        return ()
+    answer = analyzer.finish(header)
+    # Rule 9: the shuffler keeps its copy until the analyzer has released the round.
     if answer.state in (pb.BATCH_STATE_PUBLISHED, pb.BATCH_STATE_WITHHELD):
         still_cut = (rounds.c.id == current.id) & (rounds.c.state == RoundState.CUT)
         released = {"state": RoundState.RELEASED, "header": None, "to_purge": True}
         with db.write() as connection:
             if connection.execute(sa.update(rounds).where(still_cut).values(released)).rowcount:
-                log("round_released", task=current.task_name, round=current.number)
+                log("round_released", task=current.task.name, round=current.number)
     return answer.missing
 
 
 def deliver_chunks(
-    db: Database, link: Link, current: Row, indexes: Sequence[int], spread: Spread = map
+    db: Database, analyzer: Analyzer, current: Round, indexes: Sequence[int], spread: Spread = map
 ) -> None:
-    header = pb.BatchHeader.FromString(current.header)
-    list(spread(partial(_deliver_chunk, db, link, current, header), indexes))
+    if (header := _read_header(db, current)) is not None:
+        list(spread(partial(_deliver_chunk, db, analyzer, current, header), indexes))
+
+
+def _read_header(db: Database, current: Round) -> pb.BatchHeader | None:
+    """Like the chunks, it is gone if another replica has heard that the round is released."""
+    header = db.scalar(sa.select(rounds.c.header).where(rounds.c.id == current.id))
+    return None if header is None else pb.BatchHeader.FromString(header)
 
 
 def _deliver_chunk(
-    db: Database, link: Link, current: Row, header: pb.BatchHeader, index: int
+    db: Database, analyzer: Analyzer, current: Round, header: pb.BatchHeader, index: int
 ) -> None:
     chunk = db.row(
         sa.select(chunks.c.reports).where(
@@ -54,6 +64,5 @@ def _deliver_chunk(
             chunks.c.position == index,
         )
     )
-    # It is gone if another replica has heard meanwhile that the round is released.
     if chunk is not None:
-        link.deliver(pb.DeliverRequest(header=header, index=index, reports=chunk.reports))
+        analyzer.deliver(pb.DeliverRequest(header=header, index=index, reports=chunk.reports))

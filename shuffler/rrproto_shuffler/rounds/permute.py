@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from rrproto.protocol.batch import HASH_BYTES, SEED_BYTES, keyed_hashes, split_reports
 from rrproto.randomness import CERTAIN, SYSTEM
-from rrproto.service.database.connection import Row
+from rrproto_shuffler.records import (
+    AdmittedTask,
+)
 from rrproto_shuffler.rounds.buckets import Buckets, bucket_count, bucket_of, scratch_buckets
 from rrproto_shuffler.rounds.deduplicate import Survivors
 
@@ -17,23 +19,25 @@ from rrproto_shuffler.rounds.deduplicate import Survivors
 class Permutation:
     """A round's sub-batches, each sampled with its own draw and sorted under its own seed."""
 
-    def __init__(self, current: Row, buckets: Buckets, buckets_each: int) -> None:
-        self._round = current
+    def __init__(self, task: AdmittedTask, buckets: Buckets, buckets_each: int) -> None:
+        self._task = task
         self._buckets = buckets
         self._buckets_each = buckets_each
-        self.seeds = [SYSTEM.bytes(SEED_BYTES) for _ in range(current.sub_batches)]
-        self.reports = [0] * current.sub_batches
+        # Rules 2 and 6: the order comes from fresh seeds, and nothing in it from arrival.
+        self.seeds = [SYSTEM.bytes(SEED_BYTES) for _ in range(task.sub_batches)]
+        self.reports = [0] * task.sub_batches
         self.contributors = 0
-        self.masked_sum = np.zeros(current.masked_bytes // 4, dtype="<u4")
+        self.masked_sum = np.zeros(task.masked_bytes // 4, dtype="<u4")
 
     def add(self, reports: NDArray[np.uint8], masked: NDArray[np.uint8]) -> None:
         self.contributors += len(reports)
-        if self._round.masked_bytes:
+        if self._task.masked_bytes:
             self.masked_sum += masked.view("<u4").sum(axis=0, dtype=np.uint32)
         for sub_batch, seed in enumerate(self.seeds):
             kept = reports[:, sub_batch]
-            if self._round.sample_weight < CERTAIN:
-                kept = kept[SYSTEM.chance(self._round.sample_weight, len(kept))]
+            # Rule 8: sampling comes after the count, and only one attempt's draw ever leaves.
+            if self._task.sample_weight < CERTAIN:
+                kept = kept[SYSTEM.chance(self._task.sample_weight, len(kept))]
             joined = b"".join(keyed_hashes(seed, split_reports(kept.tobytes(), kept.shape[1])))
             hashes = np.frombuffer(joined, dtype=np.uint8).reshape(-1, HASH_BYTES)
             buckets = bucket_of(_words(hashes)[:, 0], self._buckets_each)
@@ -42,7 +46,7 @@ class Permutation:
 
     def chunks(self, chunk_reports: int) -> Iterator[bytes]:
         """Yield the batch. No chunk spans two sub-batches."""
-        size = chunk_reports * self._round.report_bytes
+        size = chunk_reports * self._task.report_bytes
         for sub_batch in range(len(self.seeds)):
             pending = b""
             for bucket in range(self._buckets_each):
@@ -57,11 +61,11 @@ class Permutation:
 
 
 @contextmanager
-def permute(current: Row, survivors: Survivors, scratch: Path) -> Iterator[Permutation]:
-    record_bytes = HASH_BYTES + current.report_bytes
+def permute(task: AdmittedTask, survivors: Survivors, scratch: Path) -> Iterator[Permutation]:
+    record_bytes = HASH_BYTES + task.report_bytes
     each = bucket_count(survivors.contributors, record_bytes)
-    with scratch_buckets(scratch, each * current.sub_batches, record_bytes) as buckets:
-        permutation = Permutation(current, buckets, each)
+    with scratch_buckets(scratch, each * task.sub_batches, record_bytes) as buckets:
+        permutation = Permutation(task, buckets, each)
         for slab, rows in survivors.read():
             permutation.add(slab.reports[rows], slab.masked[rows])
         yield permutation

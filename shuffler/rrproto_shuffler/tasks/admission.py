@@ -7,20 +7,25 @@ import sqlalchemy as sa
 from rrproto.accounting.budgets import Cost
 from rrproto.clock import Clock
 from rrproto.errors import BudgetError, InputError, UntrustedTaskError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_LIVE_TASKS
 from rrproto.protocol.sealing import report_bytes
 from rrproto.protocol.signing import verify_task
 from rrproto.protocol.task import Task
 from rrproto.service.database import ledger
 from rrproto.service.database.connection import Database
+from rrproto.service.database.records import as_record
 from rrproto.service.database.signed_tasks import store_pieces
 from rrproto.service.monitoring.logs import log
 from rrproto.service.states import TaskState
 from rrproto.service.workers import Run
 from rrproto.v1.analyzer_pb2 import LiveTask
 from rrproto.v1.task_pb2 import SignedTask
-from rrproto_shuffler.analyzer_client import Link
+from rrproto_shuffler.analyzer_client import Analyzer
 from rrproto_shuffler.config import ShufflerConfig
+from rrproto_shuffler.records import (
+    AdmittedTask,
+)
 from rrproto_shuffler.rounds.close import open_round
 from rrproto_shuffler.schema import tasks
 from rrproto_shuffler.tasks.assessment import check_policy, verified_cost
@@ -29,20 +34,22 @@ from rrproto_shuffler.tasks.assessment import check_policy, verified_cost
 @dataclass(frozen=True)
 class Admission:
     db: Database
-    link: Link
+    analyzer: Analyzer
     config: ShufflerConfig
     clock: Clock
     run: Run
 
     def decide(self, live: LiveTask) -> None:
         """Record a verdict on a task, unless there is one. Of two replicas, the first decides."""
-        if self.db.row(sa.select(tasks.c.id).where(tasks.c.id == live.task_id)):
+        task_id = TaskId(live.task_id)
+        if self.db.row(sa.select(tasks.c.id).where(tasks.c.id == task_id)):
             return
         name = ""
         try:
-            signed = self.link.fetch_task(live.task_id)
+            signed = self.analyzer.fetch_task(task_id)
+            # Rule 3: this checks every parameter too.
             task = verify_task(signed, self.config.analyzer_identities)
-            if task.id != live.task_id:
+            if task.id != task_id:
                 raise UntrustedTaskError("its bytes do not have the id that it was listed under")
             name = task.terms.name
             self._decide(live, task, signed)
@@ -50,14 +57,14 @@ class Admission:
             # A refusal would give the analyzer back what a lost admission may have spent.
             state = TaskState.RECOVERED if live.admitted else TaskState.REFUSED
             with self.db.write() as connection:
-                first = self._record(connection, live.task_id, name, state, reason=str(error))
+                first = self._record(connection, task_id, name, state, reason=str(error))
             if first:
                 log("task_refused", task=name, reason=str(error))
 
     def _decide(self, live: LiveTask, task: Task, signed: SignedTask) -> None:
         name = task.terms.name
         if live.admitted:
-            # This database was restored from before the admission, so any round may have been cut.
+            # Rule 10: this database is from before the admission, so any round may have been cut.
             cost = self._cost(task)
             with self.db.write() as connection:
                 if self._record(connection, task.id, name, TaskState.RECOVERED):
@@ -87,13 +94,13 @@ class Admission:
             ledger.reserve(connection, task.id, terms, cost)
             store_pieces(connection, task.id, signed)
             row = connection.execute(sa.select(tasks).where(tasks.c.id == task.id)).one()
-            open_round(connection, row, 0, now_ms)
+            open_round(connection, as_record(AdmittedTask, row), 0, now_ms)
         log("task_admitted", task=terms.name, task_id=task.id.hex())
 
     def _record(
         self,
         connection: sa.Connection,
-        task_id: bytes,
+        task_id: TaskId,
         name: str,
         state: TaskState,
         **columns: object,

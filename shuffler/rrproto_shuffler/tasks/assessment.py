@@ -40,6 +40,7 @@ def verified_cost(terms: Terms, rule: Rule) -> Cost:
         task_epsilon,
     )
 
+    # Rule 11: the shuffler proves the promise for itself.
     epsilon = task_epsilon(terms)
     if not epsilon <= terms.promise.epsilon:
         raise UntrustedTaskError(
