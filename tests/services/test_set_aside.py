@@ -1,5 +1,6 @@
 """A round that keeps failing holds up no other, and one that the analyzer forgot is let go."""
 
+import json
 from collections import Counter
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 
 from rrproto.clock import now_ms
 from rrproto_analyzer.schema import tasks as analyzer_tasks
+from rrproto_cli.commands.rounds import retry
 from rrproto_shuffler.analyzer_client import AnalyzerAwayError, RefusedBatchError
 from rrproto_shuffler.rounds import cut, deliver, set_aside
 from rrproto_shuffler.status import read_status
@@ -80,7 +82,7 @@ def test_a_refused_batch_gets_one_last_try_after_a_week_and_is_then_deleted(rig,
     ],
 )
 def test_a_failing_round_is_set_aside_while_others_go_on_and_can_be_retried(
-    deployment, backend, name, column, damage, words
+    deployment, backend, capsys, name, column, damage, words
 ):
     broken, sound = (add_task(deployment, make_terms(each)) for each in (name, f"not-{name}"))
     for task in (broken, sound):
@@ -99,5 +101,6 @@ def test_a_failing_round_is_set_aside_while_others_go_on_and_can_be_retried(
     deployment.close_round(sound.terms.name)
     deployment.wait_for_release(sound.terms.name)
     store(original)
-    set_aside.retry(deployment.shuffler_db, name)
+    retry(name, deployment.shuffler_config, as_json=True)
+    assert json.loads(capsys.readouterr().out) == {"task": name, "rounds": 1}
     assert counted(deployment.wait_for_release(name), broken.terms) == Counter(range(10))

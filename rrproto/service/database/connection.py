@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
@@ -19,8 +19,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 from rrproto.errors import InputError, RRProtoError
 from rrproto.protocol.limits import MAX_MESSAGE_BYTES
 from rrproto.service.database.schema import leases
-
-Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 
 _LOWEST_SQLITE = (3, 35)  # for RETURNING
 _SQLITE_SETUP = (
@@ -119,11 +117,12 @@ class Database:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _POSTGRESQL_BEGIN)
             yield connection
 
-    def rows(self, query: sa.Executable) -> list[Row]:
+    def rows(self, query: sa.Executable) -> list[Any]:
+        """Rows are for use beside their query. What is passed on is a record: see records.py."""
         with self.read() as connection:
             return list(connection.execute(query))
 
-    def row(self, query: sa.Executable) -> Row | None:
+    def row(self, query: sa.Executable) -> Any | None:
         with self.read() as connection:
             return connection.execute(query).first()
 

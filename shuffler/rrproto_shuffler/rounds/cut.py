@@ -66,7 +66,7 @@ def cut_round(db: Database, current: Round, clock: Clock, scratch: Path) -> Coun
         task_id=current.task.id,
         round=current.number,
         opened_at_ms=current.opened_at_ms,
-        closed_at_ms=current.closed_at_ms,
+        closed_at_ms=current.closed_at_ms or 0,
         contributors=permutation.contributors,
         sub_batches=[
             SubBatch(seed=seed, reports=reports)
