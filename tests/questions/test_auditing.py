@@ -34,3 +34,10 @@ def test_the_reading_list_exists_and_is_what_the_contract_protects():
         for folder in {package.parent for package in PACKAGES}:
             protected |= files_under([*folder.glob(path), *folder.glob(f"{path}.py")])
     assert listed and listed == protected
+
+
+def test_every_rule_of_the_threat_model_labels_some_code():
+    source = "\n".join(file.read_text() for file in files_under(PACKAGES))
+    labels = re.findall(r"# Rules? (\d+(?:(?:, | and )\d+)*):", source)
+    rules = {number for number, _ in table_rows("threat-model.md")}
+    assert rules and set(re.findall(r"\d+", " ".join(labels))) == rules
