@@ -35,7 +35,7 @@ def unpack(commit: str, folder: Path) -> None:
         shutil.copy(HERE / name, folder / HERE.relative_to(CHECKOUT))
     ours = libraries(CHECKOUT)
     if dropped := [line for name, line in libraries(folder).items() if name not in ours]:
-        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+        install = [sys.executable, "-m", "pip", "install", "--quiet"]
         subprocess.run([*install, "--target", folder, *dropped], check=True)
 
 
