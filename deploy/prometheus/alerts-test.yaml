@@ -13,6 +13,9 @@ tests:
       - {series: 'rrproto_events_total{job="rrproto", event="rounds_withheld"}', values: 1+0x120}
       - {series: 'rrproto_certificate_expiry_timestamp_seconds{job="rrproto"}', values: 9000000+0x120}
       - {series: 'rrproto_budget_used_ratio{job="rrproto", budget="default"}', values: 0.5+0x120}
+      - {series: 'rrproto_rounds_set_aside{job="rrproto", task="poll"}', values: 0+0x120}
+      - {series: 'rrproto_batches_set_aside{job="rrproto", task="poll"}', values: 0+0x120}
+      - {series: 'rrproto_client_certificate_expiry_timestamp_seconds{job="rrproto"}', values: 9000000+0x120}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 2h, exp_samples: []}
   - name: each fault raises its alert
@@ -27,7 +30,10 @@ tests:
       - {series: 'rrproto_events_total{job="rrproto", event="rounds_withheld"}', values: _x110 1+0x10}
       - {series: 'rrproto_certificate_expiry_timestamp_seconds{job="rrproto"}', values: 86400+0x120}
       - {series: 'rrproto_budget_used_ratio{job="rrproto", budget="default"}', values: 0.95+0x120}
+      - {series: 'rrproto_rounds_set_aside{job="rrproto", task="poll"}', values: 1+0x120}
+      - {series: 'rrproto_batches_set_aside{job="rrproto", task="poll"}', values: 1+0x120}
+      - {series: 'rrproto_client_certificate_expiry_timestamp_seconds{job="rrproto"}', values: 86400+0x120}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 2h
-        exp_samples: [{labels: "{}", value: 9}]
+        exp_samples: [{labels: "{}", value: 12}]

@@ -26,6 +26,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A round of {{ $labels.task }} is over an hour late; `rrproto status` says why."
+      - alert: RRProtoRoundSetAside
+        expr: max by (job, task) (rrproto_rounds_set_aside) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A round of {{ $labels.task }} is set aside; see `rrproto status`, then `rrproto round retry`."
+      - alert: RRProtoBatchSetAside
+        expr: max by (job, task) (rrproto_batches_set_aside) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A round of {{ $labels.task }} could not be published; `rrproto task status` says why."
       - alert: RRProtoShufflerSilent
         expr: time() - max by (job) (rrproto_last_sync_timestamp_seconds) > 600
         for: 5m
@@ -52,6 +63,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Run `rrproto certificate renew` for {{ $labels.instance }} within 30 days."
+      - alert: RRProtoClientCertificateExpiring
+        expr: rrproto_client_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "Renew the certificate with which {{ $labels.instance }} calls the analyzer."
       - alert: RRProtoBudgetNearlySpent
         expr: max by (job, budget) (rrproto_budget_used_ratio) > 0.9
         labels: {severity: info}

@@ -137,3 +137,50 @@ class TestBase:
         assert set(map(Path, held[spec["volumes"][0]["secret"]["secretName"]])) == files
         listeners = {value for name, value in config if name.endswith("listen")}
         assert listeners == {f"0.0.0.0:{port['containerPort']}" for port in container["ports"]}
+
+    def test_services_probes_and_the_policy_name_ports_that_the_pod_has(self, applied, role):
+        (container,) = pod_template(role, "deployment")["spec"]["containers"]
+        ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+        for service in stored(role, "service"):
+            for port in service["spec"]["ports"]:
+                assert ports[port["targetPort"]] == port["port"]
+        paths = {"startup": "/healthz", "liveness": "/healthz", "readiness": "/readyz"}
+        for kind, path in paths.items():
+            probe = container[f"{kind}Probe"]["httpGet"]
+            assert (probe["path"], probe["port"]) == (path, "metrics")
+        rules = stored(role, "networkpolicy")[0]["spec"]["ingress"]
+        assert {port["port"] for rule in rules for port in rule["ports"]} == ports.keys()
+
+
+def admits(role, port, namespace_labels, pod_labels):
+    """Whether the role's network policy lets such a pod call a port."""
+
+    def selects(peer, selector, labels):
+        return peer.get(selector, {}).get("matchLabels", {}).items() <= labels.items()
+
+    return any(
+        selects(peer, "namespaceSelector", namespace_labels)
+        and selects(peer, "podSelector", pod_labels)
+        for rule in stored(role, "networkpolicy")[0]["spec"]["ingress"]
+        if port in {each["port"] for each in rule["ports"]}
+        for peer in rule.get("from", [{}])
+    )
+
+
+def test_the_shuffler_and_nobody_else_may_call_the_analyzer(applied):
+    namespaces = {
+        each["metadata"]["name"]: each["metadata"]["labels"]
+        for each in stored("shuffler", "namespace")
+    }
+    pods = {role: pod_template(role, "deployment")["metadata"]["labels"] for role in CONFIGS}
+    assert admits("analyzer", "grpc", namespaces["shuffler"], pods["shuffler"])
+    assert not admits("analyzer", "grpc", namespaces["shuffler"], pods["analyzer"])
+    assert not admits("analyzer", "grpc", namespaces["default"], pods["shuffler"])
+    egress = stored("shuffler", "networkpolicy")[0]["spec"]["egress"]
+    assert {"ports": [{"port": 7402, "protocol": "TCP"}]} in egress
+
+    assert admits("shuffler", "grpc", namespaces["default"], {})
+    assert not admits("shuffler", "metrics", namespaces["analyzer"], pods["analyzer"])
+    for role in CONFIGS:
+        assert admits(role, "metrics", {"rrproto/monitoring": "true"}, {})
+    assert admits("analyzer", "results", {"rrproto/readers": "true"}, {})

@@ -6,10 +6,14 @@ spec:
   strategy:
     rollingUpdate: {maxUnavailable: 0}
   selector:
-    matchLabels: {app.kubernetes.io/component: service}
+    matchLabels:
+      app.kubernetes.io/name: rrproto-analyzer
+      app.kubernetes.io/component: service
   template:
     metadata:
-      labels: {app.kubernetes.io/component: service}
+      labels:
+        app.kubernetes.io/name: rrproto-analyzer
+        app.kubernetes.io/component: service
     spec:
       automountServiceAccountToken: false
       # Kubernetes would otherwise set RRPROTO_* variables for our own services.
@@ -25,7 +29,9 @@ spec:
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {app.kubernetes.io/component: service}
+            matchLabels:
+              app.kubernetes.io/name: rrproto-analyzer
+              app.kubernetes.io/component: service
       containers:
         - name: analyzer
           image: rrproto:local

@@ -5,7 +5,9 @@ metadata:
 spec:
   # Headless: the shuffler learns each replica's address, and spreads a batch over them.
   clusterIP: None
-  selector: {app.kubernetes.io/component: service}
+  selector:
+    app.kubernetes.io/name: rrproto-analyzer
+    app.kubernetes.io/component: service
   ports:
     - {name: grpc, port: 7402, targetPort: grpc}
 ---
@@ -14,6 +16,8 @@ kind: Service
 metadata:
   name: rrproto-results
 spec:
-  selector: {app.kubernetes.io/component: service}
+  selector:
+    app.kubernetes.io/name: rrproto-analyzer
+    app.kubernetes.io/component: service
   ports:
     - {name: results, port: 7403, targetPort: results}

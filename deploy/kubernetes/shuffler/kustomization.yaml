@@ -7,6 +7,6 @@ resources:
   - migration.yaml
   - network-policy.yaml
   - scaling.yaml
+# Without includeSelectors, which would also rewrite the peers in a network policy.
 labels:
   - pairs: {app.kubernetes.io/name: rrproto-shuffler}
-    includeSelectors: true

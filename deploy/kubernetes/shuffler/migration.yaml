@@ -8,7 +8,9 @@ spec:
   activeDeadlineSeconds: 1800
   template:
     metadata:
-      labels: {app.kubernetes.io/component: migration}
+      labels:
+        app.kubernetes.io/name: rrproto-shuffler
+        app.kubernetes.io/component: migration
     spec:
       restartPolicy: OnFailure
       automountServiceAccountToken: false

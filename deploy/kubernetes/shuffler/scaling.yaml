@@ -20,4 +20,6 @@ metadata:
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/component: service}
+    matchLabels:
+      app.kubernetes.io/name: rrproto-shuffler
+      app.kubernetes.io/component: service
