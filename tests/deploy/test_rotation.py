@@ -14,6 +14,7 @@ from rrproto.errors import InputError, UntrustedTaskError
 from rrproto_cli.local import LocalDeployment
 from rrproto_cli.setup import certificates, rotation
 from rrproto_cli.setup.bundles import Bundle
+from rrproto_cli.setup.handshakes import check_caller, check_server
 from rrproto_cli.setup.parties import public_key
 from rrproto_client import Client
 from tests.deploy.commands import contents, rrproto, write_own_certificate
@@ -160,7 +161,8 @@ def test_an_activation_that_was_cut_short_can_be_finished(
     assert public_key(keys["identity"]) == bundle.identity
     rrproto(f"certificate renew {config}")
     pair = tmp_path / "tls.crt", tmp_path / "tls.key"
-    certificates.check_handshake("shuffler", *pair, bundle.authorities, "rrproto-shuffler")
+    check_server(*pair, bundle.authorities, "localhost")
+    check_caller(*pair, bundle.authorities, bundle.names)
 
 
 def test_moving_to_an_own_authority_goes_through_a_rotation(tmp_path):

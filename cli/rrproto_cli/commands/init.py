@@ -52,6 +52,10 @@ AuthorityOption: TypeAlias = Annotated[
 ]
 
 
+def _client_option(what: str, *, hidden: bool) -> object:
+    return typer.Option(metavar="FILE", help=f"{what} for calling the analyzer.", hidden=hidden)
+
+
 def _results_option(*, hidden: bool = False) -> object:
     return typer.Option(metavar="HOST:PORT", help="Serve results here, in HTTPS.", hidden=hidden)
 
@@ -107,6 +111,10 @@ def for_service(role: "Role") -> Callable[..., None]:
         certificate: CertificateOption = None,
         key: KeyOption = None,
         authority: AuthorityOption = None,
+        client_certificate: Annotated[
+            Path | None, _client_option("A separate certificate", hidden=has_results)
+        ] = None,
+        client_key: Annotated[Path | None, _client_option("The key", hidden=has_results)] = None,
         as_json: JsonOption = False,
     ) -> None:
         """Make the service's keys, config, database and public bundle."""
@@ -121,7 +129,13 @@ def for_service(role: "Role") -> Callable[..., None]:
             "results_listen": results_listen,
             "database_url": database_url,
         }
-        own = _own_certificate(certificate, key, authority, hosts)
+        client = (client_certificate, client_key) if client_certificate and client_key else None
+        if (client_certificate or client_key) and (has_results or not client or not certificate):
+            raise InputError(
+                "give --client-certificate and --client-key together, to the shuffler, and with "
+                "--certificate"
+            )
+        own = _own_certificate(certificate, key, authority, hosts, client)
         service = Service(role, address, settings, hosts or (), own)
         bundle = init_service(folder, service, Budget(epsilon, delta, "sum"))
         _announce(role, folder, bundle.fingerprint, as_json)
@@ -162,12 +176,16 @@ def set_token(config: ClientConfigOption) -> None:
 
 
 def _own_certificate(
-    certificate: Path | None, key: Path | None, authority: Path | None, hosts: list[str] | None
+    certificate: Path | None,
+    key: Path | None,
+    authority: Path | None,
+    hosts: list[str] | None,
+    client: tuple[Path, Path] | None,
 ) -> "OwnCertificate | None":
     from rrproto_cli.setup.parties import OwnCertificate
 
     if certificate and key and authority and not hosts:
-        return OwnCertificate(certificate, key, authority)
+        return OwnCertificate(certificate, key, authority, client)
     if certificate or key or authority:
         raise InputError("give --certificate, --key and --authority together, and without --host")
     return None

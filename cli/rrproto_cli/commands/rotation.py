@@ -18,15 +18,23 @@ def renew(
     hosts: HostsOption = None,
     certificate: CertificateOption = None,
     key: KeyOption = None,
+    client: Annotated[
+        bool, typer.Option("--client", help="The pair is the shuffler's for calling the analyzer.")
+    ] = False,
 ) -> None:
     """Replace the service's TLS certificate. It needs no restart, and its peers no change."""
     from rrproto_cli.databases import load_either
     from rrproto_cli.setup.certificates import CERTIFICATE_DAYS, hosts_of
-    from rrproto_cli.setup.rotation import install_certificate, renew_certificate
+    from rrproto_cli.setup.rotation import (
+        install_certificate,
+        install_client_certificate,
+        renew_certificate,
+    )
 
     if certificate and key and not hosts and not days:
-        installed = install_certificate(load_either(config)[0], certificate, key)
-    elif certificate or key:
+        install = install_client_certificate if client else install_certificate
+        installed = install(load_either(config)[0], certificate, key)
+    elif certificate or key or client:
         raise InputError("give --certificate and --key together, and without --host or --days")
     else:
         installed = renew_certificate(load_either(config)[0], hosts or (), days or CERTIFICATE_DAYS)

@@ -3,7 +3,6 @@
 import ipaddress
 import re
 import secrets
-import ssl
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,8 +19,8 @@ from rrproto_cli.setup.files import read_file
 
 AUTHORITY_DAYS = 3_650
 CERTIFICATE_DAYS = 365
-# A peer whose clock is behind must still accept a new certificate.
-_BACKDATING = timedelta(hours=1)
+# A phone whose clock is days behind must still accept a new certificate.
+_BACKDATING = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -109,39 +108,6 @@ def hosts_of(certificate: x509.Certificate) -> list[str]:
         for name in extension.value
         if isinstance(name, x509.DNSName | x509.IPAddress)
     ]
-
-
-def check_handshake(
-    role: str, certificate: Path, key: Path, authorities: Iterable[str], host: str
-) -> None:
-    """Raise InputError unless a peer that pins `authorities` would accept this pair."""
-    read_certificates(certificate)
-    read_file(key)
-    server, client = (
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-    )
-    if role == "shuffler":
-        server.verify_mode = ssl.CERT_REQUIRED
-    for context in (server, client):
-        context.load_verify_locations(cadata="".join(authorities))
-        try:
-            context.load_cert_chain(certificate, key, password="")
-        except ssl.SSLError:
-            raise InputError(f"{key} is not the unencrypted PEM key of {certificate}") from None
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    ends = client.wrap_bio(down, up, server_hostname=host), server.wrap_bio(up, down, True)
-    try:
-        for end in ends * 3:
-            with suppress(ssl.SSLWantReadError):
-                end.do_handshake()
-    except ssl.SSLCertVerificationError as error:
-        purposes = "server and client" if role == "shuffler" else "server"
-        raise InputError(
-            f"peers would refuse {certificate}: {error.verify_message.rstrip('.')}. It must be in "
-            f"date, name {host}, allow {purposes} authentication and lead to the root authority "
-            "in the bundle, with any intermediates in the same file"
-        ) from None
 
 
 def _name(common_name: str) -> x509.Name:

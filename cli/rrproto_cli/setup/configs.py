@@ -22,6 +22,7 @@ _COMMENTS = {
     "database_url": "SQLite for one process; postgresql://USER:PASSWORD@HOST/NAME for replicas.",
     "key_file": "Secret. Back it up: without it, the database's round keys are lost.",
     "tls_certificate": "Read again when they change; see `rrproto certificate renew`.",
+    "client_certificate": "With these it calls the analyzer. They too are read again.",
     "min_batch": "Your policy: the shuffler refuses any task with smaller batches.",
     "max_local_epsilon": "Your policy: the most that a report reveals if the services collude.",
     "allow_secure_aggregation": "Such tasks have no useful local epsilon, so they need consent.",

@@ -21,6 +21,7 @@ from rrproto_cli.setup import certificates
 from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle, Role
 from rrproto_cli.setup.configs import CONFIG_FILE, Settings, without_overrides, write_config
 from rrproto_cli.setup.files import PUBLIC, editing, new_folder, read_file, write_file
+from rrproto_cli.setup.handshakes import check_caller, check_server
 from rrproto_cli.setup.trust import add_bundle
 from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.ingest.sources import add_source
@@ -28,6 +29,7 @@ from rrproto_shuffler.ingest.sources import add_source
 DEFAULT_BUDGET = Budget(8.0, 1e-5, "sum")
 TRIAL_SOURCE = "app"
 AUTHORITY_FILE = "authority.pem"
+CLIENT_FILES = {"client_certificate": "client.crt", "client_key": "client.key"}
 SHUFFLER_NAME = "rrproto-shuffler"
 
 _CONFIGS: dict[Role, type[AnalyzerConfig | ShufflerConfig]] = {
@@ -54,6 +56,8 @@ class OwnCertificate:
     certificate: Path
     key: Path
     authority: Path
+    # The certificate and key with which a shuffler calls, if they are not the pair above.
+    client: tuple[Path, Path] | None = None
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,8 @@ def _write_service(folder: Path, service: Service) -> Bundle:
     settings |= {name: value for name, value in given.items() if name not in shown}
     defaults["shuffler_names"] = ()  # only what a bundle names
     settings |= {name: given.get(name, defaults[name]) for name in shown}
+    if service.own and service.own.client:
+        settings |= CLIENT_FILES
     write_config(folder / CONFIG_FILE, settings)
     # Readers reach the results listener under the same certificate.
     listener = split_address(given.get("results_listen", service.address))[0]
@@ -157,12 +163,16 @@ def _write_service(folder: Path, service: Service) -> Bundle:
     certificate, key = folder / defaults["tls_certificate"], folder / defaults["tls_key"]
     if service.own:
         authorities = own_authorities(service.own.authority)
-        certificates.check_handshake(
-            role, service.own.certificate, service.own.key, authorities, host
-        )
+        served = service.own.certificate, service.own.key
+        calling = service.own.client or served
+        check_server(*served, authorities, host)
+        if role == "shuffler":
+            check_caller(*calling, authorities)
         write_file(key, read_file(service.own.key))
         write_file(certificate, read_file(service.own.certificate))
-        names = certificates.hosts_of(certificates.read_certificates(certificate)[0])
+        for name, path in zip(CLIENT_FILES.values(), service.own.client or (), strict=False):
+            write_file(folder / name, read_file(path))
+        names = certificates.hosts_of(certificates.read_certificates(calling[0])[0])
         names = [host] if host in names else names
     else:
         authority = certificates.Authority.create(role)

@@ -14,8 +14,10 @@ from rrproto_cli.setup import certificates
 from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle
 from rrproto_cli.setup.certificates import Authority
 from rrproto_cli.setup.files import PUBLIC, editing, read_file, write_file
+from rrproto_cli.setup.handshakes import check_caller, check_server
 from rrproto_cli.setup.parties import AUTHORITY_FILE, own_authorities, public_key
 from rrproto_cli.setup.trust import Pin, bundle_pins
+from rrproto_shuffler.config import ShufflerConfig
 
 NEXT_BUNDLE_FILE = f"next-{BUNDLE_FILE}"
 _NEXT_AUTHORITY_FILE = f"next-{AUTHORITY_FILE}"
@@ -40,14 +42,28 @@ def install_certificate(config: ServiceConfig, certificate: Path, key: Path) -> 
     """Install the operator's own pair, if those who pinned the bundle would accept it."""
     bundle = Bundle.read(config.folder / BUNDLE_FILE)
     host, _ = split_address(bundle.address)
-    certificates.check_handshake(bundle.service, certificate, key, bundle.authorities, host)
-    leaf = certificates.read_certificates(certificate)[0]
-    if bundle.names and not set(bundle.names) & set(certificates.hosts_of(leaf)):
-        raise InputError(
-            f"the analyzer would refuse {certificate}: it must name {' or '.join(bundle.names)}"
-        )
+    check_server(certificate, key, bundle.authorities, host)
+    if bundle.service == "shuffler" and not _client_pair(config):
+        check_caller(certificate, key, bundle.authorities, bundle.names)
     _install(config, read_file(certificate), read_file(key))
-    return leaf
+    return certificates.read_certificates(certificate)[0]
+
+
+def install_client_certificate(
+    config: ServiceConfig, certificate: Path, key: Path
+) -> x509.Certificate:
+    """Install the pair with which the shuffler calls, if the analyzer would accept it."""
+    targets = _client_pair(config)
+    if not targets:
+        raise InputError(
+            "this config has no client_certificate and client_key; set them in the shuffler's "
+            "config to the files that this command should write, and restart it afterwards"
+        )
+    bundle = Bundle.read(config.folder / BUNDLE_FILE)
+    check_caller(certificate, key, bundle.authorities, bundle.names)
+    write_file(targets[1], read_file(key))
+    write_file(targets[0], read_file(certificate), PUBLIC)
+    return certificates.read_certificates(certificate)[0]
 
 
 def prepare_identity(config: ServiceConfig, authority: Path | None) -> Bundle:
@@ -64,7 +80,7 @@ def prepare_identity(config: ServiceConfig, authority: Path | None) -> Bundle:
     (folder / _NEXT_AUTHORITY_FILE).unlink(missing_ok=True)
     if authority:
         changes["authorities"] = own_authorities(authority)
-        if bundle.service == "shuffler":
+        if bundle.service == "shuffler" and not _client_pair(config):
             changes["names"] = (split_address(bundle.address)[0],)
     elif _holds_authority(folder, bundle):
         successor = Authority.create(bundle.service)
@@ -109,6 +125,12 @@ def activate_identity(config: ServiceConfig) -> list[Pin]:
 def _holds_authority(folder: Path, bundle: Bundle) -> bool:
     path = folder / AUTHORITY_FILE
     return path.exists() and own_authorities(path) == bundle.authorities
+
+
+def _client_pair(config: ServiceConfig) -> tuple[Path, Path] | None:
+    if isinstance(config, ShufflerConfig) and config.client_certificate and config.client_key:
+        return config.folder / config.client_certificate, config.folder / config.client_key
+    return None
 
 
 def _hosts(config: ServiceConfig) -> list[str]:
