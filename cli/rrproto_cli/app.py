@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -22,22 +23,40 @@ from rrproto_cli.commands import (
     trial,
     trust,
 )
+from rrproto_cli.commands.doctor import doctor
 from rrproto_cli.commands.draft import draft
 from rrproto_cli.commands.epsilon import epsilon
 from rrproto_cli.commands.estimate import estimate
 from rrproto_cli.commands.results import results
 from rrproto_cli.commands.submit import submit
-from rrproto_cli.output.terminal import warn
+from rrproto_cli.output.terminal import say, warn
 
 app = typer.Typer(
     help="Statistics from people without anyone holding a person's answer.",
     epilog="Example: rrproto demo",
     no_args_is_help=True,
-    add_completion=False,
     # Pretty tracebacks can print local variables, and so answers and keys.
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"rrproto {version('rrproto')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def _group(name: str, summary: str, example: str) -> typer.Typer:
@@ -59,7 +78,7 @@ trust_ = _group("trust", "Pin and unpin services.", "trust list --config FILE")
 certificate = _group("certificate", "Renew TLS.", "certificate renew --config FILE")
 identity = _group("identity", "Rotate a service's keys.", "identity prepare --config FILE")
 reader = _group("reader", "Admit and revoke readers of results.", "reader list --config FILE")
-round_ = _group("round", "End rounds.", "round close census --config FILE")
+round_ = _group("round", "End and retry rounds.", "round close census --config FILE")
 
 
 def _command(group: typer.Typer, name: str, function: Callable[..., None], example: str) -> None:
@@ -117,7 +136,9 @@ _command(source, "revoke", sources.revoke, "source revoke shop --config shuffler
 _command(budget, "add", budgets.add, "budget add staff --epsilon 4 --delta 1e-5 --config FILE")
 _command(app, "ledger", budgets.ledger, "ledger --config analyzer/config.toml")
 _command(round_, "close", rounds.close, "round close census --config shuffler/config.toml")
+_command(round_, "retry", rounds.retry, "round retry census --config shuffler/config.toml")
 _command(app, "status", rounds.status, "status --config shuffler/config.toml")
+_command(app, "doctor", doctor, "doctor --config shuffler/config.toml")
 _command(db, "upgrade", maintenance.upgrade, "db upgrade --config shuffler/config.toml")
 
 

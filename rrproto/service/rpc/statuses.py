@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import grpc
 
 from rrproto.errors import InputError, RRProtoError
+from rrproto.service.database.connection import StorageError
 from rrproto.service.monitoring.logs import describe, log
 from rrproto.service.monitoring.monitor import Monitor
 
@@ -21,7 +22,10 @@ class CallError(RRProtoError):
         self.event = event
 
 
-def status_of(error: Exception, monitor: Monitor) -> tuple[grpc.StatusCode, str]:
+def status_of(
+    error: Exception, monitor: Monitor
+) -> tuple[grpc.StatusCode, str, tuple[tuple[str, str], ...]]:
+    """Count a refusal, and return its code, text and trailing metadata."""
     if isinstance(error, CallError):
         code, event, text = error.code, error.event, str(error)
     elif isinstance(error, InputError):
@@ -33,4 +37,8 @@ def status_of(error: Exception, monitor: Monitor) -> tuple[grpc.StatusCode, str]
         event, text = "call_failed", "the service cannot do this now; its log says why"
         log(event, logging.ERROR, error=describe(error))
     monitor.count(event)
-    return code, text
+    cause = event
+    if isinstance(error, StorageError):
+        cause = "storage_unavailable"
+        text = "the service cannot use its database now; its log says why"
+    return code, text, (("rrproto-cause", cause),)

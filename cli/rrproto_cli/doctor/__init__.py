@@ -1,0 +1,1 @@
+"""The checks of `rrproto doctor`, for each party."""
