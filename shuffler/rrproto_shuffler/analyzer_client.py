@@ -70,11 +70,11 @@ class AnalyzerClient:
     def __init__(self, config: ShufflerConfig) -> None:
         self._address = config.analyzer_address
         self._authorities = join_authorities(config.analyzer_authorities, "analyzer")
-        files = {
-            "tls_certificate": config.client_certificate or config.tls_certificate,
-            "tls_key": config.client_key or config.tls_key,
-        }
-        self.certificate = Certificate(config.model_copy(update=files))
+        self.certificate = Certificate.for_calling(
+            config,
+            config.client_certificate or config.tls_certificate,
+            config.client_key or config.tls_key,
+        )
         self._lock = threading.Lock()
         self._connect(self.certificate.current())
 

@@ -42,6 +42,7 @@ def serve_shuffler(config: ShufflerConfig) -> None:
     db = open_store(config)
     monitor = Monitor(db, now_ms)
     queue = UploadQueue(db, monitor, now_ms, config.max_queued_mib * MIB)
+    servicer = ShufflerServicer(db, keys, queue, now_ms)
     assessor = Workers(1)
     service = Service(
         config=config,
@@ -49,7 +50,8 @@ def serve_shuffler(config: ShufflerConfig) -> None:
         monitor=monitor,
         certificate=certificate,
         descriptor=DESCRIPTOR.services_by_name["ShufflerService"],
-        servicer=ShufflerServicer(db, keys, queue, now_ms),
+        servicer=servicer,
+        authenticate=servicer.authenticate,
         max_calls=MAX_CALLS,
         jobs=_Background(config, db, analyzer, monitor).jobs(assessor.run),
         workers=[assessor],

@@ -82,7 +82,7 @@ def test_messages_full_of_empty_contributions_do_not_pile_up(backend):
     request = pb.UploadRequest(contributions=[pb.Contribution()]).SerializeToString()
     request *= MAX_MESSAGE_BYTES // len(request)
     upload = backend.channel.unary_unary("/rrproto.v1.ShufflerService/Upload")
-    metadata = [("authorization", "Bearer rrs_unknown")]
+    metadata = [("authorization", f"Bearer {backend.config['token']}")]
     calls = [upload.future(request, metadata=metadata, timeout=DEADLINE) for _ in range(7)]
     assert {call.code() for call in calls} == {StatusCode.INVALID_ARGUMENT}
 

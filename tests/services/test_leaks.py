@@ -165,10 +165,10 @@ def test_an_unexpected_error_tells_the_caller_nothing_and_readiness_follows_the_
     assert failed.value.details() == "the service cannot do this now; its log says why"
     assert "IntegrityError at" in deployment.log("shuffler")
     assert "arrivals" not in deployment.log("shuffler").replace("arrivals.py", "")
-    alter("DROP INDEX trap", "ALTER TABLE budgets RENAME TO gone")
+    alter("DROP INDEX trap", "ALTER TABLE leases RENAME TO gone")
     eventually(lambda: fetch(deployment, "shuffler", "/readyz").status == 503)
     assert fetch(deployment, "shuffler", "/healthz").status == 200
-    alter("ALTER TABLE gone RENAME TO budgets")
+    alter("ALTER TABLE gone RENAME TO leases")
     eventually(lambda: fetch(deployment, "shuffler", "/readyz").status == 200)
     assert backend.upload(upload).accepted == 10
     metrics = fetch(deployment, "shuffler", "/metrics").read().decode()

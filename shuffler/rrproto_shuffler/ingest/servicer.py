@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from typing import cast
 
 import grpc
@@ -37,6 +38,8 @@ _LATEST_ROUND = (
     .order_by(rounds.c.number.desc())
     .limit(1)
 )
+# It has no default, so a call that was not authenticated fails.
+_caller: ContextVar[Caller] = ContextVar("caller")
 
 
 class ShufflerServicer(ShufflerServiceServicer):
@@ -51,7 +54,7 @@ class ShufflerServicer(ShufflerServiceServicer):
     async def GetRound(  # noqa: N802
         self, request: pb.GetRoundRequest, context: Context
     ) -> pb.GetRoundResponse:
-        caller = await self._caller(context)
+        caller = _caller.get()
         check_name(request.task_name, "task")
         current = await asyncio.to_thread(self._current_round, caller, request.task_name)
         return pb.GetRoundResponse(round=current)
@@ -59,7 +62,7 @@ class ShufflerServicer(ShufflerServiceServicer):
     async def GetTask(  # noqa: N802
         self, request: pb.GetTaskRequest, context: Context
     ) -> AsyncIterator[pb.GetTaskResponse]:
-        caller = await self._caller(context)
+        caller = _caller.get()
         task_id = TaskId(request.task_id)
         query = sa.select(tasks.c.budget).where(tasks.c.id == task_id)
         budget = await asyncio.to_thread(self._db.scalar, query)
@@ -78,7 +81,7 @@ class ShufflerServicer(ShufflerServiceServicer):
         # Before any wait: parsed, a message of empty contributions is many times its size.
         if not 1 <= len(request.contributions) <= MAX_UPLOAD_CONTRIBUTIONS:
             raise InputError(f"an upload holds 1 to {MAX_UPLOAD_CONTRIBUTIONS:,} contributions")
-        caller = await self._caller(context)
+        caller = _caller.get()
         upload = _upload(caller, request)
         count = len(upload.tags)
         # A relayed contribution has no body until its outer seal is removed.
@@ -94,9 +97,10 @@ class ShufflerServicer(ShufflerServiceServicer):
                 )
         return await self._queue.store(place, upload, size)
 
-    async def _caller(self, context: Context) -> Caller:
+    async def authenticate(self, context: Context) -> None:
+        """The server calls this before it reads a request, in the task that then serves it."""
         headers = dict(context.invocation_metadata() or ())
-        return await self._authenticator.identify(str(headers.get("authorization", "")))
+        _caller.set(await self._authenticator.identify(str(headers.get("authorization", ""))))
 
     def _current_round(self, caller: Caller, name: str) -> pb.Round:
         while True:
