@@ -51,7 +51,7 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
         client_authorities=authorities,
         jobs=[
             Job("find rounds to publish", publisher.tick),
-            Job("delete a round's reports", partial(purge_batches, db)),
+            Job("delete a round's reports", partial(purge_batches, db), interval_seconds=1),
             Job("delete old state", leases.forget_expired, interval_seconds=600),
         ],
         workers=[openers, estimators],

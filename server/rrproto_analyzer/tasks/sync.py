@@ -23,7 +23,7 @@ def sync(db: Database, request: pb.SyncRequest) -> pb.SyncResponse:
     request.DiscardUnknownFields()
     live = {task.id: task for task in as_records(TaskRecord, db.rows(_LIVE))}
     for status in request.tasks:
-        task = live.get(status.task_id)
+        task = live.get(TaskId(status.task_id))
         if task is not None and task.last_word != status.SerializeToString():
             _check(status, task)
             _hear(db, status)
