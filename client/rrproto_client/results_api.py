@@ -14,11 +14,11 @@ import tenacity
 import urllib3
 
 from rrproto.errors import InputError, RRProtoError
+from rrproto.hosts import is_loopback
 from rrproto.protocol.limits import MIB
 from rrproto.protocol.task import check_name
 from rrproto_client.config import ReaderConfig
 from rrproto_client.errors import DeniedError, UnavailableError, UnknownTaskError
-from rrproto_client.hosts import is_loopback
 
 _Found = TypeVar("_Found", bound=Sized)
 

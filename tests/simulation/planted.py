@@ -10,7 +10,7 @@ from rrproto.v1 import analyzer_pb2
 from rrproto_analyzer.batches import receive
 from rrproto_analyzer.schema import batches
 from rrproto_shuffler import schema
-from rrproto_shuffler.analyzer_client import LinkError
+from rrproto_shuffler.analyzer_client import AnalyzerError
 from rrproto_shuffler.ingest import outer_seal, storing
 from rrproto_shuffler.rounds import cut, deduplicate, deliver
 
@@ -117,7 +117,7 @@ def dropping_a_batch_whose_delivery_failed(patch):
     def deliver_chunks(db, link, current, missing):
         try:
             real(db, link, current, missing)
-        except LinkError:
+        except AnalyzerError:
             deliver.ask_what_is_missing(db, Done(), current)
 
     patch(deliver, "deliver_chunks", deliver_chunks)

@@ -1,4 +1,7 @@
-"""`task add`, `task list`, `task status` and `task stop`, with the analyzer's config."""
+"""`task add`, `task list`, `task status` and `task stop`, with the analyzer's config.
+
+The shuffler's operator can stop a task too.
+"""
 
 import time
 from collections.abc import Collection
@@ -11,9 +14,11 @@ import typer
 from rrproto.clock import now_ms
 from rrproto.errors import RRProtoError
 from rrproto.rounding import round_up
+from rrproto_cli.commands.rounds import stop_at_shuffler
 from rrproto_cli.output.terminal import (
     AnalyzerConfigOption,
     JsonOption,
+    ServiceConfigOption,
     err,
     print_json,
     print_table,
@@ -96,12 +101,16 @@ def status(name: _Name, config: AnalyzerConfigOption, as_json: JsonOption = Fals
 
 
 def stop(
-    name: _Name, config: AnalyzerConfigOption, wait: _Wait = 30, as_json: JsonOption = False
+    name: _Name, config: ServiceConfigOption, wait: _Wait = 30, as_json: JsonOption = False
 ) -> None:
     """Stop a task. Reports that were never cut are deleted; cut rounds are still published."""
+    from rrproto.config import read_toml
     from rrproto_analyzer.tasks.registry import request_stop
     from rrproto_cli.databases import analyzer_database
 
+    if read_toml(config).get("role") == "shuffler":
+        stop_at_shuffler(name, config, as_json)
+        return
     with analyzer_database(config) as db:
         request_stop(db, name)
         _show(db, _wait_while(db, name, {"pending", "active"}, wait), as_json)
