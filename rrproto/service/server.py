@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
-from grpc_health.v1 import health, health_pb2
-from grpc_reflection.v1alpha import reflection, reflection_pb2
+from grpc_health.v1 import health
+from grpc_reflection.v1alpha import reflection
 from prometheus_client.core import GaugeMetricFamily
 
 from rrproto.errors import InputError
@@ -115,11 +115,8 @@ def _grpc_server(service: Service, checks: object) -> grpc.aio.Server:
             guarded_handler(
                 service.descriptor, service.servicer, service.authenticate, service.monitor
             ),
-            public_handler(health_pb2.DESCRIPTOR.services_by_name["Health"], checks),
-            public_handler(
-                reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"],
-                reflection.aio.ReflectionServicer(names),
-            ),
+            public_handler(health.SERVICE_NAME, checks),
+            public_handler(reflection.SERVICE_NAME, reflection.aio.ReflectionServicer(names)),
         ],
         options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", connections)),
         maximum_concurrent_rpcs=service.max_calls,

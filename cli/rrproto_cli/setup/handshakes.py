@@ -91,7 +91,8 @@ def _grpc_connects(
     options = (("grpc.ssl_target_name_override", name), ("grpc.enable_http_proxy", 0))
     try:
         with grpc.secure_channel(f"127.0.0.1:{port}", calling, options) as channel:
-            call = channel.unary_unary("/none/None").future(b"", timeout=_SECONDS)
+            absent: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/none/None")
+            call = absent.future(b"", timeout=_SECONDS)
             return call.code() == grpc.StatusCode.UNIMPLEMENTED
     finally:
         server.stop(None)

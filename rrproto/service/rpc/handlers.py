@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeAlias
 
 import grpc
+from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
@@ -56,8 +57,9 @@ def guarded_handler(
     return grpc.method_handlers_generic_handler(service.full_name, handlers)
 
 
-def public_handler(service: ServiceDescriptor, servicer: object) -> grpc.GenericRpcHandler:
+def public_handler(name: str, servicer: object) -> grpc.GenericRpcHandler:
     """Serve one of gRPC's standard services, which need no credential, to a few at a time."""
+    service = descriptor_pool.Default().FindServiceByName(name)
     handlers = {
         method.name: _ration(method, getattr(servicer, method.name)) for method in service.methods
     }
