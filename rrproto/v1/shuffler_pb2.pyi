@@ -36,7 +36,7 @@ class _RefusalReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._
     REFUSAL_REASON_WRONG_LENGTH: _RefusalReason.ValueType  # 4
     """The tag or the body does not have the task's exact length."""
     REFUSAL_REASON_WRONG_BUDGET: _RefusalReason.ValueType  # 5
-    """The task draws on another budget than the source is bound to."""
+    """The task draws on a budget that the source may not report for."""
     REFUSAL_REASON_QUOTA_SPENT: _RefusalReason.ValueType  # 6
     """The source has used its quota for this round."""
     REFUSAL_REASON_BAD_OUTER_SEAL: _RefusalReason.ValueType  # 7
@@ -58,7 +58,7 @@ REFUSAL_REASON_ROUND_NOT_OPEN: RefusalReason.ValueType  # 3
 REFUSAL_REASON_WRONG_LENGTH: RefusalReason.ValueType  # 4
 """The tag or the body does not have the task's exact length."""
 REFUSAL_REASON_WRONG_BUDGET: RefusalReason.ValueType  # 5
-"""The task draws on another budget than the source is bound to."""
+"""The task draws on a budget that the source may not report for."""
 REFUSAL_REASON_QUOTA_SPENT: RefusalReason.ValueType  # 6
 """The source has used its quota for this round."""
 REFUSAL_REASON_BAD_OUTER_SEAL: RefusalReason.ValueType  # 7

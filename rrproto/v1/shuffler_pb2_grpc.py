@@ -68,7 +68,7 @@ class ShufflerServiceServicer(object):
 
     def GetRound(self, request, context):
         """Finds the task that holds a name now, and its current round. NOT_FOUND if
-        no live task of that name draws on the caller's budget.
+        no live task of that name draws on a budget of the caller's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -32,7 +32,7 @@ class ShufflerServiceStub:
         rrproto.v1.shuffler_pb2.GetRoundResponse,
     ]
     """Finds the task that holds a name now, and its current round. NOT_FOUND if
-    no live task of that name draws on the caller's budget.
+    no live task of that name draws on a budget of the caller's.
     """
 
     GetTask: grpc.UnaryStreamMultiCallable[
@@ -61,7 +61,7 @@ class ShufflerServiceAsyncStub:
         rrproto.v1.shuffler_pb2.GetRoundResponse,
     ]
     """Finds the task that holds a name now, and its current round. NOT_FOUND if
-    no live task of that name draws on the caller's budget.
+    no live task of that name draws on a budget of the caller's.
     """
 
     GetTask: grpc.aio.UnaryStreamMultiCallable[
@@ -92,7 +92,7 @@ class ShufflerServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[rrproto.v1.shuffler_pb2.GetRoundResponse, collections.abc.Awaitable[rrproto.v1.shuffler_pb2.GetRoundResponse]]:
         """Finds the task that holds a name now, and its current round. NOT_FOUND if
-        no live task of that name draws on the caller's budget.
+        no live task of that name draws on a budget of the caller's.
         """
 
     @abc.abstractmethod

@@ -33,7 +33,7 @@ sources = sa.Table(
     column("live_name", sa.Text, nullable=True, unique=True),  # NULL once revoked
     column("token_hash", sa.LargeBinary, unique=True),
     column("device_key", sa.LargeBinary, nullable=True),
-    column("budget", sa.Text),
+    column("budget", sa.Text),  # the names of those that it may report for, joined by commas
     column("quota", sa.BigInteger),
     column("rate", sa.Double, nullable=True),
     column("created_at_ms", sa.BigInteger),

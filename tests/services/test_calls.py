@@ -36,7 +36,7 @@ from rrproto_cli.local import free_address
 from rrproto_cli.setup import certificates
 from rrproto_shuffler.analyzer_client import AnalyzerAwayError, AnalyzerClient, RefusedBatchError
 from rrproto_shuffler.config import ShufflerConfig
-from rrproto_shuffler.ingest.sources import add_source, revoke_source
+from rrproto_shuffler.ingest.sources import add_source, revoke_source, set_budgets
 from rrproto_shuffler.schema import rounds
 from rrproto_shuffler.status import read_status
 from tests.services.processes import (
@@ -161,6 +161,12 @@ def test_a_source_sees_only_the_tasks_of_its_own_budget(deployment, backend):
         ) as raised:
             call()
         assert raised.value.code() == StatusCode.NOT_FOUND
+    set_budgets(deployment.shuffler_db, "intranet", ["staff", "default"])
+    eventually(lambda: status_of(calls[0]) == StatusCode.OK)
+    assert backend.upload(upload_of(task, 0, [0]), token=token).accepted == 1
+    set_budgets(deployment.shuffler_db, "intranet", ["staff"])
+    eventually(lambda: status_of(calls[0]) == StatusCode.NOT_FOUND)
+    assert refusals(backend.upload(upload_of(task, 0, [1]), token=token)) == {"WRONG_BUDGET": [0]}
 
 
 def test_only_the_shufflers_certificate_can_call_the_analyzer(deployment):

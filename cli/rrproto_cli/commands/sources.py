@@ -1,4 +1,4 @@
-"""`source add`, `source list` and `source revoke`, with the shuffler's config."""
+"""`source add`, `source set`, `source list` and `source revoke`, with the shuffler's config."""
 
 from typing import Annotated, TypeAlias
 
@@ -16,14 +16,15 @@ from rrproto_cli.output.terminal import (
 )
 
 _Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The source's name.")]
+_BUDGET_HELP = "A budget that may be spent on the people it reports for. Repeat it for several."
 
 
 def add(
     name: _Name,
     config: ShufflerConfigOption,
     budget: Annotated[
-        str, typer.Option(help="The budget of the people it reports for.")
-    ] = "default",
+        list[str] | None, typer.Option(help=_BUDGET_HELP, show_default="default")
+    ] = None,
     quota: Annotated[int, typer.Option(help="The most contributions in one round.")] = 10**8,
     rate: Annotated[
         float | None, typer.Option(help="The most contributions a second, on each replica.")
@@ -42,12 +43,28 @@ def add(
     except ValueError:
         raise InputError("--device-key must be 64 hexadecimal digits") from None
     with shuffler_database(config) as db:
-        token = add_source(db, name, budget=budget, quota=quota, rate=rate, device_key=key)
+        token = add_source(
+            db, name, budget=budget or "default", quota=quota, rate=rate, device_key=key
+        )
     if as_json:
         print_json({"name": name, "token": token})
     else:
         warn(f"The token of {name!r} is not stored, and cannot be shown again:")
         say(token)
+
+
+def set_budgets(
+    name: _Name,
+    config: ShufflerConfigOption,
+    budget: Annotated[list[str], typer.Option(help=_BUDGET_HELP)],
+) -> None:
+    """Replace the budgets that a source may report for. Its token stays."""
+    from rrproto_cli.databases import shuffler_database
+    from rrproto_shuffler.ingest import sources
+
+    with shuffler_database(config) as db:
+        sources.set_budgets(db, name, budget)
+    say(f"From now on {name!r} reports for tasks on: {', '.join(dict.fromkeys(budget))}.")
 
 
 def list_all(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:

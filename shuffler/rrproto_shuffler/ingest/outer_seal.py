@@ -58,7 +58,7 @@ def remove_outer_seals(
             rounds.c.task_id == task_id, rounds.c.number == min(round_number, MAX_ROUNDS)
         ),
     )
-    if current is None or current.task.budget != upload.source.budget:
+    if current is None or current.task.budget not in upload.source.budgets:
         return
     length = current.task.body_bytes + SEAL_OVERHEAD
     positions = [position for position, body in enumerate(relayed) if len(body) == length]

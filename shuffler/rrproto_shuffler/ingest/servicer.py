@@ -126,12 +126,13 @@ def _not_found(message: str) -> CallError:
 
 
 def _check_budget(caller: Caller, budget: str) -> None:
-    if budget != caller.source.budget:
+    if budget not in caller.source.budgets:
         raise CallError(
             grpc.StatusCode.NOT_FOUND,
             "refused_wrong_budget",
             f"the task draws on the budget {budget!r}, and this source is bound to "
-            f"{caller.source.budget!r}; ask the shuffler's operator for a source on that budget",
+            f"{', '.join(map(repr, caller.source.budgets))}; ask the shuffler's operator to allow "
+            "it with `rrproto source set`",
         )
 
 

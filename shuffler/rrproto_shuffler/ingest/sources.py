@@ -1,6 +1,7 @@
 """The app backends that the operator has admitted."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -28,19 +29,23 @@ class Source:
     device_key: bytes | None
     created_at_ms: int
 
+    @property
+    def budgets(self) -> list[str]:
+        return self.budget.split(",")
+
 
 def add_source(
     db: Database,
     name: str,
     *,
-    budget: str = "default",
+    budget: str | Sequence[str] = "default",
     quota: int = 10**8,
     rate: float | None = None,
     device_key: bytes | None = None,
 ) -> str:
     """Admit a source and return its token, which is not stored."""
     check_name(name, "source")
-    find_budget(db, budget)
+    budgets = _join_budgets(db, [budget] if isinstance(budget, str) else budget)
     if not 1 <= quota <= MAX_CLIENTS:
         raise InputError(f"a quota is 1 to {MAX_CLIENTS:,} contributions a round")
     if rate is not None and not 0 < rate < math.inf:
@@ -53,7 +58,7 @@ def add_source(
         live_name=name,
         token_hash=hash_token(token),
         device_key=device_key,
-        budget=budget,
+        budget=budgets,
         quota=quota,
         rate=rate,
         created_at_ms=now_ms(),
@@ -64,14 +69,30 @@ def add_source(
     return token
 
 
+def set_budgets(db: Database, name: str, budgets: Sequence[str]) -> None:
+    """Replace the budgets that a source may report for. Its token stays."""
+    _update_live(db, name, budget=_join_budgets(db, budgets))
+
+
 def revoke_source(db: Database, name: str) -> None:
     """Refuse a source's token and its devices from now on. What it has uploaded still counts."""
-    check_name(name, "source")
-    update = sa.update(sources).where(sources.c.live_name == name).values(live_name=None)
-    with db.write() as connection:
-        if not connection.execute(update).rowcount:
-            raise InputError(f"no live source is named {name!r}; see `rrproto source list`")
+    _update_live(db, name, live_name=None)
 
 
 def list_sources(db: Database) -> list[Source]:
     return as_records(Source, db.rows(sa.select(sources).order_by(sources.c.id)))
+
+
+def _join_budgets(db: Database, names: Sequence[str]) -> str:
+    for name in names:
+        check_name(name, "budget")
+        find_budget(db, name)
+    return ",".join(dict.fromkeys(names))
+
+
+def _update_live(db: Database, name: str, **values: object) -> None:
+    check_name(name, "source")
+    update = sa.update(sources).where(sources.c.live_name == name).values(values)
+    with db.write() as connection:
+        if not connection.execute(update).rowcount:
+            raise InputError(f"no live source is named {name!r}; see `rrproto source list`")

@@ -134,7 +134,7 @@ class _Commit:
         if (first_answer := self._answers.get((source.id, upload.id))) is not None:
             self._events["uploads_repeated"] += 1
             return first_answer
-        if source.budget != self._round.task.budget:
+        if self._round.task.budget not in source.budgets:
             return _refuse_all(upload, pb.REFUSAL_REASON_WRONG_BUDGET, self._events)
         if self._closed:
             return _refuse_all(upload, self._closed, self._events)
