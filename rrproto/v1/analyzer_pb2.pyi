@@ -28,17 +28,23 @@ class _TaskStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     TASK_STATE_UNSPECIFIED: _TaskState.ValueType  # 0
     """Not sent."""
     TASK_STATE_ACTIVE: _TaskState.ValueType  # 1
-    """Admitted and charged."""
+    """Admitted and charged. It has no rounds while it waits for its window or its turn."""
     TASK_STATE_REFUSED: _TaskState.ValueType  # 2
     """Never admitted."""
     TASK_STATE_COMPLETED: _TaskState.ValueType  # 3
-    """Every round was cut."""
+    """It can open no more rounds, and all that it opened were cut. Also the verdict on a
+    standing task whose window had passed when it was first seen.
+    """
     TASK_STATE_STOPPED: _TaskState.ValueType  # 4
-    """The analyzer asked for it."""
+    """Either service's operator asked for it. If the shuffler's did, the analyzer stops
+    the whole series, as it does after TASK_STATE_RECOVERED.
+    """
     TASK_STATE_EXPIRED: _TaskState.ValueType  # 5
     """Its expiry passed."""
     TASK_STATE_RECOVERED: _TaskState.ValueType  # 6
     """Stopped after the shuffler was restored from a backup. Nothing is refunded."""
+    TASK_STATE_SUPERSEDED: _TaskState.ValueType  # 7
+    """A revision or a successor took its place, and all rounds that it opened were cut."""
 
 class TaskState(_TaskState, metaclass=_TaskStateEnumTypeWrapper):
     """A task's state. Every state after ACTIVE is final."""
@@ -46,17 +52,23 @@ class TaskState(_TaskState, metaclass=_TaskStateEnumTypeWrapper):
 TASK_STATE_UNSPECIFIED: TaskState.ValueType  # 0
 """Not sent."""
 TASK_STATE_ACTIVE: TaskState.ValueType  # 1
-"""Admitted and charged."""
+"""Admitted and charged. It has no rounds while it waits for its window or its turn."""
 TASK_STATE_REFUSED: TaskState.ValueType  # 2
 """Never admitted."""
 TASK_STATE_COMPLETED: TaskState.ValueType  # 3
-"""Every round was cut."""
+"""It can open no more rounds, and all that it opened were cut. Also the verdict on a
+standing task whose window had passed when it was first seen.
+"""
 TASK_STATE_STOPPED: TaskState.ValueType  # 4
-"""The analyzer asked for it."""
+"""Either service's operator asked for it. If the shuffler's did, the analyzer stops
+the whole series, as it does after TASK_STATE_RECOVERED.
+"""
 TASK_STATE_EXPIRED: TaskState.ValueType  # 5
 """Its expiry passed."""
 TASK_STATE_RECOVERED: TaskState.ValueType  # 6
 """Stopped after the shuffler was restored from a backup. Nothing is refunded."""
+TASK_STATE_SUPERSEDED: TaskState.ValueType  # 7
+"""A revision or a successor took its place, and all rounds that it opened were cut."""
 global___TaskState = TaskState
 
 class _RoundState:
@@ -133,7 +145,16 @@ global___BatchState = BatchState
 
 @typing.final
 class SyncRequest(google.protobuf.message.Message):
-    """The shuffler's word on tasks."""
+    """The shuffler's word on tasks.
+
+    Several live tasks can have one name: those of a standing task's series, and a
+    successor. Each is listed, admitted, stopped and reported on by itself, so a
+    refusal changes nothing for the others. Once admitted, a standing task
+    supersedes the lower revisions of its series whose windows overlap its own. It is
+    refused if one of those windows has opened a round, unless that has the same
+    bounds, period, epsilon, delta and budget. A superseded task opens no more rounds,
+    and those that it has opened run to their end.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -160,15 +181,22 @@ class TaskStatus(google.protobuf.message.Message):
     REASON_FIELD_NUMBER: builtins.int
     ROUNDS_CUT_FIELD_NUMBER: builtins.int
     ROUNDS_FIELD_NUMBER: builtins.int
+    SKIPPED_FIELD_NUMBER: builtins.int
     task_id: builtins.bytes
     state: global___TaskState.ValueType
     reason: builtins.str
     """Why it was refused, in words."""
     rounds_cut: builtins.int
-    """Rounds are cut in order, so these are the rounds below this number."""
+    """One more than the highest number that was cut. A task's rounds are cut in order."""
     @property
     def rounds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RoundStatus]:
         """The rounds that are neither released nor discarded; at most the first 100."""
+
+    @property
+    def skipped(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """With a final state: the numbers below `rounds_cut` that this task never opened.
+        The analyzer deletes their keys.
+        """
 
     def __init__(
         self,
@@ -178,8 +206,9 @@ class TaskStatus(google.protobuf.message.Message):
         reason: builtins.str = ...,
         rounds_cut: builtins.int = ...,
         rounds: collections.abc.Iterable[global___RoundStatus] | None = ...,
+        skipped: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["reason", b"reason", "rounds", b"rounds", "rounds_cut", b"rounds_cut", "state", b"state", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reason", b"reason", "rounds", b"rounds", "rounds_cut", b"rounds_cut", "skipped", b"skipped", "state", b"state", "task_id", b"task_id"]) -> None: ...
 
 global___TaskStatus = TaskStatus
 
@@ -234,11 +263,22 @@ class LiveTask(google.protobuf.message.Message):
     TASK_ID_FIELD_NUMBER: builtins.int
     STOP_FIELD_NUMBER: builtins.int
     ADMITTED_FIELD_NUMBER: builtins.int
+    SUCCESSOR_FIELD_NUMBER: builtins.int
+    OPEN_UNTIL_MS_FIELD_NUMBER: builtins.int
     task_id: builtins.bytes
     stop: builtins.bool
+    """Stops this task alone. To stop a series, the analyzer sets it on each live task."""
     admitted: builtins.bool
     """The analyzer has heard of its admission. A shuffler that does not know such
     a task has lost data, and must not start it again.
+    """
+    successor: builtins.bool
+    """Once admitted, it supersedes the earlier tasks of its name outside its own series,
+    from its start on. Without this it is refused while one of them is live.
+    """
+    open_until_ms: builtins.int
+    """The task opens no round from this time on, when the analyzer's budget renews; 0 for
+    no such time. It never changes, and is 0 for a standing task.
     """
     def __init__(
         self,
@@ -246,8 +286,10 @@ class LiveTask(google.protobuf.message.Message):
         task_id: builtins.bytes = ...,
         stop: builtins.bool = ...,
         admitted: builtins.bool = ...,
+        successor: builtins.bool = ...,
+        open_until_ms: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["admitted", b"admitted", "stop", b"stop", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["admitted", b"admitted", "open_until_ms", b"open_until_ms", "stop", b"stop", "successor", b"successor", "task_id", b"task_id"]) -> None: ...
 
 global___LiveTask = LiveTask
 
@@ -300,6 +342,7 @@ class BatchHeader(google.protobuf.message.Message):
     CHUNK_REPORTS_FIELD_NUMBER: builtins.int
     DIGEST_FIELD_NUMBER: builtins.int
     MASKED_SUM_FIELD_NUMBER: builtins.int
+    DROPPED_FIELD_NUMBER: builtins.int
     task_id: builtins.bytes
     round: builtins.int
     opened_at_ms: builtins.int
@@ -316,6 +359,11 @@ class BatchHeader(google.protobuf.message.Message):
     """Under secure aggregation, the sum of the masked vectors: little-endian
     32-bit words, modulo 2^32.
     """
+    dropped: builtins.bool
+    """A round of events that was short of `min_batch`, and whose reports are deleted. Only
+    the task, the round and the two times are set, and only Finish is called. It counts
+    as cut, and its release is withheld.
+    """
     @property
     def sub_batches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SubBatch]: ...
     def __init__(
@@ -330,8 +378,9 @@ class BatchHeader(google.protobuf.message.Message):
         chunk_reports: builtins.int = ...,
         digest: builtins.bytes = ...,
         masked_sum: builtins.bytes = ...,
+        dropped: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["chunk_reports", b"chunk_reports", "closed_at_ms", b"closed_at_ms", "contributors", b"contributors", "digest", b"digest", "masked_sum", b"masked_sum", "opened_at_ms", b"opened_at_ms", "round", b"round", "sub_batches", b"sub_batches", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk_reports", b"chunk_reports", "closed_at_ms", b"closed_at_ms", "contributors", b"contributors", "digest", b"digest", "dropped", b"dropped", "masked_sum", b"masked_sum", "opened_at_ms", b"opened_at_ms", "round", b"round", "sub_batches", b"sub_batches", "task_id", b"task_id"]) -> None: ...
 
 global___BatchHeader = BatchHeader
 
