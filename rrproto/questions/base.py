@@ -2,24 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
-from rrproto.protocol.limits import MAX_NAME_LENGTH
+from rrproto.mechanisms.weights import largest_weight, realised_epsilon
+from rrproto.protocol.limits import MAX_LOCAL_EPSILON, MAX_NAME_LENGTH
 from rrproto.questions.answers import Vocabulary
-from rrproto.randomness import SYSTEM, Randomness
+from rrproto.questions.permanent import PermanentNoise, Respondents
+from rrproto.randomness import CERTAIN, SYSTEM, Randomness
 
 if TYPE_CHECKING:
     from rrproto.questions.jobs import Jobs
 
 # Many clients' answers, by the name of the question or breakdown. An absent name is all None.
 Answers: TypeAlias = Mapping[str, Sequence[object] | NDArray[Any]]
+
+# How a user's events in one period become one answer.
+Aggregate: TypeAlias = Literal["any", "count", "sum", "max", "union", "last"]
 
 # What a Decimal takes in memory, or an array without its numbers.
 NUMBER_BYTES = 128
@@ -33,6 +38,12 @@ class Breakdown:
 
     name: str
     values: tuple[str, ...]
+    # The entry of `values` that stands for every unlisted or absent value.
+    other: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.other is not None and self.other not in self.values:
+            raise InputError(f"the `other` of breakdown {self.name!r} must be one of its values")
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -53,11 +64,17 @@ class Question(ABC):
     """What is asked. Making one validates it, and raises InputError."""
 
     type: ClassVar[str]
+    aggregates: ClassVar[tuple[Aggregate, ...]] = ("last",)
+    # The first version of the protocol that has this type.
+    since_version: ClassVar[int] = 1
 
     name: str
     column: str
     optional: bool = False
     by: tuple[Breakdown, ...] = ()
+    aggregate: Aggregate | None = None
+    # The weight with which permanent noise keeps the true answer; 0 for no permanent noise.
+    permanent_weight: int = 0
 
     def __post_init__(self) -> None:
         names = [self.name, *(breakdown.name for breakdown in self.by)]
@@ -67,6 +84,40 @@ class Question(ABC):
             )
         if len(set(names)) < len(names):
             raise InputError(f"{self.name!r} and each of its breakdowns need different names")
+        if self.aggregate is not None and self.aggregate not in self.aggregates:
+            remedy = f"use {' or '.join(self.aggregates)}" if self.aggregates else "remove it"
+            raise InputError(
+                f"the {self.type} question {self.name!r} cannot have this aggregate; {remedy}"
+            )
+        if self.permanent_weight and self.permanent_noise is None:
+            raise InputError(
+                f"the {self.type} question {self.name!r} cannot have permanent_epsilon, which is "
+                "for boolean and category questions; remove it"
+            )
+
+    @property
+    def protocol_version(self) -> int:
+        """The first version of the protocol whose clients read this question rightly."""
+        others = any(breakdown.other is not None for breakdown in self.by)
+        return 2 if others or self.aggregate or self.permanent_weight else self.since_version
+
+    @property
+    def permanent_noise(self) -> PermanentNoise | None:
+        return None
+
+    @property
+    def permanent_epsilon(self) -> float | None:
+        """The most that an unchanging answer costs, over any number of rounds."""
+        noise = self.permanent_noise
+        return None if noise is None else realised_epsilon(noise.weight, 1, noise.positions - 1)
+
+    def with_permanent_epsilon(self, epsilon: float) -> Self:
+        """Return it with the weakest permanent noise that keeps to `epsilon`."""
+        noise = replace(self, permanent_weight=CERTAIN * 3 // 4).permanent_noise
+        assert noise is not None  # any other type has just refused
+        if not 0 < epsilon <= MAX_LOCAL_EPSILON:
+            raise InputError(f"permanent_epsilon must be above 0 and at most {MAX_LOCAL_EPSILON:g}")
+        return replace(self, permanent_weight=largest_weight(epsilon, 1, noise.positions - 1))
 
     @classmethod
     @abstractmethod
@@ -99,16 +150,16 @@ class Question(ABC):
     def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:
         """Turn `count` clients' answers into valid inputs. No answer makes it raise or skip."""
 
+    def encode_permanently(
+        self, answers: Answers, respondents: Respondents, randomness: Randomness = SYSTEM
+    ) -> Encoded:
+        """Encode, with `permanent_noise` on each answer. Only a type that has any provides it."""
+        raise NotImplementedError
+
     @staticmethod
     @abstractmethod
     def jobs() -> "Jobs[Any]":
         """Load all that is done with this type besides encoding. No privacy rests on any of it."""
-
-    def candidates(self, *arguments: Any) -> list[Mechanism]:
-        return self.jobs().planner(self).candidates(*arguments)
-
-    def truth(self, *arguments: Any) -> object:
-        return self.jobs().estimator(self).truth(*arguments)
 
 
 QuestionT = TypeVar("QuestionT", bound=Question)

@@ -73,6 +73,8 @@ class GroupedQuestion(Question):
         bad = np.zeros(count, dtype=np.bool_)
         for breakdown in self.by:
             positions = breakdown.vocabulary.positions(column_of(answers, breakdown.name, count))
+            if breakdown.other is not None:
+                positions[positions < 0] = breakdown.values.index(breakdown.other)
             unknown = positions < 0
             positions[unknown] = randomness.below(len(breakdown.values), int(unknown.sum()))
             groups = groups * len(breakdown.values) + positions

@@ -1,7 +1,7 @@
 """A task's questions together: the plaintext of its reports."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -9,11 +9,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.errors import InputError
+from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.mechanisms.base import Mechanism, Reports, ReportStream
 from rrproto.mechanisms.laplace import TallyNoise
 from rrproto.protocol.limits import MAX_QUESTIONS, MAX_REPORT_WIDTH
-from rrproto.questions.base import Answers, Question
+from rrproto.questions.base import Answers, Encoded, Question
+from rrproto.questions.permanent import Respondents
 from rrproto.randomness import SYSTEM, Randomness
 
 Ask: TypeAlias = Literal["one", "all"]
@@ -55,6 +56,47 @@ class Questionnaire:
                 )
         if self.masked_bytes and len(self.questions) > 1:
             raise InputError("a question with secure aggregation needs a task of its own")
+        for question in self.questions:
+            if self.takes_events and not question.aggregates:
+                raise InputError(
+                    f"the {question.type} question {question.name!r} cannot be in a task with an "
+                    "aggregate; give it a task of its own"
+                )
+            if question.permanent_weight and question.name in self._breakdown_names:
+                raise InputError(
+                    f"{question.name!r} has permanent noise, which it would lose as a breakdown "
+                    "of another question; remove one of the two"
+                )
+
+    @cached_property
+    def takes_events(self) -> bool:
+        """Whether an answer is the summary of a user's events in one period."""
+        return any(question.aggregate for question in self.questions)
+
+    @cached_property
+    def has_permanent_noise(self) -> bool:
+        """Whether `randomize` needs to know the respondents."""
+        return any(question.permanent_weight for question in self.questions)
+
+    @cached_property
+    def _breakdown_names(self) -> set[str]:
+        return {breakdown.name for question in self.questions for breakdown in question.by}
+
+    def pins(self, task_name: str) -> dict[str, str]:
+        """Return the pin of each question that has permanent noise, by its name."""
+        noises = filter(None, (question.permanent_noise for question in self.questions))
+        return {noise.question_name: noise.pin(task_name) for noise in noises}
+
+    def check_pins(self, task_name: str, pinned: Mapping[str, str]) -> None:
+        """Raise UntrustedTaskError unless each pinned question has just the noise of its pin."""
+        own = self.pins(task_name)
+        for name, pin in pinned.items():
+            # Rule 22: a task that changes or drops a pinned question's noise is refused.
+            if own.get(name) != pin:
+                raise UntrustedTaskError(
+                    f"task {task_name!r} does not ask {name!r} with the permanent noise that this "
+                    "client pins; change the pin only if the answer may be drawn again"
+                )
 
     @property
     def picks(self) -> bool:
@@ -86,9 +128,18 @@ class Questionnaire:
         return int(self.picks)
 
     def randomize(
-        self, answers: Answers, count: int, label: bytes, randomness: Randomness = SYSTEM
+        self,
+        answers: Answers,
+        count: int,
+        label: bytes,
+        randomness: Randomness = SYSTEM,
+        *,
+        respondents: Respondents | None = None,
     ) -> Randomized:
-        """Randomize `count` clients' answers for the round that `label` names."""
+        """Randomize `count` clients' answers for the round that `label` names.
+
+        Raises InputError if a question has permanent noise and the respondents are not given.
+        """
         # Rule 1: every plaintext has one width, whatever the answer and the question picked.
         plaintexts = np.zeros((count, self.sub_batches, self.width), dtype=np.uint8)
         masked = np.zeros((count, self.masked_bytes), dtype=np.uint8)
@@ -98,7 +149,7 @@ class Questionnaire:
         for position, question in enumerate(self.questions):
             mechanism = self.mechanisms[position].for_round(label)
             # Rule 4: a bad answer is replaced and noted, never raised or skipped.
-            encoded = question.encode(answers, count, randomness)
+            encoded = _encode(question, answers, count, respondents, randomness)
             bad |= encoded.bad
             sub_batch = plaintexts[:, self._sub_batch_of(position)]
             asked = self._asked(position, sub_batch)
@@ -145,3 +196,20 @@ class Questionnaire:
         if self.picks:
             return np.equal(plaintexts[:, 0], position)
         return np.ones(len(plaintexts), dtype=np.bool_)
+
+
+def _encode(
+    question: Question,
+    answers: Answers,
+    count: int,
+    respondents: Respondents | None,
+    randomness: Randomness,
+) -> Encoded:
+    if not question.permanent_weight:
+        return question.encode(answers, count, randomness)
+    # Rule 22: no report of such a question is made without its permanent noise.
+    if respondents is None or len(respondents.user_ids) != count:
+        raise InputError(
+            f"{question.name!r} has permanent noise, which needs a secret and each user's id"
+        )
+    return question.encode_permanently(answers, respondents, randomness)

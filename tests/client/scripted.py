@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.planning.question_planner import planner_for
 from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.protocol.signing import sign_outer_key, sign_task, task_id
@@ -50,7 +51,7 @@ def terms_with(name, questionnaire, rounds=3):
 def vector_terms(dimension, mechanism="auto", *, secure=False):
     question = VectorQuestion(name="v", column="v", dimension=dimension, clip=1, secure=secure)
     local_epsilon = dimension if secure else 4
-    mechanisms = (question.candidates(local_epsilon, mechanism)[0],)
+    mechanisms = (planner_for(question).candidates(local_epsilon, mechanism)[0],)
     return terms_with("poll", Questionnaire((question,), mechanisms))
 
 

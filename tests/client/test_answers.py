@@ -9,6 +9,7 @@ import pytest
 
 from rrproto.errors import InputError
 from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.planning.question_planner import planner_for
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_client.testing import FakeClient
@@ -83,7 +84,9 @@ def test_a_misspelt_name_is_counted_and_logged_once_without_being_quoted(shuffle
 
 def test_a_breakdowns_name_is_known(shuffler, connect, caplog):
     question = category(by=(PLATFORM,))
-    shuffler.serve(terms_with("poll", Questionnaire((question,), (question.candidates(2)[0],))))
+    shuffler.serve(
+        terms_with("poll", Questionnaire((question,), (planner_for(question).candidates(2)[0],)))
+    )
     client = connect()
     client.report("poll", 1, {"q": "a", "platform": "web"})
     client.report("poll", 2, {"q": "a", "platfrom": "web"})

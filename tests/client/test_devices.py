@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.errors import BudgetError, InputError, UntrustedTaskError
+from rrproto.planning.question_planner import planner_for
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.vector import VectorQuestion
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
@@ -114,7 +115,7 @@ def test_a_devices_settings_are_checked(shuffler, setting):
 
 def test_secure_aggregation_needs_the_opt_in_which_replaces_the_ceilings(shuffler, connect):
     question = VectorQuestion(name="update", column="update", dimension=64, clip=1, secure=True)
-    questionnaire = Questionnaire((question,), (question.candidates(200)[0],))
+    questionnaire = Questionnaire((question,), (planner_for(question).candidates(200)[0],))
     task, answers = shuffler.serve(terms_with("poll", questionnaire)), {"update": [0.1] * 64}
     assert questionnaire.local_epsilon > 100
     with pytest.raises(UntrustedTaskError, match="allow_secure_aggregation"):

@@ -15,6 +15,7 @@ import pytest
 
 from rrproto.config import read_toml
 from rrproto.planning import read_task_file
+from rrproto.planning.question_planner import planner_for
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto_analyzer.tasks.registry import task_status
 from rrproto_client import Device
@@ -67,7 +68,7 @@ def serving(deployment, example, address, command, **settings):
 
 def test_gunicorn_survives_an_outage_and_a_killed_worker(deployment, address, tmp_path):
     (question,) = read_task_file(EXAMPLES / "flask_backend" / "task.toml").questions
-    truthful = Questionnaire((question,), (*question.candidates(TRUTHFUL, "krr"),))
+    truthful = Questionnaire((question,), (*planner_for(question).candidates(TRUTHFUL, "krr"),))
     deployment.add_task(terms_with("usage", truthful, rounds=1))
     outbox, sent = tmp_path / "outbox", Counter()
 

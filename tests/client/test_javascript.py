@@ -5,6 +5,7 @@ import pytest
 
 from rrproto.estimation.batch import estimate_batch
 from rrproto.mechanisms.registry import build_mechanism
+from rrproto.planning.question_planner import planner_for
 from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.questions.base import Breakdown
@@ -82,7 +83,11 @@ def test_answers_become_the_same_inputs_as_in_python(shuffler):
         BooleanQuestion(name="q", column="q", optional=True, by=by),
     ]
     tasks = [
-        shuffler.serve(terms_with("poll", Questionnaire((each,), (*each.candidates(19.5, "krr"),))))
+        shuffler.serve(
+            terms_with(
+                "poll", Questionnaire((each,), (*planner_for(each).candidates(19.5, "krr"),))
+            )
+        )
         for each in questions
     ]
     outcomes = seal_in_node(shuffler.settings(), [job(task.invitation(), rows) for task in tasks])

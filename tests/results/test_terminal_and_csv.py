@@ -9,6 +9,7 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
+from rrproto.estimation.estimator import estimator_for
 from rrproto.presentation.spreadsheet import csv_pieces
 from rrproto.presentation.words import privacy_statement
 from rrproto_cli.output import release as display
@@ -44,7 +45,10 @@ def test_everything_fits_any_terminal_and_stays_text(shown, encoding, width):
 
 def test_each_estimate_stands_beside_its_own_truth(shown):
     answers, ones = samples.answers(), np.ones(samples.CLIENTS, dtype=np.int64)
-    text = shown(samples.release(), {q.name: q.truth(answers, ones) for q in samples.QUESTIONS})
+    text = shown(
+        samples.release(),
+        {q.name: estimator_for(q).truth(answers, ones) for q in samples.QUESTIONS},
+    )
 
     def numbers(title, label):
         line = re.search(rf"(?m)^{re.escape(label)} (.*)", text[text.index(title) :])[1]

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from rrproto.mechanisms import MatrixResponse, designs
 from rrproto.planning import plan_task
+from rrproto.planning.question_planner import planner_for
 from rrproto.planning.simulation import Population, simulate
 from rrproto.presentation import trends
 from rrproto.presentation.figures import all_figures
@@ -37,7 +38,7 @@ marks_or_none = pytest.mark.parametrize("marks", [True, False], ids=["marked", "
 
 
 def released(question, answers, seed=0, epsilon=8, marks=True, mechanism=None, **options):
-    mechanism = mechanism or question.candidates(epsilon)[0]
+    mechanism = mechanism or planner_for(question).candidates(epsilon)[0]
     figures = collect(question, mechanism, answers, SeededRandomness(seed), **options)
     if not marks:
         for _, entry in entries(figures):
@@ -99,7 +100,9 @@ def test_only_the_figures_of_a_group_without_answers_are_marked(question, answer
     ],
 )
 def test_noise_hardly_ever_passes_for_a_group_and_readers_agree_with_the_marks(question, options):
-    options = {"mechanism": question.candidates(options.get("epsilon", 8))[0]} | options
+    options = {
+        "mechanism": planner_for(question).candidates(options.get("epsilon", 8))[0]
+    } | options
     answers, passed = NO_WEB | {"platform": np.array(NO_WEB["platform"])}, 0
     for seed in range(150):
         found = released(question, answers, seed, **options)

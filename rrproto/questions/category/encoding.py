@@ -4,11 +4,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
+from rrproto.mechanisms.weights import check_weight
 from rrproto.questions.answers import BLANK, Vocabulary, column_of
-from rrproto.questions.base import Answers, Encoded
+from rrproto.questions.base import Aggregate, Answers, Encoded
 from rrproto.questions.grouped import GroupedQuestion
+from rrproto.questions.permanent import PermanentNoise, Respondents
 from rrproto.randomness import SYSTEM, Randomness
 
 if TYPE_CHECKING:
@@ -32,6 +37,11 @@ class ListedQuestion(GroupedQuestion):
         if self.other is not None and self.other not in self.values:
             raise InputError(f"the `other` of question {self.name!r} must be one of its values")
         _ = self.vocabulary  # making it validates the values
+        if self.permanent_weight:
+            try:
+                check_weight(self.permanent_weight, 1, self.positions - 1)
+            except InputError as error:
+                raise InputError(f"the permanent noise of {self.name!r}: {error}") from None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -42,6 +52,25 @@ class ListedQuestion(GroupedQuestion):
         return len(self.values)
 
     @property
+    def positions(self) -> int:
+        """The values, and "no answer" if there is one."""
+        return len(self.values) + self.optional
+
+    @property
+    def permanent_noise(self) -> PermanentNoise | None:
+        if not self.permanent_weight:
+            return None
+        return PermanentNoise(
+            question_name=self.name,
+            question_type=self.type,
+            aggregate=self.aggregate or "",
+            values=self.values,
+            positions=self.positions,
+            fallback=self._fallback,
+            weight=self.permanent_weight,
+        )
+
+    @property
     def answer_bytes(self) -> int:
         return self.vocabulary.answer_bytes
 
@@ -49,22 +78,34 @@ class ListedQuestion(GroupedQuestion):
         self._check_frequency(mechanism)
 
     def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:
+        positions = self._read(answers, count)
+        bad = positions == self.positions
+        positions[bad] = randomness.below(len(self.values), int(bad.sum()))
+        return self._in_groups(Encoded(positions, bad), answers, randomness)
+
+    def encode_permanently(
+        self, answers: Answers, respondents: Respondents, randomness: Randomness = SYSTEM
+    ) -> Encoded:
+        assert self.permanent_noise is not None
+        truths = self._read(answers, len(respondents.user_ids))
+        drawn = self.permanent_noise.draw(truths, respondents)
+        return self._in_groups(Encoded(drawn, truths == self.positions), answers, randomness)
+
+    def _read(self, answers: Answers, count: int) -> NDArray[np.int64]:
         positions = self.vocabulary.positions(column_of(answers, self.name, count))
         if self.optional:
             positions[positions == BLANK] = len(self.values)
-        if self._fallback is not None:
-            positions[positions < 0] = self._fallback
-        bad = positions < 0
-        positions[bad] = randomness.below(len(self.values), int(bad.sum()))
-        groups, bad_group = self._read_groups(answers, count, randomness)
-        return Encoded(groups * (len(self.values) + self.optional) + positions, bad | bad_group)
+        positions[positions < 0] = self._fallback
+        return positions
+
+    def _in_groups(self, alone: Encoded, answers: Answers, randomness: Randomness) -> Encoded:
+        groups, bad_group = self._read_groups(answers, len(alone.inputs), randomness)
+        return Encoded(groups * self.positions + alone.inputs, alone.bad | bad_group)
 
     @cached_property
-    def _fallback(self) -> int | None:
-        """Where an answer outside the list goes."""
-        if self.other is not None:
-            return self.values.index(self.other)
-        return len(self.values) if self.optional else None
+    def _fallback(self) -> int:
+        """Where an unlisted answer goes: to `other`, to "no answer", or past the last position."""
+        return len(self.values) if self.other is None else self.values.index(self.other)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +136,7 @@ class BooleanQuestion(ListedQuestion):
     """Asks for yes or no."""
 
     type: ClassVar[str] = "boolean"
+    aggregates: ClassVar[tuple[Aggregate, ...]] = ("any", "last")
 
     values: tuple[str, ...] = field(default=("false", "true"), init=False)
     other: str | None = field(default=None, init=False)

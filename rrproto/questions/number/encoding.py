@@ -17,7 +17,7 @@ from rrproto.mechanisms.base import Floats, Mechanism
 from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.number.window import WindowResponse, round_randomly
 from rrproto.questions.answers import column_of, read_numbers
-from rrproto.questions.base import MAX_MAGNITUDE, NUMBER_BYTES, Answers, Encoded
+from rrproto.questions.base import MAX_MAGNITUDE, NUMBER_BYTES, Aggregate, Answers, Encoded
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.questions.number.bins import Bins
 from rrproto.randomness import CERTAIN, SYSTEM, Randomness
@@ -31,6 +31,7 @@ class NumberQuestion(GroupedQuestion):
     """Asks for a number, which is clamped to [minimum, maximum]."""
 
     type: ClassVar[str] = "number"
+    aggregates: ClassVar[tuple[Aggregate, ...]] = ("count", "sum", "max", "last")
 
     minimum: float
     maximum: float

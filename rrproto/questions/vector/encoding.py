@@ -13,7 +13,7 @@ from rrproto.mechanisms.vector.base import VectorMechanism, into_unit_ball
 from rrproto.mechanisms.vector.secure_sum import SecureSum
 from rrproto.protocol.limits import MAX_VECTOR_DIMENSION
 from rrproto.questions.answers import column_of
-from rrproto.questions.base import MAX_MAGNITUDE, NUMBER_BYTES, Answers, Encoded
+from rrproto.questions.base import MAX_MAGNITUDE, NUMBER_BYTES, Aggregate, Answers, Encoded
 from rrproto.questions.ungrouped import UngroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
 
@@ -26,6 +26,7 @@ class VectorQuestion(UngroupedQuestion):
     """Estimates the mean of vectors, each scaled down to a Euclidean norm of at most `clip`."""
 
     type: ClassVar[str] = "vector"
+    aggregates: ClassVar[tuple[Aggregate, ...]] = ()
 
     dimension: int
     clip: float
