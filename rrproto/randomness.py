@@ -1,6 +1,7 @@
 """Exact draws from the operating system's generator."""
 
 import os
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,21 @@ class Randomness:
             draws[rejected] = self.words(rejected.size)
             rejected = rejected[draws[rejected] >= limit]
         return draws % bound
+
+    def by_weight(self, weights: Sequence[int], count: int) -> NDArray[np.int64]:
+        """Return `count` positions in `weights`, each exactly as likely as its weight says.
+
+        The weights are not negative, and their sum is from 1 to 2^63 - 1.
+        """
+        ends = np.cumsum(weights, dtype=np.int64)
+        total = int(ends[-1])
+        mask = (1 << (total - 1).bit_length()) - 1
+        draws = np.zeros(count, dtype=np.int64)
+        pending = np.arange(count)
+        while pending.size:
+            draws[pending] = np.frombuffer(self.bytes(8 * pending.size), dtype="<i8") & mask
+            pending = pending[draws[pending] >= total]
+        return np.searchsorted(ends, draws, side="right")
 
 
 SYSTEM = Randomness()

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.mechanisms.description import Randomizer
+from rrproto.mechanisms.description import Blanket, Randomizer
 from rrproto.randomness import SYSTEM, Randomness
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -61,6 +61,25 @@ class Mechanism(ABC):
     @abstractmethod
     def describe(self) -> Randomizer:
         """Describe it to the accountant."""
+
+    @property
+    @abstractmethod
+    def distinct_reports(self) -> int | None:
+        """For counted decoys: n, if the valid reports are exactly the integers below n.
+
+        None refuses counted decoys.
+        """
+
+    @abstractmethod
+    def blanket(self) -> Blanket | None:
+        """For uniform decoys: the atoms of the very law that `draw_blanket` samples.
+
+        None refuses uniform decoys. Atoms that only bound the mechanism would understate epsilon.
+        """
+
+    @abstractmethod
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        """Draw `count` valid reports from `blanket`, scaled up to a probability of 1."""
 
     def for_round(self, label: bytes) -> Self:
         """Bind any public randomness to the round that `label` names."""

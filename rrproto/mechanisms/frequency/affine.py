@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.counting import MAX_DECODING_STEPS, CountingMechanism
-from rrproto.mechanisms.description import Randomizer
+from rrproto.mechanisms.description import Blanket, Randomizer
 from rrproto.mechanisms.frequency.krr import window_offsets
 from rrproto.mechanisms.frequency.scatter import scatter
 from rrproto.mechanisms.frequency.subset import subset_blanket
@@ -78,7 +78,18 @@ class AffineSubset(ScalarParameters, CountingMechanism):
         return realised_epsilon(self.truth_weight, self.subset_size, self.prime - self.subset_size)
 
     def describe(self) -> Randomizer:
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> None:
+        return None
+
+    def blanket(self) -> Blanket:
         return subset_blanket(self.local_epsilon, self.subset_size, self.prime)
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        strides = 1 + randomness.below(self.prime - 1, count)
+        return pack(strides * self.prime + randomness.below(self.prime, count), self.width)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         points = scatter(check_indices(inputs, self.domain_size), self.prime)

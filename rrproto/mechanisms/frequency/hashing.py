@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.counting import MAX_DECODING_STEPS, CountingMechanism
-from rrproto.mechanisms.description import Randomizer, support_blanket
+from rrproto.mechanisms.description import Blanket, Randomizer, support_blanket
 from rrproto.mechanisms.frequency.krr import window_offsets
 from rrproto.mechanisms.frequency.scatter import scatter
 from rrproto.mechanisms.packing import pack, spare_bits_clear
@@ -74,7 +74,18 @@ class LocalHashing(ScalarParameters, CountingMechanism):
         return realised_epsilon(self.truth_weight, 1, self.hashes - 1)
 
     def describe(self) -> Randomizer:
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> None:
+        return None
+
+    def blanket(self) -> Blanket:
         return support_blanket(self.local_epsilon, 1 / self.hashes, 1 / self.hashes**2)
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        seeds = randomness.below(1 << self._seed_bits, count)
+        return pack(seeds << self.hash_bits | randomness.below(self.hashes, count), self.width)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         points = scatter(check_indices(inputs, self.domain_size), 1 << self.input_bits)

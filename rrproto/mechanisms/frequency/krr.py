@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.counting import CountingMechanism
-from rrproto.mechanisms.description import BinaryResponse, Randomizer, support_blanket
+from rrproto.mechanisms.description import BinaryResponse, Blanket, Randomizer, support_blanket
 from rrproto.mechanisms.packing import byte_width, pack
 from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
@@ -63,7 +63,17 @@ class KaryResponse(ScalarParameters, CountingMechanism):
     def describe(self) -> Randomizer:
         if self.domain_size == 2:
             return BinaryResponse(self.local_epsilon)
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> int:
+        return self.domain_size
+
+    def blanket(self) -> Blanket:
         return support_blanket(self.local_epsilon, 1 / self.domain_size, 0)
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        return pack(randomness.below(self.domain_size, count), self.width)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         values = check_indices(inputs, self.domain_size)

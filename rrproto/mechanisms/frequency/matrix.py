@@ -132,14 +132,26 @@ class MatrixResponse(CountingMechanism):
     def describe(self) -> Randomizer:
         if self.domain_size == 2 and self.weights[0] == self.weights[3]:
             return BinaryResponse(self.local_epsilon)
+        return self.blanket() or UnknownRandomizer(self.local_epsilon)
+
+    @property
+    def distinct_reports(self) -> int:
+        return self.domain_size
+
+    def blanket(self) -> Blanket | None:
         floor = self._rows.min(axis=0)
         weights, ratios = (floor / CERTAIN).tolist(), (self._rows / floor).tolist()
         pairs: dict[tuple[Atom, ...], None] = {}
         for first, second in itertools.permutations(ratios, 2):
             pairs[tuple(sorted(map(Atom, weights, first, second)))] = None
             if len(pairs) > _MAX_PAIRS:
-                return UnknownRandomizer(self.local_epsilon)
+                return None
         return Blanket(self.local_epsilon, tuple(pairs))
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        ends = self._rows.min(axis=0).cumsum()
+        draws = randomness.below(int(ends[-1]), count)
+        return pack(np.searchsorted(ends, draws, side="right"), self.width)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         values = check_indices(inputs, self.domain_size)

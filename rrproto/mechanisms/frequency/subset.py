@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.counting import CountingMechanism
-from rrproto.mechanisms.description import Randomizer, support_blanket
+from rrproto.mechanisms.description import Blanket, Randomizer, support_blanket
 from rrproto.mechanisms.packing import pack, spare_bits_clear
 from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
@@ -17,10 +17,16 @@ from rrproto.randomness import SYSTEM, Randomness
 MAX_MASK_BITS = 64
 
 
-def subset_blanket(local_epsilon: float, size: int, among: int) -> Randomizer:
+def subset_blanket(local_epsilon: float, size: int, among: int) -> Blanket:
     """Describe subsets in which every value, and every pair of values, is equally common."""
     one = size / among
     return support_blanket(local_epsilon, one, one * (size - 1) / (among - 1))
+
+
+def _add_member(masks: NDArray[np.uint64], last: int, randomness: Randomness) -> None:
+    """Take a step of Floyd's sampling: uniform subsets below `last` grow to ones up to it."""
+    drawn = np.uint64(1) << randomness.below(last + 1, len(masks)).astype(np.uint64)
+    masks |= np.where(masks & drawn, np.uint64(1 << last), drawn)
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,20 @@ class SubsetSelection(ScalarParameters, CountingMechanism):
         return realised_epsilon(self.truth_weight, self.subset_size, rest)
 
     def describe(self) -> Randomizer:
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> None:
+        return None
+
+    def blanket(self) -> Blanket:
         return subset_blanket(self.local_epsilon, self.subset_size, self.domain_size)
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        chosen = np.zeros(count, dtype=np.uint64)
+        for last in range(self.domain_size - self.subset_size, self.domain_size):
+            _add_member(chosen, last, randomness)
+        return pack(chosen, self.width)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         values = check_indices(inputs, self.domain_size).astype(np.uint64)
@@ -70,8 +89,7 @@ class SubsetSelection(ScalarParameters, CountingMechanism):
         others = np.zeros(len(values), dtype=np.uint64)
         first = self.domain_size - 1 - self.subset_size
         for last in range(first, self.domain_size - 1):
-            drawn = one << randomness.below(last + 1, len(values)).astype(np.uint64)
-            others |= np.where(others & drawn, np.uint64(1 << last), drawn)
+            _add_member(others, last, randomness)
             if last == first:
                 others[truthful] = 0
         below = others & ((one << values) - one)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.counting import CountingMechanism
-from rrproto.mechanisms.description import Randomizer, support_blanket
+from rrproto.mechanisms.description import Blanket, Randomizer, support_blanket
 from rrproto.mechanisms.packing import blocks, spare_bits_clear
 from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
 from rrproto.mechanisms.weights import (
@@ -65,11 +65,24 @@ class UnaryEncoding(ScalarParameters, CountingMechanism):
         return self.odds_power * realised_epsilon(self.truth_weight, 1, 1)
 
     def describe(self) -> Randomizer:
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> None:
+        return None
+
+    def blanket(self) -> Blanket:
         other = 1 - self.truth_weight / CERTAIN
         return support_blanket(self.local_epsilon, other, other**2)
 
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        # The report of a client who holds none of the values.
+        return self._flip(np.full(count, -1), randomness)
+
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
-        values = check_indices(inputs, self.domain_size)
+        return self._flip(check_indices(inputs, self.domain_size), randomness)
+
+    def _flip(self, values: NDArray[np.int64], randomness: Randomness) -> Reports:
         reports = np.empty((len(values), self.width), dtype=np.uint8)
         for block in blocks(len(values), self.domain_size):
             own = values[block, None] == np.arange(self.domain_size)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Floats, Reports
 from rrproto.mechanisms.counting import CountingMechanism
-from rrproto.mechanisms.description import BinaryResponse, Randomizer, support_blanket
+from rrproto.mechanisms.description import BinaryResponse, Blanket, Randomizer, support_blanket
 from rrproto.mechanisms.frequency.krr import window_offsets
 from rrproto.mechanisms.packing import byte_width, pack
 from rrproto.mechanisms.parameters import ScalarParameters, check_indices, check_range
@@ -99,8 +99,18 @@ class WindowResponse(ScalarParameters, CountingMechanism):
     def describe(self) -> Randomizer:
         if self.cells == 2:
             return BinaryResponse(self.local_epsilon)
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> int:
+        return self.cells
+
+    def blanket(self) -> Blanket:
         share = self.window / self.cells
         return support_blanket(self.local_epsilon, share, max(0.0, 2 * share - 1))
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        return pack(randomness.below(self.cells, count), self.width)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         """Take numbers in [-1, 1], or rows of a number and its group. NaN is "no answer"."""

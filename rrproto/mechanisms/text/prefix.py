@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Reports
-from rrproto.mechanisms.description import Randomizer, support_blanket
+from rrproto.mechanisms.description import Blanket, Randomizer, support_blanket
 from rrproto.mechanisms.frequency.krr import window_offsets
 from rrproto.mechanisms.packing import pack, unpack
 from rrproto.mechanisms.parameters import ScalarParameters, check_range
@@ -95,20 +95,37 @@ class PrefixExtension(ScalarParameters):
         return realised_epsilon(self.truth_weight, 1, self.symbols - 1)
 
     def describe(self) -> Randomizer:
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> None:
+        return None
+
+    def blanket(self) -> Blanket:
         # Position and seed owe nothing to the input, and k-ary randomized response follows them.
         return support_blanket(self.local_epsilon, 1 / self.symbols, 0)
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        reports = self._seeded(count, randomness)
+        reports[:, -_SYMBOL_BYTES:] = pack(randomness.below(self.symbols, count), _SYMBOL_BYTES)
+        return reports
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         strings = np.asarray(inputs)
         if strings.dtype != np.uint8 or strings.shape[1:] != (self.max_bytes,):
             raise InputError(f"inputs must be rows of {self.max_bytes} bytes")
         count = len(strings)
-        reports = np.zeros((count, self.width), dtype=np.uint8)
-        reports[:, 0] = randomness.below(self.positions, count)
-        reports[:, 1:-_SYMBOL_BYTES] = randomness.seeds(_SEED_BYTES, count)
+        reports = self._seeded(count, randomness)
         offsets = window_offsets(self.truth_weight, 1, self.symbols, count, randomness)
         sent = (self.true_symbols(Opened.of(reports), strings) + offsets) % self.symbols
         reports[:, -_SYMBOL_BYTES:] = pack(sent, _SYMBOL_BYTES)
+        return reports
+
+    def _seeded(self, count: int, randomness: Randomness) -> Reports:
+        """Return reports that lack only their symbol."""
+        reports = np.zeros((count, self.width), dtype=np.uint8)
+        reports[:, 0] = randomness.below(self.positions, count)
+        reports[:, 1:-_SYMBOL_BYTES] = randomness.seeds(_SEED_BYTES, count)
         return reports
 
     def valid(self, reports: Reports) -> NDArray[np.bool_]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
-from rrproto.mechanisms.description import Randomizer, support_blanket
+from rrproto.mechanisms.description import Blanket, Randomizer, support_blanket
 from rrproto.mechanisms.packing import byte_width, pack, unpack
 from rrproto.mechanisms.parameters import ScalarParameters
 from rrproto.mechanisms.vector.base import VectorMechanism, round_to_bits
@@ -44,7 +44,17 @@ class SampledCoordinate(ScalarParameters, VectorMechanism):
 
     def describe(self) -> Randomizer:
         # Not a BinaryResponse: the analyzer sees each bit's coordinate, and not one count.
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> int:
+        return 2 * self.dimension
+
+    def blanket(self) -> Blanket:
         return support_blanket(self.local_epsilon, 1 / 2, 0)
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        return pack(randomness.below(self.distinct_reports, count), self.width)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         vectors = self._check_inputs(inputs)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from rrproto.errors import InputError
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.description import BinaryResponse, Randomizer
 from rrproto.mechanisms.parameters import ScalarParameters, check_range
@@ -64,6 +65,16 @@ class SecureSum(ScalarParameters, VectorMechanism):
 
     def describe(self) -> Randomizer:
         return BinaryResponse(realised_epsilon(self.truth_weight, 1, 1), self.padded_dimension)
+
+    @property
+    def distinct_reports(self) -> None:
+        return None
+
+    def blanket(self) -> None:
+        return None
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        raise InputError("secure aggregation cannot be combined with decoys")
 
     def for_round(self, label: bytes) -> Self:
         return replace(self, round_label=label)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Reports
-from rrproto.mechanisms.description import Randomizer, support_blanket
+from rrproto.mechanisms.description import Blanket, Randomizer, support_blanket
 from rrproto.mechanisms.frequency.krr import window_offsets
 from rrproto.mechanisms.packing import byte_width, pack, unpack
 from rrproto.mechanisms.parameters import ScalarParameters, check_range
@@ -57,8 +57,19 @@ class TopCoordinates(ScalarParameters, VectorMechanism):
         return realised_epsilon(self.truth_weight, self.top, self.outputs - self.top)
 
     def describe(self) -> Randomizer:
+        return self.blanket()
+
+    @property
+    def distinct_reports(self) -> None:
+        return None
+
+    def blanket(self) -> Blanket:
         # Opposite vectors favour no output in common. docs/federated.md has the argument.
         return support_blanket(self.local_epsilon, self.top / self.outputs, 0)
+
+    def draw_blanket(self, count: int, randomness: Randomness) -> Reports:
+        outputs = pack(randomness.below(self.outputs, count), self.width - SEED_BYTES)
+        return np.hstack([randomness.seeds(SEED_BYTES, count), outputs])
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
         vectors = self._check_inputs(inputs)
