@@ -12,28 +12,11 @@ from typing import Literal
 import numpy as np
 
 from rrproto.accounting.sums import Floats
-from rrproto.errors import InputError
-
-# With fewer, the weight of 1 at a table's end is a delta that many rounds cannot afford. With more,
-# a sum of weights is no longer an exact float.
-LEAST_TOTAL_WEIGHT = 1 << 48
-MOST_TOTAL_WEIGHT = 1 << 53
-MAX_TABLE_LENGTH = (1 << 16) + 1
+from rrproto.protocol.decoys import check_table
 
 # Far above the rounding of a loss, and of a sum over the longest table.
 _LOSS_ERROR = 1e-12
 _SUM_ERROR = 1e-10
-
-
-def check_table(weights: tuple[int, ...]) -> None:
-    """Raise InputError unless entry i can be the weight of i decoys."""
-    if not 1 <= len(weights) <= MAX_TABLE_LENGTH or min(weights) < 1:
-        raise InputError(f"a table of decoys has 1 to {MAX_TABLE_LENGTH:,} weights above 0")
-    if not LEAST_TOTAL_WEIGHT <= sum(weights) <= MOST_TOTAL_WEIGHT:
-        raise InputError("the weights of a table of decoys must sum to between 2^48 and 2^53")
-    # A count can move up in one round and down in the next, and the bound takes those as alike.
-    if weights != weights[::-1]:
-        raise InputError("a table of decoys must be symmetric")
 
 
 @dataclass(frozen=True)

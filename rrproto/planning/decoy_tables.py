@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from rrproto.accounting.shifts import MAX_TABLE_LENGTH, MOST_TOTAL_WEIGHT
 from rrproto.errors import InputError
+from rrproto.protocol.decoys import MAX_TABLE_LENGTH, MOST_TOTAL_WEIGHT
 
 _TOTAL = MOST_TOTAL_WEIGHT * 0.99  # rounding up must not pass the limit
 

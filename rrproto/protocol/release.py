@@ -2,6 +2,8 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from rrproto.protocol.decoys import DecoySetting
+
 SCHEMA_VERSION = 1
 
 
@@ -27,6 +29,8 @@ class ShareEstimate(TypedDict):
     low: float
     high: float
     adjusted: float
+    # The part of `stderr` that permanent noise causes, which does not average out over rounds.
+    permanent_stderr: NotRequired[float]
     unsupported: NotRequired[bool]
 
 
@@ -54,7 +58,7 @@ class VectorMean(TypedDict):
 
 
 class Figures(TypedDict, total=False):
-    """All that is estimated for one question."""
+    """All that is estimated for one question, and what it takes to read the estimates."""
 
     estimates: list[ShareEstimate]
     overall: list[ShareEstimate]  # with breakdowns: the same shares over all groups
@@ -64,6 +68,9 @@ class Figures(TypedDict, total=False):
     group_means: list[GroupInterval]
     quantiles: list[Quantile]
     false_discovery_level: float
+    description: str
+    permanent_epsilon: float
+    max_items: int  # of a set that is cut to this size
 
 
 class QuestionRelease(Figures):
@@ -81,6 +88,11 @@ class Privacy(TypedDict):
     epsilon: float
     delta: float
     epsilon_against_shuffler: NotRequired[float]
+    decoys: NotRequired[DecoySetting]
+    # In a standing task: the length of the window that `epsilon` and each total are for.
+    per: NotRequired[str]
+    epsilon_to_date: NotRequired[float]
+    delta_to_date: NotRequired[float]
     round_epsilon: float
     honest_clients: NotRequired[int]
     promise_met: NotRequired[bool]
@@ -99,6 +111,9 @@ class Release(TypedDict):
     round: int
     state: Literal["published", "withheld"]
     reason: NotRequired[str]
+    period_start: NotRequired[str]
+    window_start: NotRequired[str]
+    revision: NotRequired[int]
     opened_at: str
     closed_at: str
     reports: int

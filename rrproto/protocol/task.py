@@ -2,17 +2,18 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from rrproto.errors import InputError
+from rrproto.protocol.decoys import DecoySetting, QuestionDecoys
+from rrproto.protocol.durations import MAX_TIME_MS, Duration, check_monthly_start, periods_in
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_CLIENTS, MAX_NAME_LENGTH, MAX_ROUNDS
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.randomness import CERTAIN
 
-# Far enough for any schedule, and near enough that sums of times are still dates.
-MAX_TIME_MS = 500 * 365 * 86_400_000
+SERIES_BYTES = 16
 
 
 def check_name(name: str, kind: str) -> None:
@@ -26,7 +27,7 @@ def check_name(name: str, kind: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Promise:
-    """What a task costs over all its rounds, and what that rests on."""
+    """What a task costs over all its rounds, or in each window of `per`, and what that rests on."""
 
     epsilon: float
     delta: float
@@ -34,6 +35,8 @@ class Promise:
     honest_fraction: float = 1.0
     sample_weight: int = CERTAIN
     publish_epsilon: float | None = None
+    decoys: DecoySetting = "off"
+    per: Duration | None = None
 
     def __post_init__(self) -> None:
         check_name(self.budget, "budget")
@@ -47,6 +50,10 @@ class Promise:
             raise InputError("sample_rate must be above 0 and at most 1")
         if self.publish_epsilon is not None and not 0 < self.publish_epsilon < math.inf:
             raise InputError("publish_epsilon must be a finite number above 0")
+        if self.decoys != "off" and self.sample_weight < CERTAIN:
+            raise InputError("decoys cannot be combined with sample_rate; remove one of them")
+        if self.per is not None and not 0 < self.per.longest_ms <= MAX_TIME_MS:
+            raise InputError("per must be above 0 and within 500 years")
 
     @property
     def sample_rate(self) -> float:
@@ -70,6 +77,9 @@ class Schedule:
     grace_ms: int = 0
     expires_at_ms: int | None = None
     lifetime_ms: int | None = None
+    period_months: int = 0
+    grace_months: int = 0
+    lifetime_months: int = 0
 
     def __post_init__(self) -> None:
         if not 1 <= self.min_batch <= MAX_CLIENTS:
@@ -81,20 +91,51 @@ class Schedule:
         times = [
             ("start", self.start_ms),
             ("period", self.period_ms),
-            ("grace", self.grace_ms or None),
+            ("period × rounds", Duration(0, self.period_months * self.rounds).longest_ms or None),
+            ("grace", self.grace.longest_ms or None),
             ("expires", self.expires_at_ms),
             ("expires", self.lifetime_ms),
+            ("expires", self.lifetime.longest_ms if self.lifetime else None),
         ]
         for key, time_ms in times:
             if time_ms is not None and not 0 < time_ms <= MAX_TIME_MS:
                 raise InputError(f"{key} must be above 0 and within 500 years")
         if self.expires_at_ms and self.start_ms and self.expires_at_ms <= self.start_ms:
             raise InputError("expires must be later than start")
+        _ = self.period  # making it refuses months beside milliseconds
+
+    @property
+    def period(self) -> Duration | None:
+        return Duration(self.period_ms or 0, self.period_months) or None
+
+    @property
+    def grace(self) -> Duration:
+        return Duration(self.grace_ms, self.grace_months)
+
+    @property
+    def lifetime(self) -> Duration | None:
+        return Duration(self.lifetime_ms or 0, self.lifetime_months) or None
 
     def span_ms(self, admitted_at_ms: int) -> tuple[int, int | None]:
         """When a task admitted at this time starts, and when it expires."""
         start_ms = self.start_ms or admitted_at_ms
-        return start_ms, start_ms + self.lifetime_ms if self.lifetime_ms else self.expires_at_ms
+        return start_ms, self.lifetime.after(start_ms) if self.lifetime else self.expires_at_ms
+
+    def anchored(self, admitted_at_ms: int) -> "Schedule":
+        """Return it with its start and its expiry as dates."""
+        start_ms, end_ms = self.span_ms(admitted_at_ms)
+        return replace(
+            self, start_ms=start_ms, expires_at_ms=end_ms, lifetime_ms=None, lifetime_months=0
+        )
+
+
+@dataclass(frozen=True)
+class Window:
+    """A signed task's place in a standing task. The window starts with its schedule."""
+
+    series: bytes
+    revision: int
+    end_ms: int
 
 
 @dataclass(frozen=True)
@@ -105,16 +146,56 @@ class Terms:
     questionnaire: Questionnaire
     promise: Promise
     schedule: Schedule
+    # One for each question, if the promise has decoys.
+    decoys: tuple[QuestionDecoys, ...] = ()
+    # A standing task gets one when it is signed. Until then it has the rounds of the longest.
+    window: Window | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name, "task")
-        if self.honest_clients < 1:
+        if self.honest_clients < 1 and not self.decoys:
             raise InputError("honest_fraction × min_batch must be at least 1")
         if self.questionnaire.masked_bytes and self.promise.sample_weight < CERTAIN:
             # One draw would decide all coordinates at once, which the bound does not cover.
             raise InputError("secure aggregation cannot be combined with sample_rate")
         if self.promise.publish_epsilon is not None:
             self.questionnaire.check_noise(self.promise.publish_epsilon)
+        if len(self.decoys) != (self.promise.decoys != "off") * len(self.questionnaire.questions):
+            raise InputError("every question has decoys if the promise has, and otherwise none")
+        if self.decoys and self.questionnaire.masked_bytes:
+            raise InputError('secure aggregation cannot be combined with decoys; set them to "off"')
+        if self.promise.per or self.window:
+            self._check_standing()
+
+    def _check_standing(self) -> None:
+        per, schedule, window = self.promise.per, self.schedule, self.window
+        if per is None:
+            raise InputError("a window needs `per`")
+        rounds = periods_in(per, schedule.period)
+        if schedule.close_at:
+            raise InputError("close_at cannot be combined with `per`, where rounds follow periods")
+        if per.months and schedule.start_ms:
+            check_monthly_start(schedule.start_ms)
+        if window is not None:
+            if len(window.series) != SERIES_BYTES or not schedule.start_ms or schedule.lifetime:
+                raise InputError("a window needs a series and a start, and its expiry is a date")
+            end_ms, rounds = self._window_from(schedule.start_ms)
+            if window.end_ms != end_ms:
+                raise InputError("a window must last as long as `per` says")
+        if schedule.rounds != rounds:
+            raise InputError("a standing task has a round for each period of its window")
+
+    def in_window(self, series: bytes, revision: int, start_ms: int) -> "Terms":
+        """Return a standing task's terms for the window that starts then."""
+        end_ms, rounds = self._window_from(start_ms)
+        schedule = replace(self.schedule, start_ms=start_ms, rounds=rounds)
+        return replace(self, schedule=schedule, window=Window(series, revision, end_ms))
+
+    def _window_from(self, start_ms: int) -> tuple[int, int]:
+        """Return the end and the rounds of a window."""
+        assert self.promise.per and self.schedule.period
+        end_ms = self.promise.per.after(start_ms)
+        return end_ms, self.schedule.period.count(start_ms, end_ms)
 
     @property
     def honest_clients(self) -> int:

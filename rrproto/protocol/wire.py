@@ -9,17 +9,23 @@ from google.protobuf.message import DecodeError
 from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.registry import build_mechanism
+from rrproto.protocol.decoys import CountedDecoys, DecoySetting, QuestionDecoys, UniformDecoys
+from rrproto.protocol.durations import Duration
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_QUESTIONS, MAX_TASK_BYTES, MIB
-from rrproto.protocol.task import Promise, Schedule, Task, Terms
+from rrproto.protocol.task import Promise, Schedule, Task, Terms, Window
 from rrproto.questions.base import Breakdown, Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
 from rrproto.questions.registry import QUESTION_TYPES
 from rrproto.v1 import task_pb2
 
-PROTOCOL_VERSION = 1
 _SUITE = task_pb2.SUITE_X25519_HKDF_SHA256_AES_128_GCM
 _ASKS: dict[int, Ask] = {task_pb2.ASK_ONE: "one", task_pb2.ASK_ALL: "all"}
+_DECOY_SETTINGS: dict[task_pb2.Decoys.ValueType, DecoySetting] = {
+    task_pb2.DECOYS_UNSPECIFIED: "off",
+    task_pb2.DECOYS_SHUFFLER: "shuffler",
+    task_pb2.DECOYS_BOTH: "both",
+}
 
 
 def split_pieces(signed: bytes) -> Iterator[bytes]:
@@ -42,8 +48,7 @@ def join_pieces(pieces: Iterable[bytes]) -> task_pb2.SignedTask:
 
 def serialize_task(terms: Terms, round_keys: Sequence[bytes]) -> bytes:
     questionnaire, promise, schedule = terms.questionnaire, terms.promise, terms.schedule
-    return task_pb2.Task(
-        protocol_version=PROTOCOL_VERSION,
+    message = task_pb2.Task(
         name=terms.name,
         questions=map(_question_message, questionnaire.questions, questionnaire.mechanisms),
         ask=task_pb2.ASK_ONE if questionnaire.picks else task_pb2.ASK_ALL,
@@ -54,6 +59,7 @@ def serialize_task(terms: Terms, round_keys: Sequence[bytes]) -> bytes:
             honest_fraction=promise.honest_fraction,
             sample_weight=promise.sample_weight,
             publish_epsilon=promise.publish_epsilon or 0,
+            decoys=next(key for key, name in _DECOY_SETTINGS.items() if name == promise.decoys),
         ),
         schedule=task_pb2.Schedule(
             min_batch=schedule.min_batch,
@@ -63,10 +69,17 @@ def serialize_task(terms: Terms, round_keys: Sequence[bytes]) -> bytes:
             grace_ms=schedule.grace_ms,
             expires_at_ms=schedule.expires_at_ms,  # type: ignore[arg-type]  # None leaves it unset
             lifetime_ms=schedule.lifetime_ms,  # type: ignore[arg-type]
+            lifetime_months=schedule.lifetime_months or None,  # type: ignore[arg-type]
+            period_months=schedule.period_months,
+            grace_months=schedule.grace_months,
         ),
         suite=_SUITE,
         round_keys=round_keys,
-    ).SerializeToString()
+        standing=_standing_message(terms),
+    )
+    _write_decoys(terms.decoys, message)
+    message.protocol_version = _version(message)
+    return message.SerializeToString()
 
 
 def parse_task(task_bytes: bytes) -> Task:
@@ -82,13 +95,19 @@ def parse_task(task_bytes: bytes) -> Task:
 
 
 def _terms(message: task_pb2.Task) -> Terms:
-    if message.protocol_version != PROTOCOL_VERSION or message.suite != _SUITE:
+    if message.protocol_version not in (1, 2) or message.suite != _SUITE:
         raise InputError("its protocol version or cipher suite is unknown; upgrade rrproto")
+    # Rule 16: an older party would overlook newer fields, so it must refuse their version.
+    if message.protocol_version != _version(message):
+        raise InputError("its protocol version is not that of the fields that it uses")
+    if message.promise.decoys not in _DECOY_SETTINGS:
+        raise InputError("its kind of decoys is unknown; upgrade rrproto")
     if message.ask not in _ASKS:
         raise InputError("it does not say how many questions a client answers")
     if len(message.questions) > MAX_QUESTIONS:
         raise InputError(f"a task has at most {MAX_QUESTIONS} questions")
     promise, schedule, keys = message.promise, message.schedule, message.round_keys
+    standing = message.standing if message.HasField("standing") else None
     terms = Terms(
         message.name,
         Questionnaire(
@@ -103,6 +122,8 @@ def _terms(message: task_pb2.Task) -> Terms:
             honest_fraction=promise.honest_fraction,
             sample_weight=promise.sample_weight,
             publish_epsilon=promise.publish_epsilon or None,
+            decoys=_DECOY_SETTINGS[promise.decoys],
+            per=Duration(standing.per_ms, standing.per_months) if standing else None,
         ),
         Schedule(
             min_batch=schedule.min_batch,
@@ -113,12 +134,76 @@ def _terms(message: task_pb2.Task) -> Terms:
             grace_ms=schedule.grace_ms,
             expires_at_ms=schedule.expires_at_ms or None,
             lifetime_ms=schedule.lifetime_ms or None,
+            period_months=schedule.period_months,
+            grace_months=schedule.grace_months,
+            lifetime_months=schedule.lifetime_months,
         ),
+        _read_decoys(message),
+        Window(standing.series, standing.revision, standing.window_end_ms) if standing else None,
     )
     # Rule 7: the signed task holds one key for each round, so every client gets the same one.
     if any(len(key) != 32 for key in keys) or len(set(keys)) < len(keys):
         raise InputError("each round needs a 32-byte key of its own")
     return terms
+
+
+def _version(message: task_pb2.Task) -> int:
+    """Return 2 if a party that knows only version 1 would misread the task."""
+    schedule = message.schedule
+    newer = (
+        message.HasField("standing"),
+        message.decoy_tables,
+        message.promise.decoys,
+        schedule.period_months or schedule.grace_months or schedule.HasField("lifetime_months"),
+        any(
+            question.HasField("set")
+            or question.HasField("decoys")
+            or question.permanent_weight
+            or question.aggregate
+            or any(by.other for by in question.by)
+            for question in message.questions
+        ),
+    )
+    return 2 if any(newer) else 1
+
+
+def _standing_message(terms: Terms) -> task_pb2.Standing | None:
+    per, window = terms.promise.per, terms.window
+    if per is None:
+        return None
+    if window is None:
+        raise InputError("a standing task is signed for one window at a time")
+    return task_pb2.Standing(
+        series=window.series,
+        revision=window.revision,
+        per_ms=per.ms,
+        per_months=per.months,
+        window_end_ms=window.end_ms,
+    )
+
+
+def _write_decoys(decoys: Sequence[QuestionDecoys], message: task_pb2.Task) -> None:
+    tables: dict[tuple[int, ...], int] = {}
+    for each, question in zip(decoys, message.questions, strict=False):
+        if isinstance(each, CountedDecoys):
+            question.decoy_table = tables.setdefault(each.weights, len(tables))
+        else:
+            question.uniform_decoys = each.count
+    message.decoy_tables.extend(task_pb2.DecoyTable(weights=weights) for weights in tables)
+
+
+def _read_decoys(message: task_pb2.Task) -> tuple[QuestionDecoys, ...]:
+    used = {each.decoy_table for each in message.questions if each.HasField("decoy_table")}
+    if used != set(range(len(message.decoy_tables))):
+        raise InputError("its tables of decoys are not those that its questions name")
+    tables = [CountedDecoys(tuple(table.weights)) for table in message.decoy_tables]
+    return tuple(
+        tables[question.decoy_table]
+        if question.HasField("decoy_table")
+        else UniformDecoys(question.uniform_decoys)
+        for question in message.questions
+        if question.HasField("decoys")
+    )
 
 
 def _question_message(question: Question, mechanism: Mechanism) -> task_pb2.Question:

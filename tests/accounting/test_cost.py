@@ -1,16 +1,23 @@
+from dataclasses import replace
+
 import pytest
 
 from rrproto.accounting import ideal_randomizer, largest_local_epsilon, shuffled_epsilon
 from rrproto.accounting.accountant import TOLERANCE
 from rrproto.accounting.budgets import Budget, Charge, Cost, fits
 from rrproto.accounting.task_cost import (
+    History,
+    allowance_of,
     randomizers,
+    round_mu_squared_of,
     round_privacy,
+    standing_privacy,
     task_cost,
     task_epsilon,
     task_privacy,
 )
 from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.protocol.durations import Duration
 from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.questions.category import CategoryQuestion
 from rrproto.questions.questionnaire import Questionnaire
@@ -84,3 +91,43 @@ def test_the_gaussian_rule_fits_three_times_the_tasks():
         budget, charge = Budget(4, 1e-5, rule), Charge(task_cost(terms, rule), 1)
         assert fits(budget, [charge] * count)
         assert not fits(budget, [charge] * (count + 1))
+
+
+def standing_terms(local=2):
+    terms = terms_of(local)
+    schedule = replace(terms.schedule, period_ms=1, rounds=30)
+    promise = replace(terms.promise, epsilon=2, per=Duration(30))
+    return replace(terms, promise=promise, schedule=schedule)
+
+
+def history_of(windows, **earlier):
+    return History(windows=[(allowance_of(standing_terms()), windows)], first_delta=1e-6, **earlier)
+
+
+def test_a_standing_task_is_proven_exactly_when_its_rounds_fit_the_filter():
+    verdicts = []
+    for local in (2, 5, 6, 7):
+        terms = standing_terms(local)
+        verdicts.append(allowance_of(terms).fits([(round_mu_squared_of(terms), 30)]))
+        assert (task_epsilon(terms) <= 2) == verdicts[-1]
+    assert set(verdicts) == {True, False}
+
+
+def test_a_window_is_charged_its_whole_allowance():
+    terms = standing_terms()
+    allowance = allowance_of(terms)
+    assert task_cost(terms, "gaussian") == Cost(2, 1e-6, allowance.mu_squared, allowance.tau)
+
+
+def test_the_total_to_date_starts_at_the_promise_and_grows():
+    first, year = (standing_privacy(standing_terms(), 100_000, history_of(n)) for n in (1, 12))
+    assert (first["epsilon"], first["epsilon_to_date"], first["per"]) == (2, 2, "30ms")
+    assert year["epsilon"] == 2
+    assert 8 < year["epsilon_to_date"] < 8.6
+
+
+def test_a_window_remembers_its_short_rounds_and_its_weakest_revision():
+    history = history_of(1, local_epsilon=5, short_in_window=5, short_to_date=5)
+    privacy = standing_privacy(standing_terms(), 10, history)
+    assert privacy["epsilon"] == privacy["epsilon_to_date"] == pytest.approx(2 + 5 + 2)
+    assert (privacy["promise_met"], privacy["local_epsilon_total"]) == (False, 150)

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from rrproto.errors import InputError
 from rrproto.protocol.batch import SEED_BYTES, chunk_digest, chunk_ranges, locate_chunk
+from rrproto.protocol.durations import MAX_TIME_MS
 from rrproto.protocol.identifiers import Sealed, TaskId
 from rrproto.protocol.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
 from rrproto.protocol.sealing import report_info, round_label
-from rrproto.protocol.task import MAX_TIME_MS
 from rrproto.service.database import ledger
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_record

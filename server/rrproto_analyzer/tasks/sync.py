@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 
 from rrproto.errors import InputError
+from rrproto.protocol.durations import MAX_TIME_MS
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_LIVE_TASKS
-from rrproto.protocol.task import MAX_TIME_MS
 from rrproto.service.database import ledger
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_records

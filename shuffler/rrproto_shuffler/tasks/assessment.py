@@ -10,6 +10,10 @@ from rrproto_shuffler.config import ShufflerConfig
 def check_policy(terms: Terms, config: ShufflerConfig) -> None:
     """Raise UntrustedTaskError unless the operator's policy allows the task."""
     questionnaire = terms.questionnaire
+    if terms.decoys:
+        raise UntrustedTaskError("this shuffler adds no decoys")
+    if terms.promise.per or terms.schedule.period_months or terms.schedule.grace_months:
+        raise UntrustedTaskError("this shuffler has no windows or months")
     if terms.schedule.min_batch < config.min_batch:
         raise UntrustedTaskError(
             f"its min_batch is {terms.schedule.min_batch:,}, and the shuffler's operator asks for "
