@@ -103,7 +103,7 @@ def test_it_refuses_what_python_refuses_and_what_it_does_not_support(shuffler):
         serve(shuffler)
         invitations.append(shuffler.tasks["poll"].invitation())
     number = NumberQuestion(name="q", column="q", minimum=0, maximum=1)
-    numeric = Questionnaire((number,), (number.candidates(2)[0],))
+    numeric = Questionnaire((number,), (planner_for(number).candidates(2)[0],))
     invitations.append(shuffler.serve(terms_with("poll", numeric)).invitation())
     sound = shuffler.serve().invitation()
     swapped = Invitation.FromString(sound)

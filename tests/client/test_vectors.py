@@ -10,6 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from rrproto.estimation.decoding import count_support
 from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.signing import verify_outer_key, verify_task
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
@@ -81,4 +82,4 @@ def test_an_encoding_is_valid_and_counts_for_its_input_unless_it_is_a_lie(vector
     report = np.frombuffer(raw(vector["report"]), np.uint8)[None]
     assert report.shape == (1, mechanism.width) and mechanism.valid(report).all()
     is_lie = bool(vector["draws"].get("offset"))
-    assert mechanism.count([report])[vector["input"]] == (not is_lie)
+    assert count_support(mechanism, [report])[vector["input"]] == (not is_lie)
