@@ -2,7 +2,7 @@
 
     python benchmarks/client.py
 
-It starts a local deployment, and exits with status 1 if a target is missed.
+It starts a local deployment, and exits with status 1 if a figure is past its limit.
 """
 
 import gc
@@ -111,7 +111,7 @@ def main() -> int:
             rows.append(("heap at 240,000 reports over heap at 60,000", sizes[-1] / sizes[0], 1.05))
             client.close(0)
     for name, figure, target in rows:
-        print(f"{name:45} {figure:5.2f}  target {target}{'' if figure <= target else '  MISSED'}")
+        print(f"{name:45} {figure:5.2f}  limit {target}{'' if figure <= target else '  MISSED'}")
     return int(any(figure > target for _, figure, target in rows))
 
 

@@ -1,6 +1,5 @@
 """When to try again."""
 
-import math
 from collections.abc import Callable
 from random import SystemRandom
 from time import monotonic, sleep
@@ -16,16 +15,18 @@ _jitter = SystemRandom()  # it has no state, so forked workers do not retry in s
 
 
 class Backoff:
-    """Exponential backoff with jitter. Nothing should be tried before `until`."""
+    """Exponential backoff with jitter. Nothing should be tried before `until`.
+
+    One thread schedules many lanes by it, so a library's retry loop, which sleeps, would not do.
+    """
 
     def __init__(self) -> None:
         self.until = 0.0
         self.failures = 0
 
     def fail(self, longest: float) -> None:
-        wait = min(math.ldexp(_FIRST_SECONDS, min(self.failures, 20)), longest)
+        self.pause(min(_FIRST_SECONDS * 2 ** min(self.failures, 20), longest))
         self.failures += 1
-        self.pause(wait)
 
     def pause(self, seconds: float) -> None:
         self.until = monotonic() + _jitter.uniform(seconds / 2, seconds)

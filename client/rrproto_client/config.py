@@ -37,6 +37,7 @@ class ClientConfig(Config):
         "enabled": CEILING,
         "max_queued_mib": CEILING,
         "max_outbox_mib": CEILING,
+        "max_age_seconds": CEILING,
     }
 
     role: Literal["client"] = "client"
@@ -55,10 +56,12 @@ class ClientConfig(Config):
     max_local_epsilon: float = Field(default=10, gt=0)
     allow_secure_aggregation: bool = False
 
-    # False turns reporting off.
+    # False turns reporting off, and empties the outbox.
     enabled: bool = True
     # The memory for reports that the shuffler has not acknowledged, in each process.
     max_queued_mib: float = Field(default=64, gt=0)
+    # How long a report may wait, in memory or in the outbox.
+    max_age_seconds: float = Field(default=7 * 86_400, gt=0)
     # A folder that keeps sealed reports through a crash. A source's processes may share it.
     outbox: Path | None = None
     max_outbox_mib: float = Field(default=256, gt=0)  # for each process

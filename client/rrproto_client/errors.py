@@ -11,8 +11,12 @@ class FailedCallError(UnavailableError):
     """The shuffler is up, and failed at this one call."""
 
 
+class BusyError(UnavailableError):
+    """The shuffler takes reports, but not as fast as they come."""
+
+
 class DeniedError(InputError):
-    """A service does not accept the token."""
+    """A service does not accept the token, or this process may not call it. Waiting is no use."""
 
 
 class UnknownTaskError(InputError):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rrproto.errors import UntrustedTaskError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.signing import verify_task
 from rrproto.protocol.task import Task
 from rrproto.rounding import round_up
@@ -17,8 +18,9 @@ class Policy:
     max_local_epsilon: float
     allow_secure_aggregation: bool
 
-    def accept(self, signed: task_pb2.SignedTask, name: str, task_id: bytes) -> Task:
+    def accept(self, signed: task_pb2.SignedTask, name: str, task_id: TaskId) -> Task:
         """Return the task if it is the one asked for and is safe. Raises UntrustedTaskError."""
+        # Rule 3: reading a task validates every parameter, and gives the local epsilon from them.
         task = verify_task(signed, self.analyzer_identities)
         if task.id != task_id or task.terms.name != name:
             raise UntrustedTaskError(f"another task was given in place of {name!r}")

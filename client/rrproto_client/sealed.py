@@ -1,13 +1,13 @@
 """Sealed reports: the only kind that is sent or written to disk."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from google.protobuf.message import DecodeError
 
 from rrproto.errors import InputError
+from rrproto.protocol.identifiers import Sealed, Tag, TaskId
 from rrproto.protocol.limits import MAX_MESSAGE_BYTES
 from rrproto.protocol.sealing import SEAL_OVERHEAD, TAG_BYTES, UPLOAD_ID_BYTES, contribution_bytes
 from rrproto.protocol.task import Task
@@ -25,20 +25,17 @@ class SealedUpload:
     request: shuffler_pb2.UploadRequest
 
     @classmethod
-    def of(
-        cls,
-        task_id: bytes,
-        round_number: int,
-        contributions: Iterable[shuffler_pb2.Contribution] = (),
-    ) -> Self:
+    def of(cls, task_id: TaskId, round_number: int) -> Self:
+        upload_id = os.urandom(UPLOAD_ID_BYTES)
         return cls(
-            shuffler_pb2.UploadRequest(
-                upload_id=os.urandom(UPLOAD_ID_BYTES),
-                task_id=task_id,
-                round=round_number,
-                contributions=contributions,
-            )
+            shuffler_pb2.UploadRequest(upload_id=upload_id, task_id=task_id, round=round_number)
         )
+
+    def add(self, tag: Tag, sealed: Sealed) -> None:
+        self.request.contributions.add(tag=tag, sealed=sealed)
+
+    def add_relayed(self, tag: Tag, relayed: Sealed) -> None:
+        self.request.contributions.add(tag=tag, relayed=relayed)
 
     @property
     def count(self) -> int:
@@ -50,9 +47,9 @@ class RelayedReport:
     """What a device gave its backend, which cannot open it."""
 
     user_id: str
-    task_id: bytes
+    task_id: TaskId
     round: int
-    body: bytes
+    body: Sealed
 
     @classmethod
     def parse(cls, user_id: str, payload: bytes) -> Self:
@@ -61,7 +58,9 @@ class RelayedReport:
             if len(payload) <= MAX_MESSAGE_BYTES:
                 message = device_pb2.RelayedContribution.FromString(bytes(payload))
                 if len(message.task_id) == 32 and message.relayed:
-                    return cls(user_id, message.task_id, message.round, message.relayed)
+                    return cls(
+                        user_id, TaskId(message.task_id), message.round, Sealed(message.relayed)
+                    )
         except (DecodeError, TypeError, ValueError):
             pass
         raise InputError("a device's bytes are not a RelayedContribution of at most 4 MiB")

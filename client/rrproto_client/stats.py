@@ -31,7 +31,7 @@ class Stats(TypedDict):
 
 
 class Tally:
-    """The counters behind `Stats`, changed only while holding the backlog's lock."""
+    """The counters behind `Stats`, changed only while holding the queue's lock."""
 
     def __init__(self) -> None:
         self.reported = self.recovered = self.accepted = self.in_outbox = 0
@@ -75,7 +75,7 @@ class Problems:
         self._warned: set[str] = set()
 
     def start(self, subject: Hashable, error: Exception) -> None:
-        # The text of an error that is not ours might hold an answer.
+        # Rule 12: the text of an error that is not ours might hold an answer.
         ours = isinstance(error, RRProtoError)
         message = str(error) if ours else f"the client met an unexpected {type(error).__name__}"
         with self._lock:
@@ -106,6 +106,6 @@ class Problems:
             return list(dict.fromkeys(message for message, _ in self._current.values()))
 
     def denied(self) -> bool:
-        """Whether the token is refused, so that waiting is of no use."""
+        """Whether no call can succeed, so that waiting is of no use."""
         with self._lock:
             return any(denied for _, denied in self._current.values())

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError, RRProtoError
-from rrproto.planning import read_task_file
+from rrproto.planning.task_file import read_task_file
 from rrproto.questions.base import Answers
 from rrproto_client.answers import (
     Row,
@@ -47,7 +47,9 @@ class FakeClient(Client):
     """
 
     def __init__(self, *task_files: str | Path) -> None:
-        super().__init__(ClientConfig(enabled=False, tag_secret=bytes(32)))
+        config = ClientConfig(enabled=False, tag_secret=bytes(32))
+        # A client that is turned off empties its outbox, which RRPROTO_OUTBOX could name.
+        super().__init__(config.model_copy(update={"outbox": None}))
         self.reports: list[Recorded] = []
         self.relayed: list[tuple[str, str, bytes]] = []
         tasks = [read_task_file(Path(path)) for path in task_files]
@@ -110,7 +112,7 @@ class FakeClient(Client):
         self._check_name(name)
         route = self._route(name, round_number)
         unknown, messages = unknown_names(name, self._questions[name], rows)
-        self._pipeline().backlog.tally.flawed["unknown_names"] += unknown
+        self._pipeline().queue.tally.flawed["unknown_names"] += unknown
         self._pipeline().problems.warn_of_names(messages)
         check_rows(self._questions[name], rows)
         self.reports += [

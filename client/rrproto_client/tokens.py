@@ -7,6 +7,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rrproto.errors import InputError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.sealing import UPLOAD_ID_BYTES, contributor_tag, round_label
 from rrproto_client.config import ClientConfig
 
@@ -15,7 +16,7 @@ _MAX_SECONDS = 3_600
 
 
 def mint_token(
-    config: ClientConfig, task_id: bytes, round_number: int, user_id: str, seconds: int
+    config: ClientConfig, task_id: TaskId, round_number: int, user_id: str, seconds: int
 ) -> str:
     """Vouch for one user in one round, with the tag that any other way of reporting gives."""
     if config.device_key is None or not config.source:
@@ -38,10 +39,10 @@ def mint_token(
     return jwt.encode(claims, Ed25519PrivateKey.from_private_bytes(config.device_key), "EdDSA")
 
 
-def read_token(token: str) -> tuple[bytes, int]:
+def read_token(token: str) -> tuple[TaskId, int]:
     """Return the task id and the round that a token is for. Only the shuffler can verify it."""
     try:
         claims = jwt.decode(token, options={"verify_signature": False})
-        return bytes.fromhex(claims["task"]), int(claims["round"])
+        return TaskId(bytes.fromhex(claims["task"])), int(claims["round"])
     except (jwt.PyJWTError, KeyError, TypeError, ValueError, OverflowError):
         raise InputError("this is not a token from Client.device_token") from None

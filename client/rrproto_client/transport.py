@@ -1,4 +1,4 @@
-"""The three calls to the shuffler. Each has a deadline, and none is retried here."""
+"""The three calls to the shuffler. None is retried here."""
 
 import threading
 from collections import Counter
@@ -9,17 +9,19 @@ import grpc
 
 from rrproto.config import split_address
 from rrproto.errors import RRProtoError
+from rrproto.hosts import is_loopback
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.wire import join_pieces
 from rrproto.v1 import shuffler_pb2, shuffler_pb2_grpc, task_pb2
-from rrproto_client.backend.forks import between_forks
+from rrproto_client.backend.forks import between_forks, claim_grpc
 from rrproto_client.errors import (
+    BusyError,
     DeniedError,
     FailedCallError,
     RefusedError,
     UnavailableError,
     UnknownTaskError,
 )
-from rrproto_client.hosts import is_loopback
 from rrproto_client.sealed import SealedUpload
 
 _CHANNEL_OPTIONS = (
@@ -35,6 +37,46 @@ _REASONS: dict[int, str] = {
     number: name.removeprefix("REFUSAL_REASON_").lower()
     for name, number in shuffler_pb2.RefusalReason.items()
 }
+# Causes that share a status with others, by a phrase of gRPC's or the shuffler's. The first counts.
+_CAUSES: dict[tuple[grpc.StatusCode, str], tuple[type[RRProtoError], str]] = {
+    (grpc.StatusCode.UNAUTHENTICATED, "has expired"): (
+        DeniedError,
+        "{shuffler} does not accept this token, which has expired; get a new one. If it is new, "
+        "the clock of the backend that signed it is slow",
+    ),
+    (grpc.StatusCode.UNAUTHENTICATED, "is dated ahead"): (
+        DeniedError,
+        "{shuffler} does not accept this token: the clock of the backend that signed it is fast",
+    ),
+    (grpc.StatusCode.NOT_FOUND, "draws on the budget"): (
+        UnknownTaskError,
+        "{shuffler} has the task on a budget that this source may not use; ask its operator for "
+        "a token from `rrproto source add --budget`",
+    ),
+    # Uploads fit the protocol's limit, but a proxy may have a lower one.
+    (grpc.StatusCode.RESOURCE_EXHAUSTED, "larger than max"): (
+        RefusedError,
+        "{shuffler} refused a request as too large",
+    ),
+    (grpc.StatusCode.UNAVAILABLE, "its log says why"): (
+        UnavailableError,
+        "{shuffler} answers, but cannot use its database or key file; its log says why",
+    ),
+    (grpc.StatusCode.UNAVAILABLE, "certificate is not yet valid"): (
+        UnavailableError,
+        "the certificate of {shuffler} is not yet valid; this machine's clock is probably slow",
+    ),
+    (grpc.StatusCode.UNAVAILABLE, "certificate has expired"): (
+        UnavailableError,
+        "the certificate of {shuffler} has expired; either this machine's clock is fast, or the "
+        "shuffler's operator must run `rrproto certificate renew`",
+    ),
+    (grpc.StatusCode.UNAVAILABLE, "handshake"): (
+        UnavailableError,
+        "the TLS handshake with {shuffler} failed; check shuffler_authorities, this machine's "
+        "clock, and that the certificate is current and names this host",
+    ),
+}
 
 
 class Transport:
@@ -48,12 +90,13 @@ class Transport:
         self._open: tuple[grpc.Channel, shuffler_pb2_grpc.ShufflerServiceStub] | None = None
         self._closed = False
 
+    # Rule 14: each call has a deadline.
     def get_round(self, name: str, timeout: float) -> shuffler_pb2.Round:
         request = shuffler_pb2.GetRoundRequest(task_name=name)
         with self._call(name) as stub:
             return stub.GetRound(request, timeout=timeout, metadata=self._metadata).round
 
-    def get_task(self, name: str, task_id: bytes, timeout: float) -> task_pb2.SignedTask:
+    def get_task(self, name: str, task_id: TaskId, timeout: float) -> task_pb2.SignedTask:
         request = shuffler_pb2.GetTaskRequest(task_id=task_id)
         with self._call(name) as stub:
             stream = stub.GetTask(request, timeout=timeout, metadata=self._metadata)
@@ -102,6 +145,8 @@ class Transport:
             if self._closed:
                 raise UnavailableError("the client is closed")
             if self._open is None:
+                claim_grpc(self)
+                # Rule 13: there is no channel without TLS.
                 proxied = not is_loopback(split_address(self._address)[0])
                 channel = grpc.secure_channel(
                     f"dns:///{self._address}",
@@ -112,9 +157,12 @@ class Transport:
             return self._open[1]
 
     def _explain(self, error: grpc.RpcError, name: str | None) -> RRProtoError:
-        """Put a status in our own words, since the peer's text might quote what was sent."""
+        # Rule 12: a status is put in our own words, since the peer's might quote what was sent.
         shuffler = f"the shuffler at {self._address}"
         details = (error.details() or "").lower()
+        for (code, phrase), (kind, message) in _CAUSES.items():
+            if error.code() == code and phrase in details:
+                return kind(message.format(shuffler=shuffler))
         match error.code():
             case grpc.StatusCode.UNAUTHENTICATED | grpc.StatusCode.PERMISSION_DENIED:
                 return DeniedError(
@@ -129,14 +177,6 @@ class Transport:
                 )
             case grpc.StatusCode.INVALID_ARGUMENT:
                 return RefusedError(f"{shuffler} refused a request as invalid")
-            # Uploads fit the protocol's limit, but a proxy may have a lower one.
-            case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in details:
-                return RefusedError(f"{shuffler} refused a request as too large")
-            case grpc.StatusCode.UNAVAILABLE if "handshake" in details:
-                return UnavailableError(
-                    f"the TLS handshake with {shuffler} failed; check shuffler_authorities, "
-                    "and that its certificate is current and names this host"
-                )
             case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.CANCELLED:
                 return UnavailableError(
                     f"cannot reach {shuffler}; check shuffler_address, and that it is running"
@@ -144,6 +184,6 @@ class Transport:
             case grpc.StatusCode.DEADLINE_EXCEEDED:
                 return UnavailableError(f"{shuffler} did not answer in time")
             case grpc.StatusCode.RESOURCE_EXHAUSTED:
-                return UnavailableError(f"{shuffler} is busy, or this source is over its rate")
+                return BusyError(f"{shuffler} is busy, or this source is over its rate")
             case code:
                 return FailedCallError(f"{shuffler} failed with {code.name}; see its log")

@@ -2,10 +2,13 @@
 
 import functools
 import logging
+import re
 import threading
 import traceback
 from collections import Counter
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -13,12 +16,23 @@ import pytest
 from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.protocol.limits import MAX_MESSAGE_BYTES
 from rrproto.v1 import shuffler_pb2 as pb
+from rrproto_cli.setup import certificates
 from rrproto_cli.setup.certificates import Authority, certificate_pem
 from rrproto_client import UnavailableError, backoff
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.transport import Transport
-from tests.client.scripted import BLUE, GREEN, RED, TAG_SECRET, TOKEN, eventually, terms_of
+from tests.client.scripted import (
+    BLUE,
+    GREEN,
+    RED,
+    TAG_SECRET,
+    TOKEN,
+    ScriptedShuffler,
+    eventually,
+    reserved_address,
+    terms_of,
+)
 from tests.client.untrusted import UNTRUSTED
 
 
@@ -132,7 +146,8 @@ def test_an_invalid_upload_is_not_retried(shuffler, connect):
 
 
 def test_an_upload_that_grpc_finds_too_large_is_not_taken_for_a_busy_shuffler(shuffler):
-    upload = SealedUpload.of(bytes(32), 0, [pb.Contribution(sealed=bytes(MAX_MESSAGE_BYTES))])
+    upload = SealedUpload.of(bytes(32), 0)
+    upload.add(bytes(16), bytes(MAX_MESSAGE_BYTES))
     with closing(Transport(shuffler.address, [shuffler.authority], TOKEN)) as transport:
         assert transport.upload(upload, 60) == {"invalid_upload": 1}
 
@@ -225,11 +240,30 @@ def test_another_authoritys_certificate_gets_no_token(shuffler, connect):
     assert not shuffler.calls
 
 
+@pytest.mark.parametrize(("days", "pace"), [(400, "slow"), (-400, "fast")])
+def test_a_certificate_from_another_time_names_the_clock(
+    shuffler, connect, monkeypatch, days, pace
+):
+    then = datetime.now(UTC) + timedelta(days)
+    monkeypatch.setattr(certificates, "datetime", SimpleNamespace(now=lambda _: then))
+    with reserved_address() as address:
+        other = ScriptedShuffler(address)
+        try:
+            client = connect(shuffler_address=address, shuffler_authorities=[other.authority])
+            client.report("poll", 1, RED)
+            eventually(lambda: re.search(f"clock is .*{pace}", str(client.stats()["problems"])))
+        finally:
+            other.stop()
+
+
 def test_a_proxy_in_the_environment_is_not_used_for_loopback(shuffler, connect, monkeypatch):
     task = shuffler.serve()
     monkeypatch.delenv("no_proxy", raising=False)
     monkeypatch.setenv("https_proxy", f"http://{shuffler.address}")  # which is no proxy
-    assert connect().task("poll")[0].id == task.id
+    client = connect()
+    assert client.task("poll")[0].id == task.id
+    with closing(Transport(shuffler.address, [shuffler.authority], TOKEN)) as as_a_device_does:
+        assert as_a_device_does.get_round("poll", 60).task_id == task.id
 
 
 @pytest.mark.parametrize(("serve", "message"), UNTRUSTED)
@@ -276,13 +310,13 @@ def test_no_log_count_error_or_repr_holds_a_secret(shuffler, connect, caplog, mo
     client.relay("poll", user, b"planted bytes")
     eventually(lambda: client.stats()["retries"])
     client.report("missing", user, RED)
-    backlog = client._pipeline().backlog
-    with backlog.lock:
-        held = [each for lane in backlog.lanes() for each in (*lane.entries, *lane.uploads)]
-        shown += [client.stats(), client, shuffler.config(), backlog.lanes(), held]
+    queue = client._pipeline().queue
+    with queue.lock:
+        held = [each for lane in queue.lanes() for each in (*lane.entries, *lane.uploads)]
+        shown += [client.stats(), client, shuffler.config(), queue.lanes(), held]
         shown += [getattr(each, "report", None) or each.upload for each in held]
     del shuffler.before["Upload"]
-    monkeypatch.setattr("rrproto_client.backend.sealer.seal_rows", Hostile()._raise)
+    monkeypatch.setattr(client._pipeline()._sealer, "_seal_rows", Hostile()._raise)
     client.report("poll", user, secret)
     eventually(lambda: "internal_error" in client.stats()["dropped"])
     text = repr([*shown, client.stats(), caplog.text])

@@ -1,12 +1,16 @@
 """Sealed reports on disk."""
 
 import errno
+import fcntl
 import os
 import sys
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
+from rrproto_client import Client
+from rrproto_client.backend import outbox as outbox_module
 from tests.client.scripted import BLUE, GREEN, RED, eventually
 
 
@@ -119,13 +123,62 @@ def test_an_outbox_that_cannot_be_made_stops_nothing(shuffler, connect, outbox):
     assert "the outbox" in client.stats()["problems"][0]
 
 
-def test_a_system_without_flock_reports_from_memory(shuffler, connect, outbox, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fcntl", None)
-    task, client = shuffler.serve(), connect(outbox=outbox)
-    client.report("poll", 1, BLUE)
-    assert client.flush(30)
+def test_the_branch_for_windows_opens_no_folder(shuffler, connect, outbox, monkeypatch):
+    msvcrt = SimpleNamespace(locking=lambda *call: fcntl.flock(*call[:2]))
+    msvcrt.LK_NBLCK = fcntl.LOCK_EX | fcntl.LOCK_NB
+    monkeypatch.setitem(sys.modules, "msvcrt", msvcrt)
+    monkeypatch.setattr(outbox_module, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(outbox_module, "os", SimpleNamespace(urandom=os.urandom, fsync=os.fsync))
+    task = shuffler.serve()
+    leave_uploads(shuffler, connect, outbox, BLUE)
+    assert connect(outbox=outbox).flush(30)
     assert shuffler.received(task) == [(0, 2)]
-    assert "no flock" in client.stats()["problems"][0]
+
+
+@pytest.mark.parametrize(("kind", "dropped"), [("client", {"expired": 1}), ("process", {})])
+def test_old_files_expire_unless_the_first_release_left_them(
+    shuffler, connect, outbox, kind, dropped
+):
+    shuffler.serve()
+    leave_uploads(shuffler, connect, outbox, RED)
+    (path,) = files(outbox)
+    path.rename(path.with_name("0" + path.name[1:]))
+    path.parent.rename(outbox / path.parent.name.replace("client", kind))
+    client = connect(outbox=outbox)
+    client.flush(30)
+    assert (client.stats()["dropped"], client.stats()["queued"]) == (dropped, 0)
+    assert len(shuffler.stored) == 1 - len(dropped) and not files(outbox)
+
+
+def test_turning_off_discards_memory_and_outbox(shuffler, connect, outbox, monkeypatch):
+    shuffler.serve()
+    leave_uploads(shuffler, connect, outbox, RED, BLUE)
+    config = outbox.with_name("config.toml")
+    config.write_text('outbox = "outbox"')
+    with monkeypatch.context() as patch:
+        patch.setenv("RRPROTO_ENABLED", "false")
+        with Client.from_config(config) as off:
+            assert off.stats()["dropped"] == {"disabled": 2} and not files(outbox)
+    shuffler.fail("Upload", grpc.StatusCode.UNAVAILABLE)
+    client = connect(outbox=outbox)
+    client.report("poll", 1, RED)
+    client.report("absent", 1, RED)
+    eventually(lambda: client.stats()["in_outbox"])
+    client.disable()
+    client.report("poll", 2, RED)
+    assert (client.stats()["dropped"], client.stats()["queued"]) == ({"disabled": 2}, 0)
+    assert not list(outbox.iterdir())
+
+
+def test_behind_a_busy_shuffler_reports_stay_unsealed_until_the_close(shuffler, connect, outbox):
+    shuffler.serve()
+    shuffler.fail("Upload", grpc.StatusCode.RESOURCE_EXHAUSTED)
+    client = connect(outbox=outbox)
+    client.report("poll", 1, RED)
+    eventually(lambda: client.stats()["retries"])
+    client.report("poll", 2, RED)
+    assert not client.flush(0.3) and client.stats()["in_outbox"] == 1
+    assert not client.close(0.01) and client.stats()["in_outbox"] == 2
 
 
 def test_the_outbox_stays_within_its_limit(shuffler, connect, outbox):

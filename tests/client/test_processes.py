@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from rrproto_client import policy
-from rrproto_client.backend import forks, sealer
+from rrproto_client.backend import client as backend
+from rrproto_client.backend import forks
 from tests.client.scripted import RED, terms_of
 
 
@@ -29,7 +30,7 @@ def test_a_fork_repeats_no_draw_and_leaves_the_queue_to_the_parent(shuffler, tmp
     assert len({report[:32] for report in reports}) == 320  # no ephemeral key came twice
 
 
-@pytest.mark.parametrize(("module", "name"), [(policy, "verify_task"), (sealer, "seal_rows")])
+@pytest.mark.parametrize(("module", "name"), [(policy, "verify_task"), (backend, "seal_rows")])
 def test_a_fork_waits_for_work_that_may_hold_a_lock(shuffler, connect, monkeypatch, module, name):
     work, awaited = getattr(module, name), []
 

@@ -74,7 +74,9 @@ def test_no_answer_decides_whose_reports_are_sent(shuffler, connect, terms, know
             client.task("poll")
         for user in range(USERS):
             client.report("poll", user, answers_of(user))
-        queued = client.stats()["queued"]
+        queued, retries = client.stats()["queued"], client.stats()["retries"]
+        # A look-up that began among the reports would split the upload.
+        eventually(lambda: client.stats()["retries"] > retries)
         if known:
             task.opens_in_ms = 0
         else:
@@ -100,7 +102,7 @@ def test_a_large_answer_does_not_hasten_an_upload(shuffler, connect):
     client.task("poll")
     client.report("poll", 1, LARGE["text"](400_000))
     client.report("poll", 2, RED)
-    (lane,) = client._pipeline().backlog.lanes()
+    (lane,) = client._pipeline().queue.lanes()
     assert lane.due > 0 and len(lane.entries) == 2
 
 
@@ -125,7 +127,7 @@ def test_answers_that_each_fill_their_room_stay_within_the_stated_bound(connect)
     client = connect(max_queued_mib=64)
     for user in range(60_000):
         client.report("poll", user, {})
-    (lane,) = client._pipeline().backlog.lanes()
+    (lane,) = client._pipeline().queue.lanes()
     assert len(lane.entries) > 50_000
     assert sum(entry.room for entry in lane.entries) < 7 * 64 * MIB
 

@@ -47,12 +47,13 @@ def client(config):
 
 
 def new_device(config):
-    return Device(
-        analyzer_identities=config.analyzer_identities,
-        shuffler_identities=config.shuffler_identities,
-        max_local_epsilon=20,
-        max_total_epsilon=100,
-    )
+    with pytest.warns(UserWarning, match="no `state`"):
+        return Device(
+            analyzer_identities=config.analyzer_identities,
+            shuffler_identities=config.shuffler_identities,
+            max_local_epsilon=20,
+            max_total_epsilon=100,
+        )
 
 
 def upload(config, name, token, answers, device=None):

@@ -77,6 +77,9 @@ class AsyncClient:
     async def flush(self, timeout: float | None = None) -> bool:
         return await asyncio.to_thread(self._client.flush, timeout)
 
+    async def disable(self) -> None:
+        await asyncio.to_thread(self._client.disable)
+
     async def close(self, timeout: float | None = None) -> bool:
         return await asyncio.to_thread(self._client.close, timeout)
 

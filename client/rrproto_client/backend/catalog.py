@@ -5,6 +5,7 @@ from time import monotonic
 from typing import Self, TypeAlias
 
 from rrproto.errors import UntrustedTaskError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.task import Task
 from rrproto.v1 import shuffler_pb2, task_pb2
 from rrproto_client.backend.forks import between_forks
@@ -39,7 +40,7 @@ class Catalog:
         self._deadline_seconds = deadline_seconds
         self._known: dict[str, Current] = {}
         # For each name, the id last seen and either its task or why that was refused.
-        self._verdicts: dict[str, tuple[bytes, _Accepted | str]] = {}
+        self._verdicts: dict[str, tuple[TaskId, _Accepted | str]] = {}
         self._outage_until = 0.0
         self._outage_cause = ""
 
@@ -50,7 +51,7 @@ class Catalog:
         """Ask the shuffler. Fetching a task that is new has a deadline of its own."""
         current = self._transport.get_round(name, timeout)
         self._outage_until = 0.0
-        task, signed, needs = self._task(name, current.task_id)
+        task, signed, needs = self._task(name, TaskId(current.task_id))
         check_round(task, current.number)
         self._known[name] = found = Current(task, signed, needs, current)
         return found
@@ -68,7 +69,7 @@ class Catalog:
             return known
         raise UnavailableError(self._outage_cause)
 
-    def _task(self, name: str, task_id: bytes) -> _Accepted:
+    def _task(self, name: str, task_id: TaskId) -> _Accepted:
         judged_id, verdict = self._verdicts.get(name, (None, ""))
         if judged_id != task_id:
             self._known.pop(name, None)

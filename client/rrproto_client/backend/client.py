@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from rrproto.config import read_toml
 from rrproto.errors import InputError, RRProtoError
 from rrproto.protocol.limits import MAX_LIVE_TASKS, MAX_ROUNDS
 from rrproto.protocol.signing import verify_outer_key
@@ -24,6 +25,7 @@ from rrproto_client.answers import (
     copy_row,
     count_users,
     rows_of,
+    seal_rows,
     user_id_text,
 )
 from rrproto_client.backend.catalog import Current
@@ -31,6 +33,7 @@ from rrproto_client.backend.forks import process_key
 from rrproto_client.backend.pipeline import Pipeline
 from rrproto_client.backend.queue import Route
 from rrproto_client.backend.raw_answers import LEAST_ROOM, Needs, RawAnswers
+from rrproto_client.backend.sealer import SealRows
 from rrproto_client.backoff import retry_until
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
@@ -60,16 +63,30 @@ class Client:
         self._config = config
         self._strict = strict
         self._closed = False
+        self._enabled = config.enabled
+        self._seal_rows: SealRows = seal_rows
         # A child keeps its parent's pipeline untouched: even freeing a channel could hang.
         self._pipelines: dict[tuple[int, int], Pipeline] = {}
         atexit.register(self.close)
+        if not config.enabled:
+            self.disable()
 
     @classmethod
     def from_config(cls, path: str | Path, *, strict: bool = False) -> Self:
-        """Read a config.toml; or none, if RRPROTO_ENABLED turns reporting off."""
-        if os.environ.get("RRPROTO_ENABLED", "").lower() in {"0", "false", "no", "off"}:
-            return cls(ClientConfig(enabled=False, tag_secret=bytes(32)))
-        return cls(ClientConfig.load(path), strict=strict)
+        """Read a config.toml, which need not exist if RRPROTO_ENABLED turns reporting off."""
+        if os.environ.get("RRPROTO_ENABLED", "").lower() not in {"0", "false", "no", "off"}:
+            return cls(ClientConfig.load(path), strict=strict)
+        outbox = None
+        with suppress(InputError):
+            outbox = read_toml(Path(path)).get("outbox")
+        return cls(
+            ClientConfig(
+                enabled=False,
+                tag_secret=bytes(32),
+                folder=Path(path).absolute().parent,
+                outbox=Path(outbox) if isinstance(outbox, str) else None,
+            )
+        )
 
     def report(
         self,
@@ -84,7 +101,7 @@ class Client:
 
         It copies the answers, never waits and never raises, unless `strict`.
         """
-        if not self._config.enabled:
+        if not self._enabled:
             return
         strict = self._strict if strict is None else strict
         try:
@@ -93,11 +110,12 @@ class Client:
         except InputError as error:
             self._turn_away("bad_argument", error, raising=strict)
             return
+        # Rule 4: unless strict, nothing from here on raises, waits or drops because of an answer.
         row = copy_row(answers)
         if strict:
             self._check(route, [row])
         report = RawAnswers.of(user_id, row)
-        self._queue(route, report, self._config.linger_seconds, raising=strict)
+        self._enqueue(route, report, self._config.linger_seconds, raising=strict)
 
     def report_many(
         self,
@@ -114,7 +132,7 @@ class Client:
         With `wait` it waits for room rather than drops, and raises for a bad argument, a wrong
         token, or a queue that has not moved for `timeout` seconds. Flush when all are given.
         """
-        if not self._config.enabled:
+        if not self._enabled:
             return
         raising = wait or self._strict
         count = 1
@@ -141,7 +159,7 @@ class Client:
             except InputError as error:
                 self._turn_away("bad_argument", error, raising=False)
             else:
-                self._queue(route, report, linger, raising=raising, patience=patience)
+                self._enqueue(route, report, linger, raising=raising, patience=patience)
 
     def invitation(self, name: str, timeout: float = 3) -> bytes:
         """Return what a device needs for `Device.seal`. It is the same for every user.
@@ -157,7 +175,7 @@ class Client:
 
         Like `report`, it never waits and never raises, unless the client is strict.
         """
-        if not self._config.enabled:
+        if not self._enabled:
             return True
         try:
             route = self._route(name, None)._replace(kind="relayed")
@@ -173,7 +191,7 @@ class Client:
         if task and task.id == report.task_id and len(report.body) != relayed_bytes(task):
             wrong = InputError("a device's report does not have the task's length")
             return self._turn_away("wrong_length", wrong, raising=self._strict)
-        return self._queue(route, report, self._config.linger_seconds, raising=self._strict)
+        return self._enqueue(route, report, self._config.linger_seconds, raising=self._strict)
 
     def device_token(
         self, name: str, user_id: UserId, *, seconds: int = 300, timeout: float = 3
@@ -199,7 +217,7 @@ class Client:
 
         Without a timeout it waits until the queue has not shrunk for `deadline_seconds`.
         """
-        if not self._config.enabled:
+        if not self._enabled:
             return True
         if timeout is None:
             return self._pipeline().flush_while_moving(self._config.deadline_seconds)
@@ -209,22 +227,33 @@ class Client:
         """Return this process's counts, and what is wrong now."""
         return self._pipeline().stats()
 
+    def disable(self) -> None:
+        """Turn reporting off for good, and discard what is pending, the outbox included."""
+        self._enabled = False
+        self._pipeline().discard()
+
     def close(self, timeout: float | None = None) -> bool:
         """Flush, return what the flush does, and stop. What is in the outbox stays there.
 
-        Without a timeout it waits until the queue has not shrunk for `close_seconds`.
+        Without a timeout it waits until the queue has not shrunk for `close_seconds`. Unless the
+        timeout is 0, it then seals what is left into the outbox.
         """
         atexit.unregister(self.close)
         self._closed = True
-        if not self._config.enabled:
-            return True
         pipeline = self._pipeline()
+        if not self._enabled:
+            pipeline.discard()  # again, for what processes that have ended since left behind
+            return True
         try:
             if timeout is None:
-                return pipeline.flush_while_moving(self._config.close_seconds)
-            return pipeline.flush(timeout)
+                flushed = pipeline.flush_while_moving(self._config.close_seconds)
+            else:
+                flushed = pipeline.flush(timeout)
+            if timeout != 0:
+                pipeline.save_unsent()
+            return flushed
         finally:
-            pipeline.stop()
+            pipeline.stop("closed")
 
     def __enter__(self) -> Self:
         return self
@@ -236,7 +265,7 @@ class Client:
     def _pipeline(self) -> Pipeline:
         process = process_key()
         return self._pipelines.get(process) or self._pipelines.setdefault(
-            process, Pipeline(self._config)
+            process, Pipeline(self._config, self._seal_rows)
         )
 
     def _route(self, name: str, round_number: int | None) -> Route:
@@ -255,7 +284,7 @@ class Client:
             raise InputError(f"task {route.task!r} has no round {route.round}")
         check_rows(task.terms.questionnaire.questions, rows)
 
-    def _queue(
+    def _enqueue(
         self,
         route: Route,
         report: RawAnswers | RelayedReport,
@@ -265,15 +294,17 @@ class Client:
         patience: float = 0,
     ) -> bool:
         pipeline = self._pipeline()
-        backlog, problems = pipeline.backlog, pipeline.problems
-        while not self._closed:
+        queue, problems = pipeline.queue, pipeline.problems
+        while self._enabled and not self._closed:
             pipeline.start()
             known = pipeline.catalog.last_known(route.task)
             needs = known.needs if known else _WIDE_TASK if patience else _SMALL_TASK
-            if backlog.add(route, report, needs, linger):
+            if queue.add(route, report, needs, linger, patient=patience > 0):
                 return True
-            if not patience or not backlog.wait_for_room(route, patience, problems.denied):
+            if not patience or not queue.wait_for_room(route, patience):
                 break
+        if not self._enabled:
+            return True
         if self._closed:
             return self._turn_away("closed", RefusedError("the client is closed"), raising=raising)
         kind = DeniedError if problems.denied() else UnavailableError
@@ -284,13 +315,13 @@ class Client:
         if raising:
             raise error
         pipeline = self._pipeline()
-        pipeline.backlog.turn_away(reason, count)
+        pipeline.queue.turn_away(reason, count)
         pipeline.problems.warn_once(f"dropped[{reason!r}]", f"a report was dropped: {error}")
         return False
 
     def _check_can_look_up(self, name: str) -> None:
         self._route(name, None)
-        if self._closed or not self._config.enabled:
+        if self._closed or not self._enabled:
             raise UnavailableError("the client is closed, or reporting is turned off")
 
     def _look_up_or_recall(self, name: str, timeout: float) -> Current:

@@ -1,21 +1,22 @@
 """Sealed uploads on disk, until the shuffler has answered for them.
 
-Each process writes into a folder of its own and holds a lock on it. The kernel frees that lock
+Each process writes into a folder of its own and locks a file beside it. The kernel frees that lock
 however the process ends, and whichever process takes it next moves the files to its own folder.
 So an upload has one sender at a time, with no lease to wait for, and damage to one file costs
 that file alone.
 """
 
-import errno
 import hashlib
 import os
 import re
+import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 from weakref import WeakSet
 
 from rrproto.errors import RRProtoError
@@ -24,8 +25,9 @@ from rrproto_client.sealed import SealedUpload
 
 _BLOCK_BYTES = 4_096  # the least that a file takes on disk
 _CHECKSUM_BYTES = 32
-_FOLDER_NAME = re.compile(r"process-[0-9a-f]{32}")
-_FILE_NAME = re.compile(r"\d+-(?P<count>\d+)-[0-9a-f]{32}\.upload")
+# The first release named its folders "process-", and kept their files with no limit of age.
+_FOLDER_NAME = re.compile(r"(?P<kind>client|process)-[0-9a-f]{32}")
+_FILE_NAME = re.compile(r"(?P<time_ns>\d+)-(?P<count>\d+)-(?P<id>[0-9a-f]{32})\.upload")
 
 
 class OutboxError(RRProtoError):
@@ -40,9 +42,18 @@ class DamagedUploadError(OutboxError):
 class Stored:
     """An upload that is safe on disk."""
 
-    name: str
+    time_ns: int
     count: int
+    upload_id: str
     size: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.time_ns}-{self.count}-{self.upload_id}.upload"
+
+    @property
+    def age_seconds(self) -> float:
+        return max(time.time_ns() - self.time_ns, 0) / 1e9
 
 
 class Outbox:
@@ -50,30 +61,30 @@ class Outbox:
 
     def __init__(self, root: Path, capacity: int) -> None:
         self._root = root
-        self._folder = root / f"process-{os.urandom(16).hex()}"
+        self._folder = root / f"client-{os.urandom(16).hex()}"
         self._free = capacity
         self._lock = threading.RLock()
-        self._descriptor: int | None = None
+        self._lock_file: BinaryIO | None = None
         self._closed = False
         _outboxes.add(self)
 
     def put(self, upload: SealedUpload) -> Stored:
         """Return once the upload would survive a power cut."""
         content = upload.request.SerializeToString()
-        name = f"{time.time_ns()}-{upload.count}-{upload.request.upload_id.hex()}.upload"
-        stored = Stored(name, upload.count, max(_CHECKSUM_BYTES + len(content), _BLOCK_BYTES))
+        size = max(_CHECKSUM_BYTES + len(content), _BLOCK_BYTES)
+        stored = Stored(time.time_ns(), upload.count, upload.request.upload_id.hex(), size)
         partial = self._folder / "partial"
         with self._lock:
             if stored.size > self._free:
                 raise OutboxError(f"the outbox {self._root} has reached max_outbox_mib")
             try:
-                descriptor = self._open()
+                self._open()
                 with partial.open("wb") as file:
                     file.write(hashlib.sha256(content).digest() + content)
                     file.flush()
                     os.fsync(file.fileno())
-                partial.rename(self._folder / name)
-                os.fsync(descriptor)
+                partial.rename(self._folder / stored.name)
+                _sync_folder(self._folder)
             except OSError as error:
                 with suppress(OSError):
                     partial.unlink()
@@ -110,86 +121,114 @@ class Outbox:
         with self._lock:
             try:
                 self._open()
-                for folder in self._root.iterdir():
-                    if _FOLDER_NAME.fullmatch(folder.name) and folder != self._folder:
-                        self._adopt_folder(folder, adopted)
+                for path, stored in self._abandoned():
+                    path.rename(self._folder / stored.name)
+                    adopted.append(stored)
             except OSError as error:
                 raise self._failure("read", error) from None
             finally:
                 self._free -= sum(stored.size for stored in adopted)
                 # Under the lock, so that a flush cannot slip in before they are queued.
-                take(sorted(adopted, key=lambda stored: stored.name))
+                take(sorted(adopted, key=lambda stored: stored.time_ns))
+
+    def discard(self) -> int:
+        """Close, and delete all that no running client holds. Return how many reports that was."""
+        self.close()
+        count = 0
+        try:
+            for path, stored in self._abandoned():
+                path.unlink()
+                count += stored.count
+            for path in self._root.glob("*.upload.damaged"):
+                path.unlink(missing_ok=True)
+        except FileNotFoundError:  # never made, or another client is doing the same
+            pass
+        except OSError as error:
+            raise self._failure("empty", error) from None
+        return count
 
     def close(self) -> None:
         """Leave what is unsent to another process."""
         with self._lock:
             self._closed = True
-            with suppress(OSError):
-                self._folder.rmdir()
             self.release()
+            _remove_if_empty(self._folder)
 
     def release(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+        if self._lock_file:
+            self._lock_file.close()
+            self._lock_file = None
 
-    def _open(self) -> int:
+    def _open(self) -> None:
         if self._closed:
             raise OutboxError("the client is closed")
-        if self._descriptor is None or not self._folder.is_dir():
+        if self._lock_file is None or not self._folder.is_dir():
             self.release()
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Locked under another name first, or it could be adopted while still empty.
-            unlocked = self._folder.with_suffix(".new")
-            unlocked.mkdir(mode=0o700, exist_ok=True)
-            self._descriptor = _lock_folder(unlocked)
-            unlocked.rename(self._folder)
+            self._lock_file = _lock(self._folder)  # first, or it could be adopted while empty
+            self._folder.mkdir(mode=0o700, exist_ok=True)
             for folder in (self._root, self._root.parent):
                 _sync_folder(folder)
-        return self._descriptor
 
-    def _adopt_folder(self, folder: Path, adopted: list[Stored]) -> None:
-        try:
-            descriptor = _lock_folder(folder)
-        except (BlockingIOError, FileNotFoundError):  # in use, or adopted by another
-            return
-        try:
-            with suppress(FileNotFoundError):
-                for path in list(folder.iterdir()):
+    def _abandoned(self) -> Iterator[tuple[Path, Stored]]:
+        """Yield the uploads of ended processes, each while its folder is locked."""
+        for folder in list(self._root.iterdir()):
+            named = _FOLDER_NAME.fullmatch(folder.name)
+            if not named or (folder == self._folder and not self._closed):
+                continue
+            try:
+                lock_file = _lock(folder)
+            except (BlockingIOError, PermissionError):  # in use; Windows gives the second
+                continue
+            with closing(lock_file), suppress(FileNotFoundError):  # adopted by another
+                for order, path in enumerate(sorted(folder.iterdir())):
                     if match := _FILE_NAME.fullmatch(path.name):
+                        dated = named["kind"] == "client"
+                        time_ns = int(match["time_ns"]) if dated else time.time_ns() + order
                         size = max(path.stat().st_size, _BLOCK_BYTES)
-                        path.rename(self._folder / path.name)
-                        adopted.append(Stored(path.name, int(match["count"]), size))
-            with suppress(OSError):  # a stranger's file keeps the folder there
-                (folder / "partial").unlink(missing_ok=True)
-                folder.rmdir()
-        finally:
-            os.close(descriptor)
+                        yield path, Stored(time_ns, int(match["count"]), match["id"], size)
+            _remove_if_empty(folder)
 
     def _failure(self, verb: str, error: OSError) -> OutboxError:
         return OutboxError(f"cannot {verb} the outbox {self._root}: {error.strerror}")
 
 
-def _lock_folder(folder: Path) -> int:
+def _lock(folder: Path) -> BinaryIO:
+    """Lock a folder until the file is closed.
+
+    A lock library would unlock rather than close, and so free the parent's lock in a forked child.
+    """
+    file = folder.with_suffix(".lock").open("ab", buffering=0)
     try:
-        import fcntl
-    except ImportError:  # Windows, which can use all of the client but its outbox
-        raise OSError(errno.ENOTSUP, "this system has no flock") from None
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
-        os.close(descriptor)
+        file.close()
         raise
-    return descriptor
+    return file
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):  # an upload, or a stranger's file, keeps the folder there
+        (folder / "partial").unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            folder.rmdir()
+        folder.with_suffix(".lock").unlink()
 
 
 def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    if sys.platform != "win32":  # which cannot open a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def release_inherited_locks() -> None:

@@ -1,13 +1,13 @@
 """All of a client that belongs to one process: its channel, queue, outbox and threads."""
 
-import logging
 import threading
 
 from rrproto.protocol.limits import MIB
 from rrproto_client.backend.catalog import Catalog
-from rrproto_client.backend.outbox import Outbox
-from rrproto_client.backend.queue import Backlog
-from rrproto_client.backend.sealer import Sealer
+from rrproto_client.backend.forks import grpc_is_unusable
+from rrproto_client.backend.outbox import Outbox, OutboxError
+from rrproto_client.backend.queue import ReportQueue
+from rrproto_client.backend.sealer import Sealer, SealRows
 from rrproto_client.backend.uploader import Uploader
 from rrproto_client.config import ClientConfig
 from rrproto_client.policy import Policy
@@ -16,13 +16,11 @@ from rrproto_client.transport import Transport
 
 _JOIN_SECONDS = 2.0
 
-_log = logging.getLogger("rrproto_client")
-
 
 class Pipeline:
     """Making one opens nothing, so a server may do so before it forks."""
 
-    def __init__(self, config: ClientConfig) -> None:
+    def __init__(self, config: ClientConfig, seal_rows: SealRows) -> None:
         policy = Policy(
             config.analyzer_identities, config.max_local_epsilon, config.allow_secure_aggregation
         )
@@ -30,14 +28,19 @@ class Pipeline:
             config.shuffler_address, config.shuffler_authorities, config.token
         )
         self._outbox = None
-        if config.outbox:
+        # A process that cannot send must not take over the uploads of others.
+        if config.outbox and not grpc_is_unusable():
             self._outbox = Outbox(config.folder / config.outbox, int(config.max_outbox_mib * MIB))
         self.problems = Problems()
-        self.backlog = Backlog(int(config.max_queued_mib * MIB))
+        self.queue = ReportQueue(
+            int(config.max_queued_mib * MIB), config.max_age_seconds, self.problems
+        )
         self.catalog = Catalog(self._transport, policy, config.deadline_seconds)
-        self._sealer = Sealer(config, self.catalog, self.backlog, self._outbox, self.problems)
+        self._sealer = Sealer(
+            config, self.catalog, self.queue, self._outbox, self.problems, seal_rows
+        )
         uploader = Uploader(
-            self._transport, config.deadline_seconds, self.backlog, self._outbox, self.problems
+            self._transport, config.deadline_seconds, self.queue, self._outbox, self.problems
         )
         self._threads = (self._sealer.thread, uploader.thread)
         self._starting = threading.RLock()
@@ -62,8 +65,8 @@ class Pipeline:
         lost_before = self._lost_at_last_flush
         if not self._drain(timeout):
             return False  # and any loss still counts against the next flush
-        with self.backlog.lock:
-            self._lost_at_last_flush = lost = self.backlog.tally.lost
+        with self.queue.lock:
+            self._lost_at_last_flush = lost = self.queue.tally.lost
         return lost == lost_before
 
     def flush_while_moving(self, patience: float) -> bool:
@@ -75,9 +78,23 @@ class Pipeline:
                 break
         return self.flush(0)
 
-    def stop(self) -> None:
-        if unsent := self.backlog.stop():
-            _log.warning("the client was closed with %d reports unsent", unsent)
+    def save_unsent(self) -> None:
+        """Before a stop: a report that may be refused later is better than one that is lost."""
+        if self._outbox:
+            self._sealer.seal_into_outbox(closing=True)
+
+    def discard(self) -> None:
+        """Stop, and delete what is pending in memory and in the outbox."""
+        self.stop("disabled")
+        if self._outbox:
+            try:
+                self.queue.count_discarded(self._outbox.discard())
+            except OutboxError as error:
+                self.queue.count_outbox_error()
+                self.problems.start("discarding", error)
+
+    def stop(self, reason: str) -> None:
+        self.queue.stop(reason)
         self._transport.close()
         for thread in self._threads:
             if thread.is_alive():
@@ -87,18 +104,18 @@ class Pipeline:
 
     def stats(self) -> Stats:
         problems = self.problems.messages()
-        with self.backlog.lock:
-            return self.backlog.tally.stats(problems)
+        with self.queue.lock:
+            return self.queue.tally.stats(problems)
 
     def _drain(self, timeout: float) -> bool:
-        if not self.backlog.stopped:
+        if not self.queue.stopped:
             self._sealer.adopt()
             if self.stats()["queued"]:
                 self.start()
-        return self.backlog.wait_until_answered(timeout, self.problems.denied)
+        return self.queue.wait_until_answered(timeout)
 
     def _steps_left(self) -> int:
         """A report has two steps to go until it is sealed, and then one."""
-        with self.backlog.lock:
-            unsealed = sum(len(lane.entries) for lane in self.backlog.lanes())
-            return self.backlog.tally.queued + unsealed
+        with self.queue.lock:
+            unsealed = sum(lane.unsealed for lane in self.queue.lanes())
+            return self.queue.tally.queued + unsealed

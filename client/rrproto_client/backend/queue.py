@@ -5,7 +5,6 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from time import monotonic
 from typing import Literal, NamedTuple
 
@@ -14,7 +13,7 @@ from rrproto_client.backend.outbox import Stored
 from rrproto_client.backend.raw_answers import LEAST_ROOM, ROOM_FOR_ANY_VECTOR, Needs, RawAnswers
 from rrproto_client.backoff import Backoff
 from rrproto_client.sealed import RelayedReport, SealedUpload
-from rrproto_client.stats import Tally
+from rrproto_client.stats import Problems, Tally
 
 # This many reports are worth an upload at once: more would save little.
 FULL_UPLOAD = 1_000
@@ -35,6 +34,7 @@ class Entry:
     """A report that is in no upload yet."""
 
     serial: int
+    made: float
     due: float
     cost: int
     room: int  # the most that its answers were allowed to take
@@ -43,122 +43,144 @@ class Entry:
 
 @dataclass(slots=True, repr=False, eq=False)
 class Pending:
-    """An upload that the shuffler has not answered, in memory or in the outbox."""
+    """An upload that the shuffler has not answered, with the serial and time of its oldest part."""
 
-    serial: int  # of the oldest report that it may hold
+    serial: int
+    made: float
     cost: int
     upload: SealedUpload | Stored
 
 
 @dataclass(repr=False, eq=False)
 class Lane:
-    """One route's reports. Only the sealer removes entries, and only the uploader uploads."""
+    """One route's reports, which move from `entries` through `being_sealed` to `uploads`."""
 
     route: Route
     entries: deque[Entry] = field(default_factory=deque)
+    being_sealed: list[Entry] = field(default_factory=list)
     uploads: deque[Pending] = field(default_factory=deque)
-    uploads_in_memory: int = 0
     cost: int = 0
     charged_for: set[int] = field(default_factory=set)  # each `Needs.room` that its entries met
     looked_up: bool = False
+    stuck: bool = False  # the shuffler says that it has no such task, or round, yet
+    patient: bool = False  # a caller who waits for room was promised that none is dropped
+    upload_failed: bool = False  # on the last try, and not because the shuffler was busy
     due: float = math.inf
+    held_until: float = 0
     sealing: Backoff = field(default_factory=Backoff)
     uploading: Backoff = field(default_factory=Backoff)
 
     @property
+    def unsealed(self) -> int:
+        return len(self.entries) + len(self.being_sealed)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.unsealed or self.uploads)
+
+    @property
     def oldest(self) -> float:
-        return min(
-            (queue[0].serial for queue in (self.entries, self.uploads) if queue), default=math.inf
-        )
+        stages = self.entries, self.being_sealed, self.uploads
+        return min((stage[0].serial for stage in stages if stage), default=math.inf)
 
 
-class Backlog:
+class ReportQueue:
     """Holds reports until the shuffler answers for them. No lock is held over any I/O.
 
-    A lane may hold only as much as is still free, so one that is stuck fills half of the memory
-    at most and there is room for the others.
-
-    No answer has a say in whether or when a report is queued, dropped or sent. A report is charged
-    what its task needs, as far as that is known. The task may turn out to need more, so the n-th
-    report of a lane may take an n-th of the lane's share: if the task needs more than that, the
-    report would not have fitted, and `charge_for` drops it whatever it holds.
+    A lane may fill half of the memory. When all is full, a new report displaces the newest of a
+    lane that is stuck, or else of the largest. So each is sure of an equal share, and a name
+    without a task only borrows what the others leave.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, max_age_seconds: float, problems: Problems) -> None:
         self.lock = threading.RLock()
         self.tally = Tally()
         self.stopped = False
+        self.serial = 0  # of the newest report
         self._changed = threading.Condition(self.lock)
         self._lanes: dict[Route, Lane] = {}
-        self._free = capacity
-        self._serial = 0
+        self._capacity = self._free = capacity
+        self._max_age_seconds = max_age_seconds
+        self._problems = problems
         self._flushed_to = 0
 
     def add(
-        self, route: Route, report: RawAnswers | RelayedReport, needs: Needs, linger: float
+        self,
+        route: Route,
+        report: RawAnswers | RelayedReport,
+        needs: Needs,
+        linger: float,
+        *,
+        patient: bool,
     ) -> bool:
-        """Queue a report if there is room. What it holds has no say in that."""
+        """Queue a report if there is room."""
         with self.lock:
-            if not self._has_room(route):
-                return False
+            while not self._has_room(route):
+                if not (donor := self._donor(route)):
+                    return False
+                self._drop(donor, [donor.entries.pop()], "queue_full")
+                self._tidy(donor)
             lane = self._lane(route)
+            lane.patient |= patient
+            # Rule 4: a report is charged what its task needs, and its answers are made to fit.
+            # The task may turn out to need more, so the n-th report may take an n-th of its lane's
+            # share. If even that is too little, `charge_for` drops it, whatever it holds.
             if isinstance(report, RawAnswers):
                 room, cost = max(needs.room, self._spare_room(lane)), _cost(needs.room)
                 report = report.within(room, needs.names)
                 lane.charged_for.add(needs.room)
             else:  # sealed, so of one length whatever the answer
                 room, cost = report.size, _cost(report.size)
-            self._serial += 1
+            self.serial += 1
             self.tally.reported += 1
-            due = monotonic() + linger
-            lane.entries.append(Entry(self._serial, due, cost, room, report))
+            now = monotonic()
+            lane.entries.append(Entry(self.serial, now, now + linger, cost, room, report))
             self._charge(lane, cost)
-            self._hasten(lane, 0 if self._is_pressed(lane) else due)
+            self._hasten(lane, 0 if self._is_pressed(lane) else now + linger)
             return True
 
-    def charge_for(self, lane: Lane, room: int, first: int) -> tuple[int, int]:
-        """Charge a lane's answers the room that their task needs, and drop those that had less.
-
-        Return how many of the `first` entries are left, and how many entries were dropped.
-        """
+    def charge_for(self, lane: Lane, room: int) -> None:
+        """Charge a lane's answers the room that their task needs, and drop those that had less."""
         with self.lock:
-            if self.stopped or lane.charged_for <= {room}:
-                return first, 0
+            if lane.charged_for <= {room}:
+                return
             lane.charged_for = {room}
-            left = sum(entry.room >= room for entry in islice(lane.entries, first))
-            kept = deque(entry for entry in lane.entries if entry.room >= room)
-            dropped = len(lane.entries) - len(kept)
-            self._charge(lane, len(kept) * _cost(room) - sum(entry.cost for entry in lane.entries))
-            for entry in kept:
+            self._drop(lane, [entry for entry in lane.entries if entry.room < room], "queue_full")
+            lane.entries = deque(entry for entry in lane.entries if entry.room >= room)
+            for entry in lane.entries:
+                self._charge(lane, _cost(room) - entry.cost)
                 entry.cost = _cost(room)
-            lane.entries = kept
-            self.tally.dropped += Counter(queue_full=dropped)
             self._reschedule(lane)
-            return left, dropped
+
+    def is_expired(self, waiting: Entry | Pending) -> bool:
+        return monotonic() - waiting.made > self._max_age_seconds
+
+    def drop_expired_entries(self, lane: Lane) -> None:
+        with self.lock:
+            while lane.entries and self.is_expired(lane.entries[0]):
+                self._drop(lane, [lane.entries.popleft()], "expired")
+            self._tidy(lane)
 
     def turn_away(self, reason: str, count: int = 1) -> None:
         with self.lock:
             self.tally.reported += count
             self.tally.dropped[reason] += count
 
-    def wait_for_room(self, route: Route, timeout: float, hopeless: Callable[[], bool]) -> bool:
-        with self.lock:
-            if not self._has_room(route):  # or the little that is left would go as an upload
-                self._hasten_all()
-            self._wait(lambda: self._has_room(route) or hopeless(), timeout)
-            return self._has_room(route)
+    def wait_for_room(self, route: Route, timeout: float) -> bool:
+        def possible() -> bool:
+            return self._has_room(route) or self._donor(route) is not None
 
-    def wait_until_answered(self, timeout: float, hopeless: Callable[[], bool]) -> bool:
+        with self.lock:
+            if not possible():  # or the little that is left would go as an upload
+                self._hasten_all()
+            return self._wait(possible, timeout)
+
+    def wait_until_answered(self, timeout: float) -> bool:
         """Send what is queued now, and wait for it. Later reports do not prolong the wait."""
         with self.lock:
-            self._flushed_to = mark = self._serial
+            self._flushed_to = mark = self.serial
             self._hasten_all()
-
-            def answered() -> bool:
-                return all(lane.oldest > mark for lane in self._lanes.values())
-
-            self._wait(lambda: answered() or hopeless(), timeout)
-            return answered()
+            return self._wait(lambda: all(lane.oldest > mark for lane in self.lanes()), timeout)
 
     def next_lane(self, due: Callable[[Lane], float], gate: Backoff, give_up: float) -> Lane | None:
         """Wait for the lane that has been due for longest, but no lane is due before `gate`."""
@@ -178,36 +200,40 @@ class Backlog:
         with self.lock:
             return list(self._lanes.values())
 
-    def peek(self, lane: Lane, count: int) -> list[RawAnswers | RelayedReport]:
+    def take(self, lane: Lane, most: int, newest: int) -> list[RawAnswers | RelayedReport]:
+        """Set a lane's first reports aside, up to the serial `newest`. `advance` must follow."""
         with self.lock:
-            return [entry.report for entry in islice(lane.entries, count)]
+            taken = lane.being_sealed
+            while lane.entries and lane.entries[0].serial <= newest and len(taken) < most:
+                taken.append(lane.entries.popleft())
+            return [entry.report for entry in taken]
 
     def advance(
         self,
         lane: Lane,
-        count: int,
         uploads: Sequence[SealedUpload | Stored],
         dropped: Mapping[str, int],
         flawed: Mapping[str, int] | None = None,
     ) -> None:
-        """Replace a lane's first `count` entries with what became of them."""
+        """Replace the reports that were taken with what became of them."""
         with self.lock:
             if self.stopped:
                 return
-            entries = [lane.entries.popleft() for _ in range(count)]
-            self._charge(lane, -sum(entry.cost for entry in entries))
+            taken, lane.being_sealed = lane.being_sealed, []
+            self._charge(lane, -sum(entry.cost for entry in taken))
             for upload in uploads:
-                self._append(lane, entries[0].serial, upload)
-            self.tally.dropped.update(dropped)
+                self._append(lane, taken[0].serial, taken[0].made, upload)
+            self._count_dropped(dropped)
             self.tally.flawed.update(flawed)
             self._reschedule(lane)
 
     def recover(self, uploads: Sequence[Stored]) -> None:
         with self.lock:
             for upload in uploads:
-                self._serial += 1
+                self.serial += 1
                 self.tally.recovered += upload.count
-                self._append(self._lane(Route("", kind="recovered")), self._serial, upload)
+                lane = self._lane(Route("", kind="recovered"))
+                self._append(lane, self.serial, monotonic() - upload.age_seconds, upload)
                 self._changed.notify_all()
 
     def settle(self, lane: Lane, refused: Counter[str], dropped: Counter[str]) -> None:
@@ -219,11 +245,9 @@ class Backlog:
             self._charge(lane, -pending.cost)
             if isinstance(pending.upload, Stored):
                 self.tally.in_outbox -= pending.upload.count
-            else:
-                lane.uploads_in_memory -= 1
             self.tally.accepted += pending.upload.count - refused.total() - dropped.total()
             self.tally.refused += refused
-            self.tally.dropped += dropped
+            self._count_dropped(dropped)
             self._tidy(lane)
 
     def count_retry(self) -> None:
@@ -235,47 +259,84 @@ class Backlog:
         with self.lock:
             self.tally.outbox_errors += 1
 
-    def stop(self) -> int:
-        """End the threads' work, and return how many reports were in memory only."""
+    def count_discarded(self, found: int) -> None:
+        """Count the reports deleted from the outbox: this process's, and any that others left."""
+        with self.lock:
+            others = max(found - self.tally.in_outbox, 0)
+            self.tally.recovered += others
+            self._count_dropped({"disabled": self.tally.in_outbox + others})
+            self.tally.in_outbox = 0
+
+    def stop(self, reason: str) -> None:
+        """End the threads' work, and drop the reports that are in memory only."""
         with self.lock:
             self.stopped = True
-            unsent = self.tally.queued - self.tally.in_outbox
-            self.tally.dropped += Counter(closed=unsent)
+            self._count_dropped({reason: self.tally.queued - self.tally.in_outbox})
+            for lane in self._lanes.values():
+                lane.entries.clear()
             self._changed.notify_all()
-            return unsent
 
-    def _wait(self, until: Callable[[], bool], timeout: float) -> None:
-        self._changed.wait_for(lambda: self.stopped or until(), min(timeout, threading.TIMEOUT_MAX))
+    def _wait(self, until: Callable[[], bool], timeout: float) -> bool:
+        self._changed.wait_for(
+            lambda: self.stopped or until() or self._problems.denied(),
+            min(timeout, threading.TIMEOUT_MAX),
+        )
+        return until() and not (self.stopped and self._lanes)
 
     def _has_room(self, route: Route) -> bool:
-        lane = self._lanes.get(route)
-        if self.stopped or (lane is None and len(self._lanes) >= MAX_LIVE_TASKS):
+        if self.stopped or self._free <= 0:
             return False
-        return (lane.cost if lane else 0) < self._free
+        lane = self._lanes.get(route)
+        return 2 * lane.cost < self._capacity if lane else len(self._lanes) < MAX_LIVE_TASKS
+
+    def _donor(self, route: Route) -> Lane | None:
+        """The lane that must give way to this route, if any."""
+        lane = self._lanes.get(route)
+        if self.stopped or (lane and 2 * lane.cost >= self._capacity):
+            return None
+        donors = [
+            each for each in self.lanes() if each.entries and (each.stuck or not each.patient)
+        ]
+        if lane is None and len(self._lanes) >= MAX_LIVE_TASKS:  # a whole lane has to go
+            stuck = (each for each in donors if each.stuck and not each.uploads)
+            return min(stuck, key=_excess, default=None)
+        donor = max(donors, key=_excess, default=None)
+        return donor if donor and _excess(donor) > _excess(lane or Lane(route)) else None
 
     def _spare_room(self, lane: Lane) -> int:
-        share = (lane.cost + self._free) // (2 * len(self._lanes))
-        return share // len(lane.entries) if lane.entries else max(share, ROOM_FOR_ANY_VECTOR)
+        share = self._capacity // (2 * len(self._lanes))
+        return share // lane.unsealed if lane.unsealed else max(share, ROOM_FOR_ANY_VECTOR)
 
     def _is_pressed(self, lane: Lane) -> bool:
-        return len(lane.entries) >= FULL_UPLOAD or 2 * lane.cost >= self._free
+        return (
+            len(lane.entries) >= FULL_UPLOAD or 3 * lane.cost * len(self._lanes) >= self._capacity
+        )
 
     def _lane(self, route: Route) -> Lane:
         return self._lanes.get(route) or self._lanes.setdefault(route, Lane(route))
 
-    def _append(self, lane: Lane, serial: int, upload: SealedUpload | Stored) -> None:
+    def _append(self, lane: Lane, serial: int, made: float, upload: SealedUpload | Stored) -> None:
         if isinstance(upload, Stored):
             cost = 0
             self.tally.in_outbox += upload.count
         else:
             cost = upload.request.ByteSize()
-            lane.uploads_in_memory += 1
-        lane.uploads.append(Pending(serial, cost, upload))
+        lane.uploads.append(Pending(serial, made, cost, upload))
         self._charge(lane, cost)
 
     def _charge(self, lane: Lane, cost: int) -> None:
         lane.cost += cost
         self._free -= cost
+
+    def _drop(self, lane: Lane, entries: Sequence[Entry], reason: str) -> None:
+        self._charge(lane, -sum(entry.cost for entry in entries))
+        self._count_dropped({reason: len(entries)})
+
+    def _count_dropped(self, dropped: Mapping[str, int]) -> None:
+        for reason, count in dropped.items():
+            if count:
+                self.tally.dropped[reason] += count
+                self._problems.warn_once(f"dropped[{reason!r}]", f"reports were dropped: {reason}")
 
     def _hasten(self, lane: Lane, due: float) -> None:
         if due < lane.due:
@@ -295,9 +356,13 @@ class Backlog:
         self._tidy(lane)
 
     def _tidy(self, lane: Lane) -> None:
-        if not lane.entries and not lane.uploads:
+        if lane.is_empty and self._lanes.get(lane.route) is lane:
             del self._lanes[lane.route]
         self._changed.notify_all()
+
+
+def _excess(lane: Lane) -> tuple[bool, int]:
+    return lane.stuck, lane.cost
 
 
 def _cost(room: int) -> int:

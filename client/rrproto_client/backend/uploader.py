@@ -4,11 +4,11 @@ import math
 from collections import Counter
 
 from rrproto_client.backend.outbox import DamagedUploadError, Outbox, OutboxError, Stored
-from rrproto_client.backend.queue import Backlog, Lane
+from rrproto_client.backend.queue import Lane, ReportQueue
 from rrproto_client.backend.sealer import SEALER
 from rrproto_client.backend.worker import Worker
 from rrproto_client.backoff import Backoff
-from rrproto_client.errors import FailedCallError
+from rrproto_client.errors import BusyError, FailedCallError
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.stats import Problems
 from rrproto_client.transport import Transport
@@ -18,17 +18,17 @@ _NOT_OPEN_TRIES = 6
 
 
 class Uploader(Worker):
-    """Every try sends the same bytes under the same upload id, so none is stored twice."""
+    """Sends each lane's uploads in order, one at a time."""
 
     def __init__(
         self,
         transport: Transport,
         deadline_seconds: float,
-        backlog: Backlog,
+        queue: ReportQueue,
         outbox: Outbox | None,
         problems: Problems,
     ) -> None:
-        super().__init__("uploader", backlog, problems)
+        super().__init__("uploader", queue, problems)
         self._transport = transport
         self._deadline_seconds = deadline_seconds
         self._outbox = outbox
@@ -40,27 +40,33 @@ class Uploader(Worker):
         return lane.uploading
 
     def _serve(self, lane: Lane) -> None:
-        upload = lane.uploads[0].upload
-        if isinstance(upload, SealedUpload):
-            self._backlog.settle(lane, self._send(lane, upload), Counter())
-        elif self._outbox:
-            self._send_stored(lane, upload, self._outbox)
-
-    def _send_stored(self, lane: Lane, stored: Stored, outbox: Outbox) -> None:
+        pending = lane.uploads[0]
+        upload = pending.upload
         refused: Counter[str] = Counter()
         dropped: Counter[str] = Counter()
         try:
-            refused = self._send(lane, outbox.read(stored))
-        except OutboxError as error:
-            self._backlog.count_outbox_error()
-            if not isinstance(error, DamagedUploadError):
-                raise
+            if self._queue.is_expired(pending):
+                dropped["expired"] = upload.count
+            elif isinstance(upload, SealedUpload):
+                refused = self._send(lane, upload)
+            elif self._outbox:
+                refused = self._send(lane, self._outbox.read(upload))
+        except DamagedUploadError as error:
+            self._queue.count_outbox_error()
             self._problems.warn_once("dropped['outbox_damaged']", str(error))
-            dropped["outbox_damaged"] = stored.count
-        outbox.remove(stored)
-        self._backlog.settle(lane, refused, dropped)
+            dropped["outbox_damaged"] = upload.count
+        except Exception as error:
+            lane.upload_failed = not isinstance(error, BusyError)
+            if isinstance(error, OutboxError):
+                self._queue.count_outbox_error()
+            raise
+        lane.upload_failed = False
+        if self._outbox and isinstance(upload, Stored):
+            self._outbox.remove(upload)
+        self._queue.settle(lane, refused, dropped)
 
     def _send(self, lane: Lane, upload: SealedUpload) -> Counter[str]:
+        # Rule 5: every try sends the same bytes, under the same upload id.
         refused = self._transport.upload(upload, self._deadline_seconds)
         self._note_answer()
         self._problems.end(SEALER)  # which may have nothing left to look up

@@ -4,7 +4,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 
-from rrproto_client.backend.queue import Backlog, Lane
+from rrproto_client.backend.queue import Lane, ReportQueue
 from rrproto_client.backoff import Backoff
 from rrproto_client.errors import DeniedError, FailedCallError, UnavailableError
 from rrproto_client.stats import Problems
@@ -18,13 +18,14 @@ _DENIED_RETRY = 30.0
 class Worker(ABC):
     """A thread that serves the lanes in turn, and that no error ends."""
 
-    def __init__(self, name: str, backlog: Backlog, problems: Problems) -> None:
+    def __init__(self, name: str, queue: ReportQueue, problems: Problems) -> None:
         self.thread = threading.Thread(target=self._run, name=f"rrproto-{name}", daemon=True)
         self._name = name
-        self._backlog = backlog
+        self._queue = queue
         self._problems = problems
         self._gate = Backoff()  # for failures that every lane would meet
         self._outage_retry = _OUTAGE_RETRY
+        self._failing: set[Lane] = set()
 
     @abstractmethod
     def _due(self, lane: Lane) -> float:
@@ -43,16 +44,18 @@ class Worker(ABC):
         return math.inf
 
     def _run(self) -> None:
-        while not self._backlog.stopped:
-            if lane := self._backlog.next_lane(self._due, self._gate, self._do_chores()):
+        while not self._queue.stopped:
+            if lane := self._queue.next_lane(self._due, self._gate, self._do_chores()):
                 try:
                     self._serve(lane)
                 except Exception as error:
-                    if not self._backlog.stopped:
+                    if not self._queue.stopped:
                         self._retry_later(lane, error)
                 else:
                     self._backoff(lane).succeed()
-                    self._problems.end((self._name, lane.route))
+                    self._end_problem(lane)
+            for emptied in [each for each in self._failing if each.is_empty]:
+                self._end_problem(emptied)
 
     def _retry_later(self, lane: Lane, error: Exception) -> None:
         if is_outage(error):
@@ -61,13 +64,18 @@ class Worker(ABC):
             else:
                 self._gate.fail(self._outage_retry)
             self._backoff(lane).pause(0)  # the next try is another lane's
-            self._problems.end((self._name, lane.route))
+            self._end_problem(lane)
             self._problems.start(self._name, error)
         else:
             self._note_answer()
             self._backoff(lane).fail(_LANE_RETRY)
-            self._problems.start((self._name, lane.route), error)
-        self._backlog.count_retry()
+            self._failing.add(lane)
+            self._problems.start((self._name, lane), error)
+        self._queue.count_retry()
+
+    def _end_problem(self, lane: Lane) -> None:
+        self._failing.discard(lane)
+        self._problems.end((self._name, lane))
 
     def _note_answer(self) -> None:
         """The shuffler answered, so any outage is over."""

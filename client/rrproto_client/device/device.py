@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.protocol.identifiers import Sealed, Tag, TaskId
 from rrproto.protocol.limits import MAX_TASK_BYTES, MIB
 from rrproto.protocol.sealing import round_label, seal_outer
 from rrproto.protocol.signing import verify_outer_key
@@ -136,8 +137,8 @@ class Device:
                     raise RefusedError("the token's round is over; ask the backend for a new one")
                 signed = transport.get_task(name, task_id, seconds)
                 relayed = self._report(name, signed, current, answers)
-            contribution = shuffler_pb2.Contribution(relayed=relayed)
-            upload = SealedUpload.of(task_id, round_number, [contribution])
+            upload = SealedUpload.of(task_id, round_number)
+            upload.add_relayed(Tag(b""), Sealed(relayed))  # the token has the tag
             for reason in transport.upload(upload, seconds):
                 kind = UnavailableError if reason == "round_not_open" else RefusedError
                 raise kind(f"the shuffler refused the report: {reason}")
@@ -149,7 +150,7 @@ class Device:
         self, name: str, signed: task_pb2.SignedTask, current: shuffler_pb2.Round, answers: Row
     ) -> bytes:
         """Return the round's one report. It has the outer seal whichever way it travels."""
-        task = self._policy.accept(signed, name, current.task_id)
+        task = self._policy.accept(signed, name, TaskId(current.task_id))
         check_round(task, current.number)
         outer_key = verify_outer_key(current, self._shuffler_identities)
         questionnaire = task.terms.questionnaire

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from rrproto.errors import BudgetError, RRProtoError
+from rrproto.protocol.identifiers import TaskId
 from rrproto.rounding import round_up
 from rrproto_client.errors import RefusedError
 
@@ -36,14 +37,15 @@ class DeviceMemory:
         with self._transaction() as connection:
             return _spent(connection)
 
-    def recall(self, task_id: bytes, round_number: int) -> bytes | None:
+    def recall(self, task_id: TaskId, round_number: int) -> bytes | None:
         with self._transaction() as connection:
             return _recall(connection, task_id, round_number)
 
     def recall_or_draw(
-        self, task_id: bytes, round_number: int, local_epsilon: float, draw: Callable[[], bytes]
+        self, task_id: TaskId, round_number: int, local_epsilon: float, draw: Callable[[], bytes]
     ) -> bytes:
         """Return the round's report. A new one is on disk, and paid for, before anyone sees it."""
+        # Rule 5: a round gets one draw, and whoever asks again gets the same bytes.
         with self._transaction() as connection:
             if relayed := _recall(connection, task_id, round_number):
                 return relayed
@@ -105,7 +107,7 @@ def _spent(connection: sqlite3.Connection) -> float:
     return float(connection.execute("SELECT total(local_epsilon) FROM reports").fetchone()[0])
 
 
-def _recall(connection: sqlite3.Connection, task_id: bytes, round_number: int) -> bytes | None:
+def _recall(connection: sqlite3.Connection, task_id: TaskId, round_number: int) -> bytes | None:
     row = connection.execute(
         "SELECT relayed FROM reports WHERE task_id = ? AND round = ?", (task_id, round_number)
     ).fetchone()
