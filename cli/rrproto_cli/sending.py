@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from rrproto.protocol.limits import MIB
 from rrproto.questions.base import Answers
 from rrproto_cli.files.answers import Block
 from rrproto_cli.output.terminal import err, warn
+from rrproto_cli.parallel_sealing import ParallelSealer
 from rrproto_client import Client, ClientConfig
 
 # A piece is acknowledged before the next is queued, so a refusal stops the rest.
@@ -41,7 +42,8 @@ def quiet_client(config: Path) -> Iterator[Client]:
     # Its warnings are for a server's log; here the command says what went wrong.
     logging.getLogger("rrproto_client").setLevel(logging.CRITICAL)
     settings = ClientConfig.load(config).model_copy(update={"outbox": None, "close_seconds": 0})
-    with Client(settings) as client:
+    with closing(ParallelSealer()) as seal_rows, Client(settings) as client:
+        client._seal_rows = seal_rows
         yield client
 
 
@@ -112,6 +114,8 @@ def _wait_until_accepted(
             break
         time.sleep(max(poll_ends - time.monotonic(), 0))
     causes = [_REFUSALS.get(reason, reason.replace("_", " ")) for reason in lost]
+    if "internal_error" in lost:  # such as a worker that died
+        causes += stats["problems"]
     cause = "; ".join(causes or stats["problems"]) or f"no answer for {wait:g} seconds"
     unknown = f", and up to {stats['queued']:,} more may have been" if stats["queued"] else ""
     raise SendingError(
