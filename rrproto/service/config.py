@@ -1,5 +1,6 @@
 """The settings that both services have."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,7 @@ class ServiceConfig(Config):
 
     listen: Address
     metrics_listen: Address | None = None
+    workers: int = Field(default=min(os.cpu_count() or 1, 8), ge=1, le=256)
     max_connections: int = Field(default=5_000, ge=1, le=1_000_000)
     database_url: str = Field(repr=False)
     migrate_on_start: bool = True

@@ -10,7 +10,9 @@ import os
 import queue
 import signal
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast
@@ -19,6 +21,7 @@ from rrproto.errors import RRProtoError
 from rrproto.service.monitoring.logs import configure_logs, describe
 
 _Arguments = ParamSpec("_Arguments")
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _Pipe: TypeAlias = "Connection[Any, Any]"
 
@@ -73,6 +76,18 @@ class Workers:
         if error is not None:
             raise error
         return cast(_Result, result)
+
+    def map(
+        self, function: Callable[[_Item], _Result], items: Iterable[_Item]
+    ) -> Iterator[_Result]:
+        """Like the built-in, on all workers. It reads only a little ahead, so memory is flat."""
+        pending: deque[Future[_Result]] = deque()
+        with ThreadPoolExecutor(len(self._workers)) as threads:
+            for item in items:
+                pending.append(threads.submit(self.run, function, item))
+                if len(pending) > 2 * len(self._workers):
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
 
     def close(self) -> None:
         """Kill the workers and fail every call. They write nothing, so none is half done."""

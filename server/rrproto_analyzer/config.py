@@ -1,6 +1,5 @@
 """The analyzer's settings."""
 
-import os
 from typing import Literal
 
 from pydantic import Field
@@ -15,7 +14,6 @@ class AnalyzerConfig(ServiceConfig):
     role: Literal["analyzer"] = "analyzer"
     listen: Address = "127.0.0.1:7402"
     database_url: str = Field(default="sqlite:///analyzer.db", repr=False)
-    workers: int = Field(default=min(os.cpu_count() or 1, 8), ge=1, le=256)
     estimators: int = Field(default=4, ge=1, le=64)
 
     shuffler_authorities: tuple[str, ...] = ()

@@ -43,7 +43,7 @@ def serve_shuffler(config: ShufflerConfig) -> None:
     monitor = Monitor(db, now_ms)
     queue = UploadQueue(db, monitor, now_ms, config.max_queued_mib * MIB)
     servicer = ShufflerServicer(db, keys, queue, now_ms)
-    assessor = Workers(1)
+    assessor, sealers = Workers(1), Workers(config.workers)
     service = Service(
         config=config,
         db=db,
@@ -53,8 +53,8 @@ def serve_shuffler(config: ShufflerConfig) -> None:
         servicer=servicer,
         authenticate=servicer.authenticate,
         max_calls=MAX_CALLS,
-        jobs=_Background(config, db, analyzer, monitor).jobs(assessor.run),
-        workers=[assessor],
+        jobs=_Background(config, db, analyzer, monitor, sealers).jobs(assessor.run),
+        workers=[assessor, sealers],
         gauges=lambda: status.gauges(db, analyzer.certificate, now_ms()),
     )
     try:
@@ -68,12 +68,18 @@ class _Background:
     """The work that moves rounds along."""
 
     def __init__(
-        self, config: ShufflerConfig, db: Database, analyzer: Analyzer, monitor: Monitor
+        self,
+        config: ShufflerConfig,
+        db: Database,
+        analyzer: Analyzer,
+        monitor: Monitor,
+        sealers: Workers,
     ) -> None:
         self._config = config
         self._db = db
         self._analyzer = analyzer
         self._monitor = monitor
+        self._sealers = sealers
         self._scratch = config.folder / config.scratch
         self._leases = Leases(db, now_ms, config.lease_seconds)
         self._senders = ThreadPoolExecutor(config.parallel_deliveries)
@@ -98,7 +104,7 @@ class _Background:
         with self._leases.hold(f"cut {current.id}") as held:
             if held:
                 cut.discard_attempts(self._db, current)
-                events = cut.cut_round(self._db, current, now_ms, self._scratch)
+                events = cut.cut_round(self._db, current, now_ms, self._scratch, self._sealers.map)
                 for event, amount in events.items():
                     self._monitor.count(event, amount)
             return held

@@ -22,6 +22,7 @@ from rrproto_shuffler.records import (
     read_rounds,
 )
 from rrproto_shuffler.rounds.close import end_task, lock_active_task
+from rrproto_shuffler.rounds.decoys import Decoys, SealMap
 from rrproto_shuffler.rounds.deduplicate import Survivors
 from rrproto_shuffler.rounds.permute import permute
 from rrproto_shuffler.schema import NO_FAILURES, RoundState, chunks, rounds, tasks
@@ -49,13 +50,16 @@ def discard_attempts(db: Database, current: Round) -> None:
             connection.execute(sa.delete(chunks).where(this_round, chunks.c.position.in_(some)))
 
 
-def cut_round(db: Database, current: Round, clock: Clock, scratch: Path) -> Counter[str]:
+def cut_round(
+    db: Database, current: Round, clock: Clock, scratch: Path, seal_map: SealMap = map
+) -> Counter[str]:
     """Make one attempt, and return what to count; nothing if another has overtaken it."""
     attempt = SYSTEM.bytes(16)
     survivors = Survivors(db, current, current.received, scratch)
     chunk_reports = min(CHUNK_REPORTS, MIB // current.task.report_bytes)
     digests: list[bytes] = []
-    with permute(current.task, survivors, scratch) as permutation:
+    # Rule 17: each attempt draws anew, and only the one that becomes the batch is delivered.
+    with permute(current.task, survivors, Decoys(db, current, seal_map), scratch) as permutation:
         remaining = permutation.chunks(chunk_reports)
         while some := list(islice(remaining, _CHUNKS_A_COMMIT)):
             if not _write_chunks(db, current, attempt, len(digests), some):

@@ -14,6 +14,7 @@ from rrproto_shuffler.records import (
     Round,
     read_rounds,
 )
+from rrproto_shuffler.rounds.contributions import delete_arrivals
 from rrproto_shuffler.schema import RoundState, chunks, rounds
 
 # Like the built-in `map`; an executor's sends several chunks at once.
@@ -45,6 +46,9 @@ def deliver_chunks(
     db: Database, analyzer: Analyzer, current: Round, indexes: Sequence[int], spread: Spread = map
 ) -> None:
     if (header := _read_header(db, current)) is not None:
+        if any(each.reports > header.contributors for each in header.sub_batches):
+            # Rule 17: whatever is in the batch and not among the arrivals is a decoy.
+            delete_arrivals(db, current)
         list(spread(partial(_deliver_chunk, db, analyzer, current, header), indexes))
 
 

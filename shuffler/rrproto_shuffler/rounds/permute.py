@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from rrproto.protocol.batch import HASH_BYTES, SEED_BYTES, keyed_hashes, split_reports
 from rrproto.randomness import CERTAIN, SYSTEM
-from rrproto_shuffler.records import (
-    AdmittedTask,
-)
+from rrproto_shuffler.records import AdmittedTask
 from rrproto_shuffler.rounds.buckets import Buckets, bucket_count, bucket_of, scratch_buckets
+from rrproto_shuffler.rounds.decoys import Decoys
 from rrproto_shuffler.rounds.deduplicate import Survivors
 
 
@@ -33,16 +32,20 @@ class Permutation:
         self.contributors += len(reports)
         if self._task.masked_bytes:
             self.masked_sum += masked.view("<u4").sum(axis=0, dtype=np.uint32)
-        for sub_batch, seed in enumerate(self.seeds):
+        for sub_batch in range(len(self.seeds)):
             kept = reports[:, sub_batch]
             # Rule 8: sampling comes after the count, and only one attempt's draw ever leaves.
             if self._task.sample_weight < CERTAIN:
                 kept = kept[SYSTEM.chance(self._task.sample_weight, len(kept))]
-            joined = b"".join(keyed_hashes(seed, split_reports(kept.tobytes(), kept.shape[1])))
-            hashes = np.frombuffer(joined, dtype=np.uint8).reshape(-1, HASH_BYTES)
-            buckets = bucket_of(_words(hashes)[:, 0], self._buckets_each)
-            self._buckets.add(sub_batch * self._buckets_each + buckets, np.hstack([hashes, kept]))
-            self.reports[sub_batch] += len(kept)
+            self.mix_in(sub_batch, kept)
+
+    def mix_in(self, sub_batch: int, sealed: NDArray[np.uint8]) -> None:
+        each = split_reports(sealed.tobytes(), sealed.shape[1])
+        joined = b"".join(keyed_hashes(self.seeds[sub_batch], each))
+        hashes = np.frombuffer(joined, dtype=np.uint8).reshape(-1, HASH_BYTES)
+        buckets = bucket_of(_words(hashes)[:, 0], self._buckets_each)
+        self._buckets.add(sub_batch * self._buckets_each + buckets, np.hstack([hashes, sealed]))
+        self.reports[sub_batch] += len(sealed)
 
     def chunks(self, chunk_reports: int) -> Iterator[bytes]:
         """Yield the batch. No chunk spans two sub-batches."""
@@ -61,13 +64,19 @@ class Permutation:
 
 
 @contextmanager
-def permute(task: AdmittedTask, survivors: Survivors, scratch: Path) -> Iterator[Permutation]:
+def permute(
+    task: AdmittedTask, survivors: Survivors, decoys: Decoys, scratch: Path
+) -> Iterator[Permutation]:
     record_bytes = HASH_BYTES + task.report_bytes
-    each = bucket_count(survivors.contributors, record_bytes)
+    each = bucket_count(survivors.contributors + decoys.most_in_a_sub_batch, record_bytes)
     with scratch_buckets(scratch, each * task.sub_batches, record_bytes) as buckets:
         permutation = Permutation(task, buckets, each)
         for slab, rows in survivors.read():
             permutation.add(slab.reports[rows], slab.masked[rows])
+        # Rule 16: decoys are sorted with the reports, and are no contributors.
+        for sub_batch in range(task.sub_batches):
+            for sealed in decoys.draw(sub_batch):
+                permutation.mix_in(sub_batch, sealed)
         yield permutation
 
 

@@ -1,5 +1,7 @@
 """The shuffler's own view of a task, which trusts no figure that the analyzer claims."""
 
+from rrproto.questions.decoy_draws import most_decoys
+
 from rrproto.accounting.budgets import Cost, Rule
 from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.task import Terms
@@ -10,20 +12,12 @@ from rrproto_shuffler.config import ShufflerConfig
 def check_policy(terms: Terms, config: ShufflerConfig) -> None:
     """Raise UntrustedTaskError unless the operator's policy allows the task."""
     questionnaire = terms.questionnaire
-    if terms.decoys:
-        raise UntrustedTaskError("this shuffler adds no decoys")
     if terms.promise.per or terms.schedule.period_months or terms.schedule.grace_months:
         raise UntrustedTaskError("this shuffler has no windows or months")
-    if terms.schedule.min_batch < config.min_batch:
-        raise UntrustedTaskError(
-            f"its min_batch is {terms.schedule.min_batch:,}, and the shuffler's operator asks for "
-            f"at least {config.min_batch:,}"
-        )
-    if terms.promise.honest_fraction > config.max_honest_fraction:
-        raise UntrustedTaskError(
-            f"its honest_fraction is {terms.promise.honest_fraction:g}, and the shuffler's "
-            f"operator allows at most {config.max_honest_fraction:g}"
-        )
+    if terms.decoys:
+        _check_decoys(terms, config)
+    else:
+        _check_crowd(terms, config)
     if questionnaire.masked_bytes:
         if not config.allow_secure_aggregation:
             raise UntrustedTaskError(
@@ -37,6 +31,34 @@ def check_policy(terms: Terms, config: ShufflerConfig) -> None:
         )
 
 
+def _check_decoys(terms: Terms, config: ShufflerConfig) -> None:
+    most = most_decoys(terms)
+    if most > config.max_decoys:
+        raise UntrustedTaskError(
+            f"a round of it can need {most:,} decoys, and the max_decoys of the shuffler's "
+            f"operator is {config.max_decoys:,}"
+        )
+
+
+def _check_crowd(terms: Terms, config: ShufflerConfig) -> None:
+    """Check a task whose promise rests on its other contributors."""
+    if config.require_decoys:
+        raise UntrustedTaskError(
+            "it has no decoys, and the shuffler's operator has set require_decoys; set "
+            'privacy.decoys = "both"'
+        )
+    if terms.schedule.min_batch < config.min_batch:
+        raise UntrustedTaskError(
+            f"its min_batch is {terms.schedule.min_batch:,}, and the shuffler's operator asks for "
+            f"at least {config.min_batch:,}"
+        )
+    if terms.promise.honest_fraction > config.max_honest_fraction:
+        raise UntrustedTaskError(
+            f"its honest_fraction is {terms.promise.honest_fraction:g}, and the shuffler's "
+            f"operator allows at most {config.max_honest_fraction:g}"
+        )
+
+
 def verified_cost(terms: Terms, rule: Rule) -> Cost:
     """Return a task's cost, or raise UntrustedTaskError if its promise is false. Slow."""
     from rrproto.accounting.task_cost import (  # keeps scipy out of the serving process
@@ -44,7 +66,7 @@ def verified_cost(terms: Terms, rule: Rule) -> Cost:
         task_epsilon,
     )
 
-    # Rule 11: the shuffler proves the promise for itself.
+    # Rules 11 and 16: the shuffler proves the promise for itself.
     epsilon = task_epsilon(terms)
     if not epsilon <= terms.promise.epsilon:
         raise UntrustedTaskError(
