@@ -1,9 +1,22 @@
-"""What hides each question's reports in a task with decoys."""
+"""What a task's decoys hide a report among, in the accountant's terms."""
 
-from rrproto.accounting.decoys import RoundCover
-from rrproto.errors import InputError
+from rrproto.accounting.decoys import BlanketDraws, Cover, RoundCover
+from rrproto.accounting.shifts import Shifts
+from rrproto.mechanisms.base import Mechanism
+from rrproto.protocol.decoys import QuestionDecoys, UniformDecoys
 from rrproto.protocol.task import Terms
+from rrproto.questions.decoy_draws import blanket_for, has_fixed_total
+
+
+def cover_of(decoys: QuestionDecoys, mechanism: Mechanism) -> Cover:
+    """Describe what `draw_reports` draws. Raises InputError if the mechanism cannot take it."""
+    if isinstance(decoys, UniformDecoys):
+        return BlanketDraws(blanket_for(mechanism), decoys.count)
+    return Shifts(decoys.weights, 1 if has_fixed_total(mechanism) else 2)
 
 
 def round_cover(terms: Terms) -> RoundCover:
-    raise InputError(f"the mechanisms of {terms.name!r} take no decoys")
+    """Describe one service's decoys in each sub-batch of a round. Raises InputError."""
+    questionnaire = terms.questionnaire
+    covers = [cover_of(*pair) for pair in zip(terms.decoys, questionnaire.mechanisms, strict=True)]
+    return [covers] if questionnaire.picks else [[cover] for cover in covers]
