@@ -14,13 +14,22 @@ from rrproto.protocol.durations import Duration
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_QUESTIONS, MAX_TASK_BYTES, MIB
 from rrproto.protocol.task import Promise, Schedule, Task, Terms, Window
-from rrproto.questions.base import Breakdown, Question
+from rrproto.questions.base import Aggregate, Breakdown, Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
 from rrproto.questions.registry import QUESTION_TYPES
 from rrproto.v1 import task_pb2
 
 _SUITE = task_pb2.SUITE_X25519_HKDF_SHA256_AES_128_GCM
 _ASKS: dict[int, Ask] = {task_pb2.ASK_ONE: "one", task_pb2.ASK_ALL: "all"}
+_AGGREGATES: dict[task_pb2.Aggregate.ValueType, Aggregate | None] = {
+    task_pb2.AGGREGATE_UNSPECIFIED: None,
+    task_pb2.AGGREGATE_ANY: "any",
+    task_pb2.AGGREGATE_COUNT: "count",
+    task_pb2.AGGREGATE_SUM: "sum",
+    task_pb2.AGGREGATE_MAX: "max",
+    task_pb2.AGGREGATE_UNION: "union",
+    task_pb2.AGGREGATE_LAST: "last",
+}
 _DECOY_SETTINGS: dict[task_pb2.Decoys.ValueType, DecoySetting] = {
     task_pb2.DECOYS_UNSPECIFIED: "off",
     task_pb2.DECOYS_SHUFFLER: "shuffler",
@@ -141,6 +150,8 @@ def _terms(message: task_pb2.Task) -> Terms:
         _read_decoys(message),
         Window(standing.series, standing.revision, standing.window_end_ms) if standing else None,
     )
+    if terms.questionnaire.takes_events and terms.schedule.period and not schedule.start_ms:
+        raise InputError("a task with an aggregate and a period needs a start")
     # Rule 7: the signed task holds one key for each round, so every client gets the same one.
     if any(len(key) != 32 for key in keys) or len(set(keys)) < len(keys):
         raise InputError("each round needs a 32-byte key of its own")
@@ -212,7 +223,12 @@ def _question_message(question: Question, mechanism: Mechanism) -> task_pb2.Ques
         name=question.name,
         column=question.column,
         optional=question.optional,
-        by=[task_pb2.Breakdown(name=by.name, values=by.values) for by in question.by],
+        by=[
+            task_pb2.Breakdown(name=by.name, values=by.values, other=by.other or "")
+            for by in question.by
+        ],
+        aggregate=next(key for key, name in _AGGREGATES.items() if name == question.aggregate),
+        permanent_weight=question.permanent_weight,
         mechanism=task_pb2.Mechanism(
             name=mechanism.name,
             parameters=[
@@ -228,12 +244,16 @@ def _question(message: task_pb2.Question) -> Question:
     kind = message.WhichOneof("type")
     if kind is None or kind not in QUESTION_TYPES:
         raise InputError("a question's type is unknown; upgrade rrproto")
+    if message.aggregate not in _AGGREGATES:
+        raise InputError("a question's aggregate is unknown; upgrade rrproto")
     return QUESTION_TYPES[kind].from_wire(
         getattr(message, kind),
         name=message.name,
         column=message.column,
         optional=message.optional,
-        by=tuple(Breakdown(by.name, tuple(by.values)) for by in message.by),
+        by=tuple(Breakdown(by.name, tuple(by.values), by.other or None) for by in message.by),
+        aggregate=_AGGREGATES[message.aggregate],
+        permanent_weight=message.permanent_weight,
     )
 
 

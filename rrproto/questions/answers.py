@@ -4,7 +4,8 @@ import itertools
 import math
 import sys
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
@@ -18,6 +19,8 @@ from rrproto.errors import InputError
 BLANK = -1
 UNLISTED = -2
 
+# A lone surrogate, which no signed task can list.
+_NO_VALUE = "\ud800"
 _SHOWN_VALUES = 8
 _SPELLING_BYTES = 32  # for a value with spaces around it, or in another Unicode form
 
@@ -64,6 +67,55 @@ def is_missing(answer: object) -> bool:
     return bool(arrow and isinstance(answer, arrow.Scalar) and not answer.is_valid)
 
 
+def is_blank(answer: object) -> bool:
+    """Whether this is no value, or only white space."""
+    try:
+        return not str.strip(answer) if isinstance(answer, str) else is_missing(answer)
+    except Exception:  # an answer's own methods may raise anything
+        return False
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Items:
+    """An answer to a set question: distinct texts, in one string whose size can be measured."""
+
+    _lines: str
+
+    @classmethod
+    def of(cls, answer: object) -> "Items | None":
+        """Read a list, tuple, set or array of values, or a lone value. None is for no answer."""
+        try:
+            if type(answer) is cls:
+                return answer
+            if isinstance(answer, list | tuple | Set | np.ndarray):
+                parts = unboxed(answer)
+            elif is_blank(answer):
+                return None
+            else:
+                parts = [_text(answer)]
+            return cls("\n".join(sorted(set(map(_item, parts)) - {""})))
+        except Exception:  # an answer's own methods may raise anything
+            return None
+
+    @staticmethod
+    def bytes_for(values: Sequence[str]) -> int:
+        """The memory that holds any one of these values among others."""
+        return (max(map(len, values)) + 2) * (1 if all(map(str.isascii, values)) else 4)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lines.split("\n") if self._lines else ())
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + sys.getsizeof(self._lines)
+
+
+def _item(part: object) -> str:
+    try:
+        return _tidy(_text(part))  # which leaves no line break
+    except Exception:  # an answer's own methods may raise anything
+        return _NO_VALUE
+
+
 class Vocabulary:
     """Finds answers in a list of values, forgiving spaces, letter case and Unicode form."""
 
@@ -97,12 +149,12 @@ class Vocabulary:
         _ = self._folded
         answers = _as_list(column)
         if _sole_type(answers) is not str:
-            return _read_each(answers, self._position, np.int64)
+            return _read_each(answers, self.position, np.int64)
         # Most text is spelled as it is listed, which one look-up finds.
         listed: dict[Any, int] = self._exact
         found = np.fromiter(map(listed.get, answers, itertools.repeat(UNLISTED)), np.int64)
         rest = np.flatnonzero(found == UNLISTED)
-        found[rest] = _read_each([answers[at] for at in rest.tolist()], self._position, np.int64)
+        found[rest] = _read_each([answers[at] for at in rest.tolist()], self.position, np.int64)
         return found
 
     @cached_property
@@ -114,7 +166,8 @@ class Vocabulary:
             folded[key] = UNLISTED if key in folded else position
         return folded
 
-    def _position(self, answer: object) -> int:
+    def position(self, answer: object) -> int:
+        """Return one answer's position in the list, BLANK or UNLISTED."""
         try:
             text = _tidy(_text(answer))
         except Exception:  # an answer's own methods may raise anything
@@ -130,7 +183,7 @@ def read_numbers(column: Sequence[object] | NDArray[Any]) -> NDArray[np.float64]
     """Return each answer as a number, or NaN if it is blank or no number."""
     if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind in "biuf":
         return column.astype(np.float64)
-    return _read_each(_as_list(column), _number, np.float64)
+    return _read_each(_as_list(column), read_number, np.float64)
 
 
 def _as_list(column: Sequence[object] | NDArray[Any]) -> list[object]:
@@ -174,7 +227,8 @@ def _text(answer: object) -> str:
     raise TypeError
 
 
-def _number(answer: Any) -> float:
+def read_number(answer: Any) -> float:
+    """Return one answer as a number, or NaN if it is blank or no number."""
     try:
         try:
             if is_missing(answer) or isinstance(answer, np.complexfloating):

@@ -65,8 +65,6 @@ class Question(ABC):
 
     type: ClassVar[str]
     aggregates: ClassVar[tuple[Aggregate, ...]] = ("last",)
-    # The first version of the protocol that has this type.
-    since_version: ClassVar[int] = 1
 
     name: str
     column: str
@@ -94,12 +92,6 @@ class Question(ABC):
                 f"the {self.type} question {self.name!r} cannot have permanent_epsilon, which is "
                 "for boolean and category questions; remove it"
             )
-
-    @property
-    def protocol_version(self) -> int:
-        """The first version of the protocol whose clients read this question rightly."""
-        others = any(breakdown.other is not None for breakdown in self.by)
-        return 2 if others or self.aggregate or self.permanent_weight else self.since_version
 
     @property
     def permanent_noise(self) -> PermanentNoise | None:
@@ -145,6 +137,10 @@ class Question(ABC):
     @abstractmethod
     def check(self, mechanism: Mechanism) -> None:
         """Raise InputError unless the mechanism's kind and domain fit this question."""
+
+    def sent_by(self, mechanism: Mechanism) -> Self:
+        """Return the question as a task asks it with a mechanism that `check` accepts."""
+        return self
 
     @abstractmethod
     def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:

@@ -54,6 +54,8 @@ class Questionnaire:
                     f"a report for {question.name!r} takes {mechanism.width:,} bytes, and the "
                     f"limit is {MAX_REPORT_WIDTH:,}; use another mechanism"
                 )
+        pairs = zip(self.questions, self.mechanisms, strict=True)
+        object.__setattr__(self, "questions", tuple(each.sent_by(by) for each, by in pairs))
         if self.masked_bytes and len(self.questions) > 1:
             raise InputError("a question with secure aggregation needs a task of its own")
         for question in self.questions:

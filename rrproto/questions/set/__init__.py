@@ -1,0 +1,5 @@
+"""Set questions."""
+
+from rrproto.questions.set.encoding import SetQuestion
+
+__all__ = ["SetQuestion"]
