@@ -42,6 +42,7 @@ REPORTS ?= 1000000
 bench: $(DEV_INSTALLED)
 	$(VENV)/bin/python -m benchmarks.services.submit --reports $(REPORTS)
 	$(VENV)/bin/python -m benchmarks.services --reports $(REPORTS)
+	$(VENV)/bin/python -m benchmarks.services.decoys --decoys $(REPORTS)
 	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services pipeline --reports $(REPORTS)
 
 COMMIT ?= HEAD

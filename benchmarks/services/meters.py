@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from pathlib import Path
+from typing import Self
 
 import psutil
 from cryptography.hazmat.primitives import hpke
@@ -33,10 +34,10 @@ def peak_mib(pid: int) -> float:
 class OpenFloor:
     """The CPU time of one HPKE open, sampled all through a block so that it shares its weather."""
 
-    _OPENS = 500
+    _CALLS = 500
     _PAUSE_SECONDS = 0.5
 
-    def __enter__(self) -> "OpenFloor":
+    def __enter__(self) -> Self:
         self._samples: list[float] = []
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._sample)
@@ -53,12 +54,24 @@ class OpenFloor:
 
     def _sample(self) -> None:
         key = X25519PrivateKey.generate()
-        reports = [_SUITE.encrypt(b"a", key.public_key(), _INFO) for _ in range(self._OPENS)]
+        reports = [_SUITE.encrypt(b"a", key.public_key(), _INFO) for _ in range(self._CALLS)]
         while not self._samples or not self._done.wait(self._PAUSE_SECONDS):
             start = time.thread_time()
-            for report in reports:
-                _SUITE.decrypt(report, key, _INFO)
-            self._samples.append((time.thread_time() - start) / self._OPENS)
+            self._work(key, reports)
+            self._samples.append((time.thread_time() - start) / self._CALLS)
+
+    def _work(self, key: X25519PrivateKey, reports: list[bytes]) -> None:
+        for report in reports:
+            _SUITE.decrypt(report, key, _INFO)
+
+
+class SealFloor(OpenFloor):
+    """The same for one HPKE seal."""
+
+    def _work(self, key: X25519PrivateKey, reports: list[bytes]) -> None:
+        public_key = key.public_key()
+        for _ in reports:
+            _SUITE.encrypt(b"a", public_key, _INFO)
 
 
 def show_cost(title: str, cpu: dict[str, float], reports: int, floor: OpenFloor) -> float:

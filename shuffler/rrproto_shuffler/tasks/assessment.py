@@ -1,10 +1,9 @@
 """The shuffler's own view of a task, which trusts no figure that the analyzer claims."""
 
-from rrproto.questions.decoy_draws import most_decoys
-
 from rrproto.accounting.budgets import Cost, Rule
 from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.task import Terms
+from rrproto.questions.decoy_draws import most_decoys
 from rrproto.rounding import round_up
 from rrproto_shuffler.config import ShufflerConfig
 
