@@ -19,39 +19,95 @@ _REORDERING_MARKS = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0
 
 def privacy_statement(privacy: Privacy) -> str:
     """Say what each epsilon means, and against whom it holds. Every figure is rounded up."""
+    return " ".join(privacy_sentences(privacy))
+
+
+def privacy_sentences(privacy: Privacy) -> list[str]:
     # Rule 11: an epsilon is shown with delta, the local epsilon and what defeats it.
-    epsilon, delta = privacy["epsilon"], round_up(privacy["delta"])
-    figures = f"epsilon {round_up(epsilon)} and delta {delta} for the whole task"
-    if "honest_clients" in privacy and privacy["round_epsilon"] < _ROUND_MATTERS * epsilon:
-        figures += f"; epsilon {round_up(privacy['round_epsilon'])} for one round"
-    if privacy.get("promise_met", True):
-        effect = "has only a bounded effect on the results"
-        if epsilon <= _LARGEST_EXPLAINED_EPSILON:
-            effect = f"makes any result at most about {round_up(math.exp(epsilon))} times as likely"
-        sentences = [f"Changing one person's answers {effect} ({figures})."]
-    else:
-        sentences = [
-            "The task's promise was not met: the analyzer opened a round with too few valid "
-            f"reports, which was withheld. What holds against the analyzer is {figures}."
-        ]
-    if (against_shuffler := privacy.get("epsilon_against_shuffler", epsilon)) > epsilon:
-        sentences.append(
-            f"Against the shuffler, which knows whom it sampled, epsilon is "
-            f"{round_up(against_shuffler)} if it reads the results."
-        )
-    local = _each_and_total(privacy["local_epsilon"], privacy["local_epsilon_total"])
-    sentences.append(
-        "Forged users defeat this, and so do a shuffler and an analyzer that collude. Then only "
-        f"the local epsilon protects a person: {local}."
-    )
+    sentences = [_promise(privacy), _renewal(privacy), *_against_whom(privacy)]
     if "publish_epsilon" in privacy:
         added = privacy["publish_epsilon"]
         total = privacy.get("publish_epsilon_total", added * _rounds(privacy))
         sentences.append(
             "Even with forged users, added noise holds those who see only the results to "
-            f"epsilon {_each_and_total(added, total)}."
+            f"epsilon {_each_and_total(added, total, privacy)}."
         )
-    return " ".join(sentences)
+    return [sentence for sentence in sentences if sentence]
+
+
+def permanent_statement(epsilon: float) -> str:
+    return (
+        f"With permanent noise, an answer that never changes costs at most epsilon "
+        f"{round_up(epsilon)} over any number of rounds, while the client's secret, the question "
+        "and its values stay the same. Against an analyzer that revises the task, that holds only "
+        "for clients that pin them. It does not cover a changing answer, or a breakdown."
+    )
+
+
+def _promise(privacy: Privacy) -> str:
+    epsilon, per = privacy["epsilon"], privacy.get("per")
+    scope = f"each window of {per}" if per else "the whole task"
+    figures = f"epsilon {round_up(epsilon)} and delta {round_up(privacy['delta'])} for {scope}"
+    # An earlier version's figure for one round is no bound.
+    proven = "honest_clients" in privacy or "decoys" in privacy
+    if proven and privacy["round_epsilon"] < _ROUND_MATTERS * epsilon:
+        figures += f"; epsilon {round_up(privacy['round_epsilon'])} for one round"
+    if not privacy.get("promise_met", True):
+        return (
+            "The task's promise was not met: the analyzer opened a round with too few valid "
+            f"reports, which was withheld. What holds against the analyzer is {figures}."
+        )
+    effect = "has only a bounded effect on the results"
+    if epsilon <= _LARGEST_EXPLAINED_EPSILON:
+        effect = f"makes any result at most about {round_up(math.exp(epsilon))} times as likely"
+    return f"Changing one person's answers{' in one window' if per else ''} {effect} ({figures})."
+
+
+def _renewal(privacy: Privacy) -> str:
+    if not privacy.get("per"):
+        return ""
+    adding = "Every new window adds to what can be learned about a person"
+    if "epsilon_to_date" not in privacy:
+        return f"{adding}, for as long as the task runs."
+    return (
+        f"{adding}: for someone who was in all of them, the total to date is epsilon "
+        f"{round_up(privacy['epsilon_to_date'])} and delta {round_up(privacy['delta_to_date'])}."
+    )
+
+
+def _against_whom(privacy: Privacy) -> list[str]:
+    decoys, epsilon = privacy.get("decoys", "off"), privacy["epsilon"]
+    against_shuffler = privacy.get("epsilon_against_shuffler", epsilon)
+    if_it_reads = (
+        f"epsilon is {round_up(against_shuffler)}{' a window' if privacy.get('per') else ''} "
+        "if it reads the results."
+    )
+    local = _each_and_total(privacy["local_epsilon"], privacy["local_epsilon_total"], privacy)
+    left = f"Then only the local epsilon protects a person: {local}."
+    if decoys == "off":
+        sampled = f"Against the shuffler, which knows whom it sampled, {if_it_reads}"
+        return [
+            sampled if against_shuffler > epsilon else "",
+            f"Forged users defeat this, and so do a shuffler and an analyzer that collude. {left}",
+        ]
+    unforgeable = (
+        "Forged users do not defeat it, and it holds in a round of any size, for a person who "
+        "reports at most once a round."
+    )
+    if decoys == "both":
+        return [
+            "Both services add decoys, so this holds against readers, and against either service "
+            "while the other is honest.",
+            unforgeable,
+            f"A shuffler and an analyzer that collude defeat it. {left}",
+        ]
+    return [
+        "The shuffler adds decoys, so while it is honest this holds against the analyzer and "
+        "other readers.",
+        unforgeable,
+        f"Against the shuffler, which knows its own decoys, {if_it_reads}",
+        f"A shuffler that leaves out its decoys, or colludes with the analyzer, defeats it. {left}",
+    ]
 
 
 def release_privacy(release: Release) -> Privacy:
@@ -72,7 +128,11 @@ def _rounds(privacy: Privacy) -> int:
     return round(privacy["local_epsilon_total"] / privacy["local_epsilon"])
 
 
-def _each_and_total(each: float, total: float) -> str:
+def _each_and_total(each: float, total: float, privacy: Privacy) -> str:
+    if privacy.get("per"):
+        return (
+            f"{round_up(each)} a round, {round_up(total)} a window, and as much again in the next"
+        )
     over_all = f" a round, {round_up(total)} over all rounds" if total > each else ""
     return round_up(each) + over_all
 
@@ -89,12 +149,21 @@ def question_summary(question: QuestionRelease) -> str:
 
 
 def question_notes(question: QuestionRelease) -> list[str]:
-    if "false_discovery_level" not in question:
-        return []
-    if not question.get("estimates"):
-        return ["No string was frequent enough to stand out from the noise."]
-    level = f"{question['false_discovery_level'] * 100:.3g}%"
-    return [f"Only strings that stand out from the noise are listed (false discoveries: {level})."]
+    notes = []
+    if question["type"] == "set":
+        notes.append("A person can give several values, so the shares need not sum to 100%.")
+    if most := question.get("max_items"):
+        notes.append(f"Someone with more than {most} values counts for each only in part.")
+    if permanent := question.get("permanent_epsilon"):
+        notes.append(permanent_statement(permanent))
+    if level := question.get("false_discovery_level"):
+        notes.append(
+            "Only strings that stand out from the noise are listed "
+            f"(false discoveries: {level * 100:.3g}%)."
+            if question.get("estimates")
+            else "No string was frequent enough to stand out from the noise."
+        )
+    return notes
 
 
 def number_format(section: Section) -> Callable[[float], str]:

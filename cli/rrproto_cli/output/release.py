@@ -41,6 +41,8 @@ def print_release(release: Release, truths: Mapping[str, Figures] | None = None)
 def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
     out.print()
     _print(f"{question['name']} ({words.question_summary(question)})", "bold")
+    if description := question.get("description"):
+        _print(description)
     shown, note = sections(question, rows=_ROWS, groups=_GROUPS)
     exact = None
     if truth is not None:
@@ -111,7 +113,7 @@ def _bar(figure: Figure, axis: tuple[float, float], width: int) -> str:
 
 
 def _print(text: str, style: str = "") -> None:
-    out.print(_encodable(words.printable(text, 1_000)), style=style, width=min(out.width, _WIDEST))
+    out.print(_encodable(words.printable(text, 2_000)), style=style, width=min(out.width, _WIDEST))
 
 
 def _encodable(text: str) -> str:
