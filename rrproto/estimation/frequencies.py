@@ -1,14 +1,18 @@
 """From the counts of a frequency mechanism to unbiased shares, and their variance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
 from rrproto.estimation.decoding import count_support
-from rrproto.estimation.matrix import MatrixTally, matrix_share_variance
-from rrproto.estimation.tally import Spread, SymmetricTally, Tally
+from rrproto.estimation.intervals import LAPLACE_KURTOSIS
+from rrproto.estimation.matrix import MatrixTally, matrix_share_variance, solve_shares
+from rrproto.estimation.permanence import Permanence
+from rrproto.estimation.shrinkage import normalised
+from rrproto.estimation.symmetric import Spread, SymmetricTally
+from rrproto.estimation.tally import Tally
 from rrproto.mechanisms.base import Reports
 from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.frequency.affine import AffineSubset
@@ -18,6 +22,7 @@ from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.frequency.subset import SubsetSelection
 from rrproto.mechanisms.frequency.unary import UnaryEncoding
 from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.questions.decoy_noise import NO_DECOYS, DecoyNoise
 from rrproto.questions.evidence import Evidence
 from rrproto.randomness import CERTAIN
 
@@ -84,12 +89,22 @@ def tally_array(mechanism: CountingMechanism, reports: Reports) -> Tally:
     return debias(mechanism, count_support(mechanism, [reports]), len(reports), len(reports))
 
 
-def tally_evidence(mechanism: CountingMechanism, evidence: Evidence) -> Tally:
+def tally_evidence(
+    mechanism: CountingMechanism, evidence: Evidence, permanence: Permanence | None = None
+) -> Tally:
     if evidence.publish_epsilon is None:
         counts, noise_variance = count_support(mechanism, evidence.read()), 0.0
     else:
         counts, noise_variance = evidence.noisy_counts(mechanism)
-    return debias(mechanism, counts, evidence.reports, evidence.contributors, noise_variance)
+    return debias(
+        mechanism,
+        counts,
+        evidence.reports,
+        evidence.contributors,
+        noise_variance,
+        evidence.decoys,
+        permanence,
+    )
 
 
 def debias(
@@ -98,23 +113,56 @@ def debias(
     reports: int,
     contributors: float,
     noise_variance: float = 0.0,
+    decoys: DecoyNoise = NO_DECOYS,
+    permanence: Permanence | None = None,
 ) -> Tally:
-    """Turn counts, each with added noise of this variance, into shares."""
+    """Turn counts, each with decoys and with Laplace noise of this variance, into shares."""
+    # Decoys are even over the cells, but for those from a matrix's blanket. So centring the counts
+    # takes away those that were expected.
+    lopsided = isinstance(mechanism, MatrixResponse) and decoys.uniform
+    even = 0.0 if lopsided else decoy_noise(mechanism, decoys.equivalent)
+    variance = noise_variance + even
+    cumulant = LAPLACE_KURTOSIS * noise_variance**2 + decoys.kurtosis * even**2
+    common: dict[str, Any] = {
+        "reports": reports,
+        "contributors": contributors,
+        "noise_variance": variance,
+        "noise_kurtosis": cumulant / variance**2 if variance**2 else 0.0,
+        "reports_variance": decoys.reports_variance,
+        "permanence": permanence,
+    }
     if isinstance(mechanism, MatrixResponse):
-        return MatrixTally.solve(
-            mechanism.probabilities, counts, reports, contributors, noise_variance
-        )
+        matrix = mechanism.probabilities
+        strays = normalised(matrix.min(axis=0)) * decoys.equivalent * lopsided
+        if permanence:
+            matrix = permanence.matrix(len(matrix)) @ matrix
+        shares = solve_shares(matrix, counts - strays, reports)
+        return MatrixTally(shares=shares, matrix=matrix, strays=strays, **common)
     support = support_of(mechanism)
     # The shares are known to sum to 1. Centring the counts uses that, and stays unbiased.
     excess = (counts - counts.mean()) / (reports * support.signal) if reports else 0
-    return SymmetricTally(
-        shares=np.full(mechanism.cells, 1 / mechanism.cells) + excess,
-        reports=reports,
-        contributors=contributors,
-        noise_variance=noise_variance,
-        spread=support.spread,
-        signal=support.signal,
-    )
+    shares = np.full(mechanism.cells, 1 / mechanism.cells) + excess
+    if permanence:
+        shares = permanence.undo(shares)
+    return SymmetricTally(shares=shares, spread=support.spread, signal=support.signal, **common)
+
+
+def decoy_noise(mechanism: CountingMechanism, equivalent: float) -> float:
+    """Return the variance that decoys add to each count, as it shows in differences of counts.
+
+    `equivalent` is that of `DecoyMoments`. For a matrix it holds for counted decoys.
+    """
+    match mechanism:
+        case CountingMechanism(single_symbol=True):
+            return equivalent / mechanism.cells
+        case (
+            SubsetSelection(subset_size=size, cells=among)
+            | AffineSubset(subset_size=size, prime=among)
+        ):
+            return equivalent * size * (among - size) / (among * (among - 1))
+    # The other mechanisms' decoys count for each cell independently, as a stranger's report does.
+    other = support_of(mechanism).other
+    return equivalent * other * (1 - other)
 
 
 def share_variance(

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from rrproto.estimation.estimator import Estimator
 from rrproto.estimation.frequencies import tally_evidence
-from rrproto.estimation.tally import Cells, Estimates, Tally
+from rrproto.estimation.permanence import Permanence
+from rrproto.estimation.tally import Cells, Tally
 from rrproto.estimation.unsupported import marked
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import CountingMechanism
-from rrproto.protocol.release import Figures, GroupInterval
+from rrproto.protocol.release import Figures, GroupInterval, Interval
 from rrproto.questions.evidence import Evidence
 from rrproto.questions.grouped import GroupedQuestion
 
@@ -26,7 +27,7 @@ class GroupedEstimator(Estimator[GroupedT]):
     def _tally(self, mechanism: Mechanism, evidence: Evidence) -> Tally:
         self.question.check(mechanism)
         assert isinstance(mechanism, CountingMechanism)
-        return tally_evidence(mechanism, evidence)
+        return tally_evidence(mechanism, evidence, Permanence.of(self.question))
 
     @cached_property
     def _groups(self) -> list[dict[str, str]]:
@@ -67,13 +68,16 @@ class GroupedEstimator(Estimator[GroupedT]):
         figures: Figures = {}
         if self.question.by:
             figures["groups"] = marked(
-                self._by_group(tally.within(grid[None], everything)), anybody
+                self._by_group(tally.within(grid[None], everything).intervals()), anybody
             )
         if self.question.optional:
             blanks = grid[:, answer_cells:].reshape(1, 1, -1)
-            figures["missing"] = marked(tally.within(blanks, everything).intervals(), anybody)[0]
+            found = tally.within(blanks, everything)
+            figures["missing"] = marked(found.intervals(), anybody)[0]
+            for stderr in tally.permanent_stderrs(blanks, everything, found):
+                figures["missing"]["permanent_stderr"] = stderr
         return figures
 
-    def _by_group(self, estimates: Estimates) -> list[GroupInterval]:
-        pairs = zip(self._groups, estimates.intervals(), strict=True)
+    def _by_group(self, intervals: list[Interval]) -> list[GroupInterval]:
+        pairs = zip(self._groups, intervals, strict=True)
         return [{"group": group, **interval} for group, interval in pairs]

@@ -9,6 +9,10 @@ from rrproto.mechanisms.base import Floats
 
 Z = 1.959963984540054
 
+LAPLACE_KURTOSIS = 3.0
+# A Laplace variable needs 2.118 standard deviations for 95%, where a normal one needs 1.96.
+_LAPLACE_TAIL = (2.118 / 1.96) ** 2
+
 # Where only a few reports are noise, the error moves in whole steps and a plain score interval
 # covers as little as 79%. This continuity correction, in steps, fades as the noise grows.
 _CORRECTION = 0.53
@@ -16,6 +20,11 @@ _FADE = 0.08
 
 # Noise alone passes this many standard errors about once in 700 times.
 _STANDING_OUT = 3.0
+
+
+def tail_factor(kurtosis: float) -> float:
+    """Return by how much to raise the variance of noise with this excess kurtosis, to cover 95%."""
+    return 1 + (_LAPLACE_TAIL - 1) * min(max(kurtosis / LAPLACE_KURTOSIS, 0), 1)
 
 
 def score_interval(

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rrproto.estimation.shrinkage import project
 from rrproto.estimation.tally import Cells, RandomizedTally
@@ -18,28 +16,8 @@ class MatrixTally(RandomizedTally):
     """The solution of the linear system that a matrix and its counts make."""
 
     matrix: Floats = field(repr=False)
-
-    @classmethod
-    def solve(
-        cls,
-        matrix: Floats,
-        counts: NDArray[np.int64],
-        reports: int,
-        contributors: float,
-        noise_variance: float = 0.0,
-    ) -> Self:
-        shares = np.full(len(matrix), 1 / len(matrix))
-        if reports:
-            # Noisy counts miss the known total, so centre them on it.
-            rates = shares + (counts - counts.mean()) / reports
-            shares = np.linalg.solve(matrix.T, rates).astype(np.float64)
-        return cls(
-            shares=shares,
-            reports=reports,
-            contributors=contributors,
-            noise_variance=noise_variance,
-            matrix=matrix,
-        )
+    # The expected number of uniform decoys in each cell, already taken from the counts.
+    strays: Floats | None = field(default=None, repr=False)
 
     @cached_property
     def adjusted(self) -> Floats:
@@ -58,7 +36,14 @@ class MatrixTally(RandomizedTally):
             + size * (1 - ratio) * self._mix(whole - part)
             + (1 - size) * self._mix(1 - whole)
         )
-        return _variance(self.matrix, self._inverse, part - ratio * whole, supposed, noise)
+        coefficients, reports = part - ratio * whole, max(self.reports, 1)
+        variance = _variance(self.matrix, self._inverse, coefficients, supposed, noise)
+        scores = coefficients @ self._inverse.T
+        variance += self.reports_variance / reports * scores.mean(axis=-1) ** 2
+        if self.strays is not None and self.strays.any():
+            centre = scores @ self.strays / self.strays.sum()
+            variance += (scores - centre[..., None]) ** 2 @ self.strays / reports
+        return variance
 
     def _step(self, parts: Cells) -> Floats:
         step: Floats = np.ptp(self._indicator(parts) @ self._inverse.T, axis=-1)
@@ -72,6 +57,15 @@ class MatrixTally(RandomizedTally):
         weights = indicator * np.maximum(self.shares, 1e-12)
         mix: Floats = weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
         return mix
+
+
+def solve_shares(matrix: Floats, counts: Floats, reports: int) -> Floats:
+    shares = np.full(len(matrix), 1 / len(matrix))
+    if not reports:
+        return shares
+    # Noisy counts miss the known total, so centre them on it.
+    rates = shares + (counts - counts.mean()) / reports
+    return np.linalg.solve(matrix.T, rates).astype(np.float64)
 
 
 def _variance(

@@ -4,21 +4,18 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.estimation.intervals import score_interval, stands_out
-from rrproto.estimation.shrinkage import normalised, project, shrink
+from rrproto.estimation.intervals import LAPLACE_KURTOSIS, score_interval, stands_out, tail_factor
+from rrproto.estimation.permanence import Permanence
+from rrproto.estimation.shrinkage import normalised
 from rrproto.mechanisms.base import Floats
 from rrproto.protocol.release import Interval, ShareEstimate
 
 Cells: TypeAlias = NDArray[np.int64]
-
-# A Laplace variable needs 2.118 standard deviations for 95%, where a normal one needs 1.96.
-_LAPLACE_TAIL = (2.118 / 1.96) ** 2
 
 
 def _rows(*columns: Floats) -> Iterator[tuple[float, ...]]:
@@ -50,29 +47,6 @@ class Estimates(NamedTuple):
         return Estimates(low + estimate, stderr, low + lower, low + upper)
 
 
-class Spread(NamedTuple):
-    """The noise in one debiased report of a mechanism that treats all cells alike.
-
-    For coefficients c that sum to 0, the report's estimate of c·shares has the variance
-    `every` * |c|² + `own` * c[x]², where x is the client's cell.
-    """
-
-    every: float
-    own: float
-
-    def with_noise(self, noise: float, signal: float) -> "Spread":
-        """Add noise whose variance in each count is `noise` for each report."""
-        return Spread(self.every + noise / signal**2, self.own)
-
-    def variance(self, cells: int, total: Floats, squares: Floats, held: float | Floats) -> Floats:
-        """Return the mean variance for any c with c·shares = 0.
-
-        `total` and `squares` are the sums of c and c², and `held` is the clients' mean of c².
-        """
-        mean = total / cells
-        return self.every * (squares - total * mean) + self.own * (held + mean**2)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Tally(ABC):
     """The estimated share of the contributors in each cell. The shares sum to 1."""
@@ -95,6 +69,10 @@ class Tally(ABC):
     def inhabited(self, wholes: Cells) -> NDArray[np.bool_]:
         """Say for each g whether the data show that somebody is in the cells wholes[g]."""
 
+    def permanent_stderrs(self, parts: Cells, wholes: Cells, found: Estimates) -> list[float]:
+        """Return the part that permanent noise, if any, has in the errors that `within` found."""
+        return []
+
     def each(self) -> Estimates:
         """Estimate every cell's share."""
         cells = np.arange(len(self.shares))
@@ -104,10 +82,11 @@ class Tally(ABC):
         self, parts: Cells, labels: Sequence[str], people: float
     ) -> list[ShareEstimate]:
         """List, for a release, the share that parts[g, v] has of all of parts[g]."""
-        found = self.within(parts, parts.reshape(len(parts), -1))
+        wholes = parts.reshape(len(parts), -1)
+        found = self.within(parts, wholes)
         counts = self.shares[parts].sum(axis=2) * people
         adjusted = normalised(self.adjusted[parts].sum(axis=2))
-        return [
+        estimates: list[ShareEstimate] = [
             {
                 "value": label,
                 "share": share,
@@ -121,6 +100,9 @@ class Tally(ABC):
                 itertools.cycle(labels), _rows(*found, counts, adjusted)
             )
         ]
+        for position, stderr in enumerate(self.permanent_stderrs(parts, wholes, found)):
+            estimates[position]["permanent_stderr"] = stderr
+        return estimates
 
     def _size(self, wholes: Cells) -> Floats:
         size: Floats = self.shares[wholes].sum(axis=1, keepdims=True)
@@ -131,7 +113,12 @@ class Tally(ABC):
 class RandomizedTally(Tally):
     """Shares that were debiased from randomized reports."""
 
-    noise_variance: float = 0.0  # of the noise that was added to each count
+    # Of the noise in each count, from decoys and `publish_epsilon`.
+    noise_variance: float = 0.0
+    noise_kurtosis: float = LAPLACE_KURTOSIS
+    # Above 0 where decoys leave the number of real reports unsure.
+    reports_variance: float = 0.0
+    permanence: Permanence | None = None
 
     @abstractmethod
     def _part_variance(self, parts: Cells, wholes: Cells, ratio: Floats, noise: float) -> Floats:
@@ -153,8 +140,22 @@ class RandomizedTally(Tally):
     def inhabited(self, wholes: Cells) -> NDArray[np.bool_]:
         if not self.reports or wholes.shape[1] == len(self.shares):
             return np.full(len(wholes), self.reports > 0)
-        stderr = self._stderr_if_empty(wholes, self.noise_variance / self.reports * _LAPLACE_TAIL)
+        stderr = self._stderr_if_empty(wholes, self.noise_variance / self.reports * self._tail)
         return stands_out(self.shares[wholes].sum(axis=1), stderr, self._step(wholes[None])).ravel()
+
+    def permanent_stderrs(self, parts: Cells, wholes: Cells, found: Estimates) -> list[float]:
+        if not self.permanence:
+            return []
+        size, ratio = self._size(wholes), found.estimate.clip(0, 1)
+        held = size * ratio * (1 - ratio)
+        drawn = self.permanence.effect(self.shares, parts, wholes, ratio, held)[1]
+        # Over many rounds everybody is asked, so what stays is the noise of all contributors.
+        stays = np.sqrt(drawn.clip(0) / max(self.contributors, 1)) / np.maximum(size, 1e-12)
+        return [stderr for (stderr,) in _rows(np.minimum(stays, found.stderr))]
+
+    @property
+    def _tail(self) -> float:
+        return tail_factor(self.noise_kurtosis)
 
     @property
     def _unasked(self) -> float:
@@ -181,7 +182,7 @@ class RandomizedTally(Tally):
         low, high = score_interval(
             part,
             whole,
-            lambda ratio: variance(np.full_like(part, ratio), noise * _LAPLACE_TAIL) / self.reports,
+            lambda ratio: variance(np.full_like(part, ratio), noise * self._tail) / self.reports,
             step,
         )
         found = (estimate, np.sqrt(spread) / whole, low, high)
@@ -222,66 +223,3 @@ class ExactTally(Tally):
 
     def inhabited(self, wholes: Cells) -> NDArray[np.bool_]:
         return self._size(wholes)[:, 0] > 0
-
-
-@dataclass(frozen=True, kw_only=True)
-class SymmetricTally(RandomizedTally):
-    """The tally of a mechanism that treats all cells alike."""
-
-    spread: Spread
-    # How much likelier a report is to count for its own cell than for a given other one.
-    signal: float
-
-    @cached_property
-    def adjusted(self) -> Floats:
-        if not self.reports:
-            return self.shares
-        spread = self._with(self.noise_variance / self.reports)
-        variance = spread.every / self.reports
-        if variance * (self.reports * self.signal) ** 2 < 1:
-            # Less than one report of noise in a cell is nothing like a normal distribution.
-            return project(self.shares)
-        return shrink(self.shares, variance, (spread.own + self._unasked) / self.reports)
-
-    def mean(self, wholes: Cells, values: Floats, dither: Floats) -> Estimates:
-        """Estimate each whole's mean, which lies in [0, 1], where wholes[g, i] means values[i].
-
-        `dither[g]` is the variance that a client adds in turning its number into a cell.
-        """
-        shares = self.shares[wholes]
-        size = self._size(wholes)
-        part = (shares @ values)[:, None]
-        centre = np.clip(part / np.maximum(size, 1e-12), 0, 1)
-        scatter = (shares * (values - centre) ** 2).sum(axis=1, keepdims=True)
-        scatter = np.clip(scatter, 0, size * np.ptp(values) ** 2 / 4)
-        dithered = np.minimum(size * dither[:, None], scatter)
-
-        def variance(mean: Floats, noise: float) -> Floats:
-            total = values.sum() - mean * len(values)
-            squares = len(values) * (values.var() + (values.mean() - mean) ** 2)
-            held = scatter + size * (centre - mean) ** 2
-            randomized = self._with(noise).variance(len(self.shares), total, squares, held)
-            sampled: Floats = held * self._unasked + dithered * (1 - self._unasked)
-            return randomized + sampled
-
-        # A report moves a share by a whole step. It moves a mean by the gap that it was rounded
-        # across or, if it strayed, by its cell's distance from the mean.
-        stray = np.sqrt(values.var() + (values.mean() - centre) ** 2)
-        step = self._step(wholes) * np.clip(stray, np.diff(values).max(), 1)
-        found = self._ratio(part, wholes, variance, step, neutral=0.5)
-        return Estimates(*(column[:, 0] for column in found))
-
-    def _with(self, noise: float) -> Spread:
-        return self.spread.with_noise(noise, self.signal)
-
-    def _part_variance(self, parts: Cells, wholes: Cells, ratio: Floats, noise: float) -> Floats:
-        part, whole = parts.shape[2], wholes.shape[1]
-        return self._with(noise).variance(
-            len(self.shares),
-            total=part - ratio * whole,
-            squares=part * (1 - 2 * ratio) + whole * ratio**2,
-            held=self._size(wholes) * ratio * (1 - ratio),
-        )
-
-    def _step(self, parts: Cells) -> float:
-        return 1 / (max(self.reports, 1) * self.signal)

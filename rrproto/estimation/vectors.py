@@ -19,9 +19,17 @@ from rrproto.randomness import CERTAIN
 
 
 def mean_vector(
-    mechanism: Mechanism, batches: Iterable[Reports], reports: int, masked_sum: bytes = b""
+    mechanism: Mechanism,
+    batches: Iterable[Reports],
+    reports: int,
+    masked_sum: bytes = b"",
+    *,
+    exact: bool = False,
 ) -> Floats:
-    """Estimate the inputs' mean from one or more valid reports."""
+    """Estimate the inputs' mean from one or more real reports. Decoys add up to nothing on average.
+
+    With `exact` the result owes not even its last bit to the order of the reports.
+    """
     match mechanism:
         case SampledCoordinate():
             counts = count_symbols(batches, 2 * mechanism.dimension)
@@ -29,23 +37,29 @@ def mean_vector(
                 mechanism.dimension / _bit_signal(mechanism) / reports
             )
         case TopCoordinates():
-            return _top_mean(mechanism, batches, reports)
+            total = (_exact_top_sum if exact else _top_sum)(mechanism, batches)
+            return total / (reports * _cosine_moments(mechanism)[0])
         case SecureSum():
             return _secure_mean(mechanism, batches, reports, masked_sum)
     raise TypeError(f"mechanism {mechanism.name} has no decoder for vectors")
 
 
-def squared_error(mechanism: Mechanism, reports: float) -> float:
+def squared_error(mechanism: Mechanism, reports: float, decoys: float = 0.0) -> float:
     """Bound the expected squared distance from `mean_vector` to the truth, for any inputs.
 
     It is a second moment, which is a report's variance plus its input's squared norm. So it
     also covers the error of taking the reports from a random part of a larger population.
+    `decoys` is the `equivalent` of `DecoyMoments`.
     """
     match mechanism:
         case SampledCoordinate():
-            return (mechanism.dimension / _bit_signal(mechanism)) ** 2 / reports
+            return (
+                (mechanism.dimension / _bit_signal(mechanism)) ** 2
+                * (1 + decoys / reports)
+                / reports
+            )
         case TopCoordinates():
-            return _top_error(mechanism, reports)
+            return _top_error(mechanism, reports, decoys)
         case SecureSum():
             return _secure_error(mechanism, reports)
     raise TypeError(f"mechanism {mechanism.name} has no decoder for vectors")
@@ -90,26 +104,44 @@ def _secure_error(mechanism: SecureSum, reports: float) -> float:
 
 def directions(mechanism: TopCoordinates, reports: Reports) -> NDArray[np.float32]:
     """Return the unit vector that each valid report names, without its padding."""
-    coordinates, negative = np.divmod(unpack(reports[:, SEED_BYTES:]).astype(np.int64), 2)
-    rotated = np.zeros((len(reports), mechanism.padded_dimension), dtype=np.float32)
-    rotated[np.arange(len(reports)), coordinates] = 1 - 2 * negative
-    rotations = Rotations(reports[:, :SEED_BYTES], mechanism.padded_dimension)
+    rotations, rotated = _named(mechanism, reports)
     return rotations.undo(rotated)[:, : mechanism.dimension]
 
 
-def _top_mean(mechanism: TopCoordinates, batches: Iterable[Reports], reports: int) -> Floats:
+def _named(mechanism: TopCoordinates, reports: Reports) -> tuple[Rotations, NDArray[np.float32]]:
+    coordinates, negative = np.divmod(unpack(reports[:, SEED_BYTES:]).astype(np.int64), 2)
+    rotated = np.zeros((len(reports), mechanism.padded_dimension), dtype=np.float32)
+    rotated[np.arange(len(reports)), coordinates] = 1 - 2 * negative
+    return Rotations(reports[:, :SEED_BYTES], mechanism.padded_dimension), rotated
+
+
+def _top_sum(mechanism: TopCoordinates, batches: Iterable[Reports]) -> Floats:
     total = np.zeros(mechanism.dimension)
     for batch in batches:
         for block in vector_blocks(len(batch), mechanism.padded_dimension):
             total += directions(mechanism, batch[block]).sum(axis=0)
-    return total / (reports * _cosine_moments(mechanism)[0])
+    return total
 
 
-def _top_error(mechanism: TopCoordinates, reports: float) -> float:
+def _exact_top_sum(mechanism: TopCoordinates, batches: Iterable[Reports]) -> Floats:
+    # Rule 18: a rounding error could tell the analyzer's decoys from the reports before them.
+    # Numerators are at most 2^27, so double precision finds each one, and 64 bits hold their sum.
+    total, denominator = np.zeros(mechanism.dimension, dtype=np.int64), 1.0
+    for batch in batches:
+        for block in vector_blocks(len(batch), mechanism.padded_dimension):
+            rotations, rotated = _named(mechanism, batch[block])
+            denominator = rotations.denominator
+            found = rotations.undo(rotated.astype(np.float64))[:, : mechanism.dimension]
+            total += np.rint(found * denominator).astype(np.int64).sum(axis=0)
+    return total / denominator
+
+
+def _top_error(mechanism: TopCoordinates, reports: float, decoys: float) -> float:
     cosine, squared_cosine = _cosine_moments(mechanism)
     # What does not point along the input is spread evenly, partly into the padding.
     kept = (mechanism.dimension - 1) / max(mechanism.padded_dimension - 1, 1)
-    return (squared_cosine + kept * (1 - squared_cosine)) / cosine**2 / reports
+    strays = decoys / reports * mechanism.dimension / mechanism.padded_dimension
+    return (squared_cosine + kept * (1 - squared_cosine) + strays) / cosine**2 / reports
 
 
 def _cosine_moments(mechanism: TopCoordinates) -> tuple[float, float]:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from rrproto.estimation.frequencies import support_of, tally_array
-from rrproto.estimation.tally import Estimates, SymmetricTally
+from rrproto.estimation.symmetric import SymmetricTally
+from rrproto.estimation.tally import Estimates
 from rrproto.mechanisms.base import Floats, Reports
 from rrproto.mechanisms.number.window import MAX_GROUPS, WindowResponse
 from rrproto.mechanisms.parameters import check_range

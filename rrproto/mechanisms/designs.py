@@ -67,7 +67,7 @@ def debias(design: ArrayLike, counts: Sequence[int], values: Sequence[str]) -> l
     The respondents are taken to be a simple random sample, and the standard errors and intervals
     are for the population that they were drawn from.
     """
-    from rrproto.estimation.matrix import MatrixTally
+    from rrproto.estimation.matrix import MatrixTally, solve_shares
 
     check_range("the number of values", len(values), 2, MAX_DESIGN_SIZE)
     matrix, observed = check_matrix(design), np.asarray(counts)
@@ -76,7 +76,8 @@ def debias(design: ArrayLike, counts: Sequence[int], values: Sequence[str]) -> l
     if observed.dtype.kind not in "iu" or observed.min() < 0 or not observed.any():
         raise InputError("counts must be whole numbers from 0, with at least one answer in all")
     total = int(observed.sum())
-    tally = MatrixTally.solve(matrix, observed, total, contributors=math.inf)
+    shares = solve_shares(matrix, observed.astype(np.float64), total)
+    tally = MatrixTally(shares=shares, matrix=matrix, reports=total, contributors=math.inf)
     return tally.share_estimates(np.arange(len(values))[None, :, None], values, total)
 
 

@@ -23,6 +23,9 @@ from rrproto.protocol.limits import MIB
 from rrproto.protocol.release import QuestionRelease
 from rrproto.protocol.task import Terms
 from rrproto.questions.base import Answers
+from rrproto.questions.decoy_draws import draw_decoys
+from rrproto.questions.decoy_noise import batch_decoys
+from rrproto.questions.permanent import Respondents
 from rrproto.randomness import Randomness
 from rrproto.seeded import SeededRandomness
 
@@ -99,12 +102,18 @@ def _collect(terms: Terms, population: Population, randomness: Randomness) -> li
             for _ in range(questionnaire.sub_batches)
         ]
         for answers, count in population.blocks(size):
-            randomized = questionnaire.randomize(answers, count, label, randomness)
+            respondents = _strangers(terms, count, randomness)
+            randomized = questionnaire.randomize(
+                answers, count, label, randomness, respondents=respondents
+            )
             if masked_sum.size:
                 masked_sum += randomized.masked.view("<u4").sum(axis=0, dtype=np.uint32)
             for position, spool in enumerate(spools):
                 kept = randomness.chance(terms.promise.sample_weight, count)
                 spool.write(randomized.plaintexts[kept, position].tobytes())
+        for position, spool in enumerate(spools):
+            for plaintexts in draw_decoys(terms, position, label, randomness):
+                spool.write(plaintexts.tobytes())
         streams = [partial(_read_spool, spool, questionnaire.width) for spool in spools]
         return estimate_batch(
             questionnaire,
@@ -115,7 +124,16 @@ def _collect(terms: Terms, population: Population, randomness: Randomness) -> li
             masked_sum=masked_sum.tobytes(),
             publish_epsilon=terms.promise.publish_epsilon,
             randomness=randomness,
+            decoys=batch_decoys(terms, [population.clients] * len(spools)),
         )
+
+
+def _strangers(terms: Terms, count: int, randomness: Randomness) -> Respondents | None:
+    """Give permanent noise a new secret in every trial, so that the errors count it too."""
+    if not terms.questionnaire.has_permanent_noise:
+        return None
+    user_ids = list(map(str, range(count)))
+    return Respondents(secret=randomness.bytes(32), task_name=terms.name, user_ids=user_ids)
 
 
 def _read_spool(spool: IO[bytes], width: int) -> Iterator[Reports]:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ _ROUNDS = 3
 # In fewer dimensions three rounds reach too few rotations to pass for a uniform one.
 _LEAST_PADDING = 256
 _FACTOR_SIZE = 32
+
+_Float = TypeVar("_Float", np.float32, np.float64)
 
 
 def padding_for(dimension: int) -> int:
@@ -52,27 +54,32 @@ class Rotations:
             rotated = _hadamard_transform(rotated * signs)
         return rotated
 
-    def undo(self, rotated: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Rotate each row back. Its padding is still there."""
+    @property
+    def denominator(self) -> float:
+        """Every entry of a rotation's matrix is a whole number over this."""
+        return math.sqrt(self._signs.shape[2] ** _ROUNDS)
+
+    def undo(self, rotated: NDArray[_Float]) -> NDArray[_Float]:
+        """Rotate each row back, at its own precision. Its padding is still there."""
         for signs in self._signs[::-1]:
             rotated = _hadamard_transform(rotated) * signs
         return rotated
 
 
-def _hadamard_transform(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+def _hadamard_transform(rows: NDArray[_Float]) -> NDArray[_Float]:
     # The matrix is a Kronecker product of small ones, and BLAS outruns a butterfly in numpy.
     count, size = rows.shape
     done = min(_FACTOR_SIZE, size)
-    rows = rows.reshape(-1, done) @ _hadamard_matrix(done)
+    rows = rows.reshape(-1, done) @ _hadamard_matrix(done, rows.dtype)
     while done < size:
         factor = min(_FACTOR_SIZE, size // done)
-        rows = _hadamard_matrix(factor) @ rows.reshape(-1, factor, done)
+        rows = _hadamard_matrix(factor, rows.dtype) @ rows.reshape(-1, factor, done)
         done *= factor
     return rows.reshape(count, size)
 
 
 @cache
-def _hadamard_matrix(size: int) -> NDArray[np.float32]:
+def _hadamard_matrix(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     index = np.arange(size)
     odd = np.bitwise_count(index[:, None] & index) % 2
-    return (np.where(odd, -1, 1) / math.sqrt(size)).astype(np.float32)
+    return (np.where(odd, -1, 1) / math.sqrt(size)).astype(dtype)

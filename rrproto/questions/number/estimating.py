@@ -1,5 +1,7 @@
 """The figures of a number question, and how a simulation scores them."""
 
+import math
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -7,7 +9,8 @@ from numpy.typing import NDArray
 
 from rrproto.estimation.grouped import GroupedEstimator
 from rrproto.estimation.shrinkage import normalised
-from rrproto.estimation.tally import Cells, Estimates, ExactTally, SymmetricTally
+from rrproto.estimation.symmetric import SymmetricTally
+from rrproto.estimation.tally import Cells, Estimates, ExactTally
 from rrproto.estimation.unsupported import marked
 from rrproto.estimation.window import window_dither, window_values
 from rrproto.mechanisms.base import Floats, Mechanism
@@ -37,14 +40,13 @@ class NumberEstimator(GroupedEstimator[NumberQuestion]):
         values = window_values(window) if window else edge_values(self.question)
         answered = self._grid(tally)[:, : len(values)]
 
-        def mean(wholes: Cells) -> Estimates:
+        def mean(wholes: Cells) -> list[Interval]:
             dither = (
                 np.full(len(wholes), window_dither(window))
                 if window
                 else self._dither(tally, wholes)
             )
-            found = tally.mean(wholes, np.resize(values, wholes.shape[1]), dither)
-            return found.scaled(self.question.minimum, self.question.maximum)
+            return self._means(tally, wholes, np.resize(values, wholes.shape[1]), dither)
 
         supported = self._supported(tally, len(values))
         figures = self._mean_figures(mean(answered.reshape(1, -1)), mean(answered), supported)
@@ -71,12 +73,26 @@ class NumberEstimator(GroupedEstimator[NumberQuestion]):
             )
         summaries = np.array([self._summarise(numbers[rows], people[rows]) for rows in members])
         means, supported = summaries[:, 0], self._supported(tally, self.question.answer_cells)
-        overall, by_group = Estimates.exact(means[:1]), Estimates.exact(means[1:])
-        figures = self._mean_figures(overall, by_group, supported)
+        exact = Estimates.exact(means).intervals()
+        figures = self._mean_figures(exact[:1], exact[1:], supported)
         if self.question.edges:
             figures["quantiles"] = self._quantiles(list(summaries[:, 1:]), supported)
             figures |= self._share_figures(tally, self.question.bins.labels)
         return figures | self._population_figures(tally, self.question.answer_cells)
+
+    def _means(
+        self, tally: SymmetricTally, wholes: Cells, values: Floats, dither: Floats
+    ) -> list[Interval]:
+        """Estimate each whole's mean, with what it takes to compare it with another."""
+        low, high = self.question.minimum, self.question.maximum
+        found = tally.mean(wholes, values, dither)
+        sampled = replace(tally, contributors=math.inf).mean(wholes, values, dither)
+        counts = tally.shares[wholes].sum(axis=1) * tally.contributors
+        means = found.scaled(low, high).intervals()
+        for position, mean in enumerate(means):
+            mean["count"] = float(counts[position])
+            mean["population_stderr"] = float(sampled.stderr[position]) * (high - low)
+        return means
 
     def _dither(self, tally: SymmetricTally, wholes: Cells) -> Floats:
         """Bound the variance of rounding: it is largest if a bin's numbers are all equal."""
@@ -109,9 +125,9 @@ class NumberEstimator(GroupedEstimator[NumberQuestion]):
         return [float(np.average(numbers, weights=people)), *quantiles]
 
     def _mean_figures(
-        self, overall: Estimates, by_group: Estimates, supported: NDArray[np.bool_]
+        self, overall: list[Interval], by_group: list[Interval], supported: NDArray[np.bool_]
     ) -> Figures:
-        figures: Figures = {"mean": marked(overall.intervals(), supported[0])[0]}
+        figures: Figures = {"mean": marked(overall, supported[0])[0]}
         if self.question.by:
             figures["group_means"] = marked(self._by_group(by_group), supported[1:])
         return figures

@@ -32,17 +32,23 @@ class TextEstimator(Estimator[TextQuestion]):
     def estimate(self, mechanism: Mechanism, evidence: Evidence) -> Figures:
         assert isinstance(mechanism, PrefixExtension)
         prefix, people = mechanism, evidence.contributors
-        found, empty = find_strings(prefix, evidence.read)
+        # A decoy is to the decoder like a client who holds a string that nobody else does.
+        real = (
+            evidence.reports / (evidence.reports + evidence.decoys.equivalent)
+            if evidence.reports
+            else 1.0
+        )
+        found, empty = find_strings(prefix, evidence.read if evidence.reports else list)
         figures: Figures = {"false_discovery_level": FALSE_DISCOVERY_LEVEL}
         answered, answered_variance, supported = 1.0, 0.0, True
         if self.question.optional:
-            missing = _shares(prefix, [empty], people)
+            missing = _shares(prefix, [empty], people, real)
             figures["missing"] = marked(missing.intervals(), empty.reports > 0)[0]
-            supported = _somebody_answered(prefix, empty, people)
+            supported = _somebody_answered(prefix, empty, people, real)
             # Where nearly nobody answered, noise must not turn the denominator negative.
             answered_variance = float(missing.stderr[0]) ** 2
             answered = max(1 - float(missing.estimate[0]), float(missing.stderr[0]), 1e-9)
-        shares = _shares(prefix, found, people, answered, answered_variance)
+        shares = _shares(prefix, found, people, real, answered, answered_variance)
         strings = [each.string for each in found]
         figures["estimates"] = marked(_listed(strings, shares, answered * people), supported)
         return figures
@@ -77,41 +83,52 @@ class TextScore(ShareScore):
 
 
 def string_variance(
-    prefix: PrefixExtension, share: float | Floats, reports: Floats, people: float
+    prefix: PrefixExtension,
+    share: float | Floats,
+    reports: Floats,
+    people: float,
+    real: float = 1.0,
 ) -> Floats:
-    """The variance of a share of `people`, measured on a random `reports` of them."""
-    support = stray_chance(prefix) + share * signal_of(prefix)
-    binomial = support * (1 - support) / signal_of(prefix) ** 2 / reports
-    return binomial - share * (1 - share) / people
+    """The variance of a share of `people`, measured on a random `reports` of them.
+
+    With decoys, `reports` counts those too, and `real` is the share of all reports that are not.
+    """
+    signal = signal_of(prefix) * real
+    support = stray_chance(prefix) + share * signal
+    binomial = support * (1 - support) / signal**2 / reports
+    return binomial - share * (1 - share * real) / people
 
 
-def _somebody_answered(prefix: PrefixExtension, empty: Measured, people: int) -> bool:
+def _somebody_answered(prefix: PrefixExtension, empty: Measured, people: int, real: float) -> bool:
     if not empty.reports:
         return False
     reports = np.array(empty.reports, dtype=np.float64)
-    answered = 1 - (empty.hits / reports - stray_chance(prefix)) / signal_of(prefix)
-    stderr = np.sqrt(string_variance(prefix, 1.0, reports, people))
-    return bool(stands_out(answered, stderr, 1 / (reports * signal_of(prefix))))
+    signal = signal_of(prefix) * real
+    answered = 1 - (empty.hits / reports - stray_chance(prefix)) / signal
+    stderr = np.sqrt(string_variance(prefix, 1.0, reports, people, real).clip(0))
+    return bool(stands_out(answered, stderr, 1 / (reports * signal)))
 
 
 def _shares(
     prefix: PrefixExtension,
     measured: Sequence[Measured],
     people: int,
+    real: float,
     whole: float = 1.0,
     whole_variance: float = 0.0,
 ) -> Estimates:
     """Estimate each string's share of a part of the people, which is itself an estimate."""
     hits = np.array([each.hits for each in measured], dtype=np.float64)
     reports = np.array([max(each.reports, 1) for each in measured], dtype=np.float64)
-    parts = (hits / reports - stray_chance(prefix)) / signal_of(prefix)
+    signal = signal_of(prefix) * real
+    parts = (hits / reports - stray_chance(prefix)) / signal
 
     def variance(ratio: float | Floats) -> Floats:
         # Part and whole can only rise together, so leaving out their covariance errs wide.
-        own = string_variance(prefix, ratio * min(whole, 1), reports, max(people, 1))
+        own = string_variance(prefix, ratio * min(whole, 1), reports, max(people, 1), real)
         return own + ratio**2 * whole_variance
 
-    step = 1 / (reports * signal_of(prefix))
+    step = 1 / (reports * signal)
     low, high = score_interval(parts, np.full(len(parts), whole), variance, step)
     stderr = np.sqrt(np.maximum(variance(np.clip(parts / whole, 0, 1)), 0)) / whole
     return Estimates(parts / whole, stderr, low, high)

@@ -28,8 +28,13 @@ class VectorEstimator(Estimator[VectorQuestion]):
             raise SpoiledBatchError("a pad's seed is missing, so the sum cannot be unmasked")
         if not reports:
             return self._figures(np.zeros(self.question.dimension), mse=1.0, supported=False)
-        mean = mean_vector(mechanism, batches, reports, evidence.masked_sum)
-        return self._figures(mean, squared_error(mechanism, reports), supported=True)
+        decoys = evidence.decoys
+        exact = decoys.equivalent > 0
+        mean = mean_vector(mechanism, batches, reports, evidence.masked_sum, exact=exact)
+        # A wrong number of reports scales the mean, whose norm is at most 1.
+        scaled = decoys.reports_variance / reports**2
+        mse = squared_error(mechanism, reports, decoys.equivalent) + scaled
+        return self._figures(mean, mse, supported=True)
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
         inputs, _ = self.question.read(answers, len(counts))

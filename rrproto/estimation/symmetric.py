@@ -1,0 +1,106 @@
+"""The tally of a mechanism that treats all cells alike."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rrproto.estimation.shrinkage import project, shrink
+from rrproto.estimation.tally import Cells, Estimates, RandomizedTally
+from rrproto.mechanisms.base import Floats
+
+
+class Spread(NamedTuple):
+    """The noise in one debiased report of a mechanism that treats all cells alike.
+
+    For coefficients c that sum to 0, the report's estimate of c·shares has the variance
+    `every` * |c|² + `own` * c[x]², where x is the client's cell. An error in the number of
+    reports adds `unsure` * mean(c)².
+    """
+
+    every: float
+    own: float
+    unsure: float = 0.0
+
+    def with_noise(self, noise: float, signal: float) -> "Spread":
+        """Add noise whose variance in each count is `noise` for each report."""
+        return self._replace(every=self.every + noise / signal**2)
+
+    def variance(self, cells: int, total: Floats, squares: Floats, held: float | Floats) -> Floats:
+        """Return the mean variance for any c with c·shares = 0.
+
+        `total` and `squares` are the sums of c and c², and `held` is the clients' mean of c².
+        """
+        mean = total / cells
+        shared = (self.own + self.unsure) * mean**2
+        return self.every * (squares - total * mean) + self.own * held + shared
+
+
+@dataclass(frozen=True, kw_only=True)
+class SymmetricTally(RandomizedTally):
+    """The tally of a mechanism that treats all cells alike."""
+
+    spread: Spread
+    # How much likelier a report is to count for its own cell than for a given other one.
+    signal: float
+
+    @cached_property
+    def adjusted(self) -> Floats:
+        if not self.reports:
+            return self.shares
+        if self.permanence:
+            return project(self.shares)
+        spread = self._with(self.noise_variance / self.reports)
+        variance = spread.every / self.reports
+        if variance * (self.reports * self.signal) ** 2 < 1:
+            # Less than one report of noise in a cell is nothing like a normal distribution.
+            return project(self.shares)
+        return shrink(self.shares, variance, (spread.own + self._unasked) / self.reports)
+
+    def mean(self, wholes: Cells, values: Floats, dither: Floats) -> Estimates:
+        """Estimate each whole's mean, which lies in [0, 1], where wholes[g, i] means values[i].
+
+        `dither[g]` is the variance that a client adds in turning its number into a cell.
+        """
+        shares = self.shares[wholes]
+        size = self._size(wholes)
+        part = (shares @ values)[:, None]
+        centre = np.clip(part / np.maximum(size, 1e-12), 0, 1)
+        scatter = (shares * (values - centre) ** 2).sum(axis=1, keepdims=True)
+        scatter = np.clip(scatter, 0, size * np.ptp(values) ** 2 / 4)
+        dithered = np.minimum(size * dither[:, None], scatter)
+
+        def variance(mean: Floats, noise: float) -> Floats:
+            total = values.sum() - mean * len(values)
+            squares = len(values) * (values.var() + (values.mean() - mean) ** 2)
+            held = scatter + size * (centre - mean) ** 2
+            randomized = self._with(noise).variance(len(self.shares), total, squares, held)
+            sampled: Floats = held * self._unasked + dithered * (1 - self._unasked)
+            return randomized + sampled
+
+        # A report moves a share by a whole step. It moves a mean by the gap that it was rounded
+        # across or, if it strayed, by its cell's distance from the mean.
+        stray = np.sqrt(values.var() + (values.mean() - centre) ** 2)
+        step = self._step(wholes) * np.clip(stray, np.diff(values).max(), 1)
+        found = self._ratio(part, wholes, variance, step, neutral=0.5)
+        return Estimates(*(column[:, 0] for column in found))
+
+    def _with(self, noise: float) -> Spread:
+        unsure = self.reports_variance / max(self.reports, 1)
+        return self.spread.with_noise(noise, self.signal)._replace(unsure=unsure)
+
+    def _part_variance(self, parts: Cells, wholes: Cells, ratio: Floats, noise: float) -> Floats:
+        part, whole = parts.shape[2], wholes.shape[1]
+        total, squares = part - ratio * whole, part * (1 - 2 * ratio) + whole * ratio**2
+        held = self._size(wholes) * ratio * (1 - ratio)
+        spread, cells = self._with(noise), len(self.shares)
+        if not self.permanence:
+            return spread.variance(cells, total, squares, held)
+        added, drawn = self.permanence.effect(self.shares, parts, wholes, ratio, held)
+        return spread.variance(cells, total, squares + added, held + drawn) + drawn
+
+    def _step(self, parts: Cells) -> float:
+        kept = self.permanence.signal if self.permanence else 1
+        return 1 / (max(self.reports, 1) * self.signal * kept)
