@@ -1,6 +1,5 @@
 """The tally of a mechanism that treats all cells alike."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple

@@ -16,6 +16,11 @@ class Interval(TypedDict):
     high: float
     # Present, and true, where the data cannot support the figure.
     unsupported: NotRequired[bool]
+    # For a mean: the people behind it, and its error as the mean of a population that they sample.
+    count: NotRequired[float]
+    population_stderr: NotRequired[float]
+    # For `missing`: as in a share.
+    permanent_stderr: NotRequired[float]
 
 
 class ShareEstimate(TypedDict):

@@ -113,6 +113,8 @@ def test_an_empty_group_is_reported_as_unknown():
         "stderr": 50,
         "low": 0,
         "high": 100,
+        "count": pytest.approx(0, abs=0.5),
+        "population_stderr": 50,
         "unsupported": True,
     }
 

@@ -75,11 +75,13 @@ def _hadamard_transform(rows: NDArray[_Float]) -> NDArray[_Float]:
         factor = min(_FACTOR_SIZE, size // done)
         rows = _hadamard_matrix(factor, rows.dtype) @ rows.reshape(-1, factor, done)
         done *= factor
-    return rows.reshape(count, size)
+    transformed: NDArray[_Float] = rows.reshape(count, size)
+    return transformed
 
 
 @cache
 def _hadamard_matrix(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     index = np.arange(size)
     odd = np.bitwise_count(index[:, None] & index) % 2
-    return (np.where(odd, -1, 1) / math.sqrt(size)).astype(dtype)
+    matrix: NDArray[Any] = (np.where(odd, -1, 1) / math.sqrt(size)).astype(dtype)
+    return matrix

@@ -74,6 +74,10 @@ class NumberEstimator(GroupedEstimator[NumberQuestion]):
         summaries = np.array([self._summarise(numbers[rows], people[rows]) for rows in members])
         means, supported = summaries[:, 0], self._supported(tally, self.question.answer_cells)
         exact = Estimates.exact(means).intervals()
+        for mean, rows in zip(exact, members, strict=True):
+            mean["count"] = float(people[rows].sum())
+            squares = float(people[rows] @ (numbers[rows] - mean["estimate"]) ** 2)
+            mean["population_stderr"] = math.sqrt(squares) / max(mean["count"], 1)
         figures = self._mean_figures(exact[:1], exact[1:], supported)
         if self.question.edges:
             figures["quantiles"] = self._quantiles(list(summaries[:, 1:]), supported)
