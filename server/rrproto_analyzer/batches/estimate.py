@@ -22,6 +22,8 @@ from rrproto.protocol.release import SCHEMA_VERSION, Release
 from rrproto.protocol.sealing import round_label
 from rrproto.protocol.task import Terms
 from rrproto.protocol.wire import join_pieces, parse_task
+from rrproto.questions.decoy_draws import decoy_range
+from rrproto.questions.decoy_noise import batch_decoys
 from rrproto.randomness import SYSTEM
 from rrproto.service.database.connection import Database
 from rrproto.service.database.signed_tasks import read_pieces
@@ -59,7 +61,7 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
     terms = parse_task(join_pieces(read_pieces(db, task_id)).task).terms
     questionnaire = terms.questionnaire
     # First, so that what is counted below is a whole batch or none that is published.
-    flaw = _flaw_in_chunks(db, batch_id, header)
+    flaw = _flaw_in_chunks(db, batch_id, header) or _flaw_in_decoys(terms, header)
     streams = [
         partial(_plaintexts, db, batch_id, indexes, questionnaire.width)
         for indexes in chunk_ranges(header)
@@ -87,17 +89,21 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
         if flaw := flaw or _flaw_in_counts(terms, honest, release["invalid"]):
             raise SpoiledBatchError(flaw)
         # Rule 15: no other noise may stand in for the batch's own.
-        if round_key is None and terms.promise.publish_epsilon is not None:
+        if round_key is None and (terms.promise.publish_epsilon or terms.promise.decoys == "both"):
             raise SpoiledBatchError("the round's key, from which its noise is derived, is deleted")
+        contributors = min(header.contributors * good // max(total, 1) for good, total in counts)
+        # An honest shuffler's decoys are valid, so every invalid report was a contributor's.
+        real = [max(header.contributors - (total - good), 0) for good, total in counts]
         release["questions"] = estimate_batch(
             questionnaire,
             streams,
             valid=valid,
-            contributors=min(header.contributors * good // total for good, total in counts),
+            contributors=min(real) if terms.decoys else contributors,
             label=round_label(task_id, header.round),
             masked_sum=header.masked_sum,
             publish_epsilon=terms.promise.publish_epsilon,
             randomness=batch_randomness(round_key, header, len(valid)) if round_key else SYSTEM,
+            decoys=batch_decoys(terms, real),
         )
     except SpoiledBatchError as error:
         release["state"], release["reason"] = "withheld", str(error)
@@ -147,8 +153,16 @@ def _flaw_in_chunks(db: Database, batch_id: int, header: BatchHeader) -> str | N
     return None
 
 
+def _flaw_in_decoys(terms: Terms, header: BatchHeader) -> str | None:
+    for position, sub_batch in enumerate(header.sub_batches if terms.decoys else ()):
+        least, most = decoy_range(terms, position)
+        if not least <= sub_batch.reports - header.contributors <= most:
+            return "the shuffler did not add the decoys that the task asks for"
+    return None
+
+
 def _flaw_in_counts(terms: Terms, honest: int, invalid: int) -> str | None:
-    if honest < terms.honest_clients:
+    if honest < terms.honest_clients and not terms.decoys:
         return (
             f"only {honest:,} contributors are known to have sent a valid report, and the promise "
             f"needs {terms.honest_clients:,}"

@@ -6,20 +6,12 @@ difference. So the draw is a function of the batch, under a secret that goes wit
 
 import struct
 
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from rrproto.keystream import Keystream
 from rrproto.randomness import Randomness
 from rrproto.v1.analyzer_pb2 import BatchHeader
-
-
-class _Keystream(Randomness):
-    def __init__(self, key: bytes) -> None:
-        self._stream = Cipher(algorithms.ChaCha20(key, nonce=bytes(16)), mode=None).encryptor()
-
-    def bytes(self, count: int) -> bytes:
-        return self._stream.update(bytes(count))
 
 
 def batch_randomness(round_key: bytes, header: BatchHeader, questions: int) -> list[Randomness]:
@@ -29,6 +21,6 @@ def batch_randomness(round_key: bytes, header: BatchHeader, questions: int) -> l
     sizes = b"".join(struct.pack(">Q", each.reports) for each in header.sub_batches)
     batch = b"rrproto/v1/noise" + header.digest + sizes
     return [
-        _Keystream(HKDF(SHA256(), 32, None, batch + struct.pack(">I", position)).derive(round_key))
+        Keystream(HKDF(SHA256(), 32, None, batch + struct.pack(">I", position)).derive(round_key))
         for position in range(questions)
     ]
