@@ -28,16 +28,51 @@ def largest_local_epsilon(
     The result is one at which `shuffled_epsilon` was seen to be at most `epsilon`, so `describe`
     may be a step function. Raises InputError for a bad argument, or if no local epsilon will do.
     """
+
+    def spent(local_epsilon: float) -> float:
+        return shuffled_epsilon(
+            describe(local_epsilon),
+            clients=clients,
+            delta=delta,
+            rounds=rounds,
+            sample_rate=sample_rate,
+        ).epsilon
+
     check_setting(clients, delta, rounds, sample_rate)
     if not 0 < epsilon < math.inf:
         raise InputError("epsilon must be a finite number above 0")
     if not 0 < ceiling < math.inf:
         raise InputError("the largest local epsilon must be a finite number above 0")
+    return search_local_epsilon(
+        spent,
+        sub_batches(describe(ceiling)),
+        epsilon=epsilon,
+        delta=delta,
+        crowd=clients / sample_rate,
+        rounds=rounds,
+        ceiling=ceiling,
+    )
+
+
+def search_local_epsilon(
+    spent: Callable[[float], float],
+    at_ceiling: Sequence[Randomizer],
+    *,
+    epsilon: float,
+    delta: float,
+    crowd: float,
+    rounds: int,
+    ceiling: float,
+) -> float:
+    """Return about the largest argument, up to `ceiling`, at which `spent` is within `epsilon`.
+
+    The other arguments only guide the search.
+    """
     bits = [
         (part.bit_epsilon, part.bits)
         if isinstance(part, BinaryResponse)
         else (part.local_epsilon, 1)
-        for part in sub_batches(describe(ceiling))
+        for part in at_ceiling
     ]
     # One part's share of the argument, which is small where many parts divide it.
     share = max(max(each for each, _ in bits) / ceiling, LEAST_EPSILON)
@@ -49,31 +84,38 @@ def largest_local_epsilon(
     def local_epsilon(level: float) -> float:
         return ceiling if level >= top else min(ceiling, _from_level(level) / share)
 
-    @cache
-    def excess(level: float) -> float:
-        bound = shuffled_epsilon(
-            describe(local_epsilon(level)),
-            clients=clients,
-            delta=delta,
-            rounds=rounds,
-            sample_rate=sample_rate,
-        )
-        if epsilon * (1 - _CLOSE_ENOUGH) <= bound.epsilon <= epsilon:
-            return 0.0
-        ratio = max(math.log(max(bound.epsilon, LEAST_EPSILON**2)) - math.log(epsilon), -3.0)
-        return max(ratio, 1e-12) if bound.epsilon > epsilon else min(ratio, 0.0)
-
     # A first guess takes each part for a Gaussian mechanism with μ = e^level·√(2·rate/clients).
+    guess = math.log(rough_mu(epsilon, delta) * math.sqrt(crowd / parts / 2))
+    found = highest_level(lambda level: spent(local_epsilon(level)), epsilon, guess, bottom, top)
+    return local_epsilon(found)
+
+
+def rough_mu(epsilon: float, delta: float) -> float:
+    """Return about the μ of a Gaussian mechanism that keeps this promise, to start a search at."""
     z = math.sqrt(-1.3 * math.log(delta))
     mu = epsilon / (z / 2 + math.sqrt(z**2 / 4 + epsilon / 2))  # solves ε = μz + μ²/2
-    guess = math.log(max(mu, LEAST_EPSILON) * math.sqrt(clients / sample_rate / parts / 2))
-    return local_epsilon(_highest_level(excess, guess, bottom, top))
+    return max(mu, LEAST_EPSILON)
 
 
-def _highest_level(
-    excess: Callable[[float], float], guess: float, bottom: float, top: float
+def highest_level(
+    spent: Callable[[float], float], epsilon: float, guess: float, bottom: float, top: float
 ) -> float:
-    """Step from the guess, ever more boldly, until the answer is hit or bracketed."""
+    """Return about the highest level at which `spent` was seen to be at most `epsilon`.
+
+    The log of `spent` should rise about as fast as the level. The search steps from the guess, ever
+    more boldly, until the answer is hit or bracketed.
+    """
+
+    @cache
+    def excess(level: float) -> float:
+        found = spent(level)
+        if found == math.inf:
+            return 1.0
+        if epsilon * (1 - _CLOSE_ENOUGH) <= found <= epsilon:
+            return 0.0
+        ratio = max(math.log(max(found, LEAST_EPSILON**2)) - math.log(epsilon), -3.0)
+        return max(ratio, 1e-12) if found > epsilon else min(ratio, 0.0)
+
     level = min(max(guess, bottom), top)
     boldness = 1.05
     while (miss := excess(level)) != 0:

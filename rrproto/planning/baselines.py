@@ -4,12 +4,17 @@ import math
 from functools import lru_cache
 
 from rrproto.accounting import largest_local_epsilon
+from rrproto.accounting.windows import window_allowance
 from rrproto.errors import InputError
 from rrproto.mechanisms.description import BinaryResponse
+from rrproto.planning.predicted_error import mean_log
 from rrproto.planning.question_planner import planner_for
 from rrproto.protocol.limits import MAX_LOCAL_EPSILON
 from rrproto.protocol.task import Terms
 from rrproto.questions.base import Question
+
+# Beyond this epsilon, a Gaussian mechanism's delta is lost in rounding.
+_LARGEST_GAUSSIAN = 1e6
 
 
 def local_only_rmse(terms: Terms) -> list[float | None]:
@@ -28,17 +33,19 @@ def local_only_rmse(terms: Terms) -> list[float | None]:
             continue
     if not options:
         return [None] * len(questions)
-    return [*min(options, key=lambda errors: sum(math.log(max(e, 1e-300)) for e in errors))]
+    return [*min(options, key=mean_log)]
 
 
 def central_rmse(terms: Terms) -> list[float]:
-    """Predict each question's error if a curator saw all answers and added Laplace noise."""
-    questions = terms.questionnaire.questions
-    epsilon = _pure_epsilon(terms, len(questions))
-    return [
-        math.sqrt(2) * planner_for(question).sensitivity() / epsilon / terms.schedule.min_batch
-        for question in questions
-    ]
+    """Predict each question's error if a curator saw all answers and added the better noise."""
+    planners = [planner_for(question) for question in terms.questionnaire.questions]
+    epsilon = _pure_epsilon(terms, len(planners))
+    laplace = [math.sqrt(2) * planner.sensitivity() / epsilon for planner in planners]
+    # With no rounds to pay a τ for, an allowance is that of one Gaussian mechanism.
+    whole = window_allowance(min(terms.promise.epsilon, _LARGEST_GAUSSIAN), terms.promise.delta, 0)
+    mu = math.sqrt(whole.mu_squared / len(planners) / terms.schedule.rounds)
+    gaussian = [planner.l2_sensitivity() / mu for planner in planners]
+    return [error / terms.schedule.min_batch for error in min(laplace, gaussian, key=mean_log)]
 
 
 def _least_rmse(question: Question, epsilon: float, reports: float, clients: int) -> float:

@@ -4,23 +4,35 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from rrproto.accounting.budgets import Budget, Charge, spent
-from rrproto.accounting.task_cost import task_cost, task_epsilon, task_privacy
+from rrproto.accounting.task_cost import allowance_of, task_cost, task_epsilon, task_privacy
+from rrproto.accounting.windows import total_to_date
 from rrproto.errors import InputError
 from rrproto.planning.baselines import central_rmse, local_only_rmse
-from rrproto.planning.planner import Planner, plan_task
+from rrproto.planning.planner import plan_task
+from rrproto.planning.predicted_error import ErrorModel, predicted_rmse
 from rrproto.planning.question_planner import Extras, planner_for
 from rrproto.planning.task_file import TaskFile
+from rrproto.protocol.decoys import QuestionDecoys, UniformDecoys
+from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.protocol.release import Privacy
 from rrproto.protocol.sealing import SEAL_OVERHEAD
 from rrproto.protocol.task import Terms
+from rrproto.questions.decoy_draws import decoy_moments, most_decoys
 
 _CLIENTS_PRECISION = 1.01
 # Shuffling that takes less than this share off the local epsilons' sum gains nothing.
 _NO_GAIN = 0.01
+
+
+class DecoyForecast(TypedDict):
+    kind: Literal["counted", "uniform"]
+    # Entry i is the weight of i decoys for one plaintext.
+    weights: NotRequired[list[int]]
+    count: NotRequired[int]
 
 
 class QuestionForecast(Extras):
@@ -32,11 +44,29 @@ class QuestionForecast(Extras):
     expected_rmse: float
     local_only_rmse: float | None
     central_rmse: float
+    decoys: NotRequired[DecoyForecast]
+    permanent_epsilon: NotRequired[float]
+    # The part of the error that does not average out over rounds.
+    permanent_rmse: NotRequired[float]
 
 
 class Price(TypedDict):
     epsilon: float
     delta: float
+
+
+class Total(Price):
+    """Several windows together, for a person who is in each."""
+
+    after: str
+    windows: int
+
+
+class RoundDecoys(TypedDict):
+    """How many decoys the shuffler seals for a round."""
+
+    expected: int
+    most: int
 
 
 class Charges(TypedDict):
@@ -60,6 +90,8 @@ class Forecast(TypedDict):
     report_bytes: int
     charge: Charges
     questions: Sequence[QuestionForecast]
+    round_decoys: NotRequired[RoundDecoys]
+    totals: NotRequired[list[Total]]
     clients_needed: NotRequired[int]
 
 
@@ -68,7 +100,7 @@ def forecast(task_file: TaskFile, terms: Terms, clients: int | None = None) -> F
     sized = task_file.with_min_batch(clients or task_file.min_batch)
     questionnaire = terms.questionnaire
     sealed = questionnaire.sub_batches * (questionnaire.width + SEAL_OVERHEAD)
-    return {
+    found: Forecast = {
         "task": terms.name,
         "clients": sized.min_batch,
         "rounds": terms.schedule.rounds,
@@ -80,34 +112,52 @@ def forecast(task_file: TaskFile, terms: Terms, clients: int | None = None) -> F
         "charge": _charges(terms),
         "questions": question_forecasts(sized, terms),
     }
+    if terms.decoys:
+        moments = map(decoy_moments, terms.decoys, questionnaire.mechanisms)
+        expected = round(sum(each.expected for each in moments))
+        found["round_decoys"] = {"expected": expected, "most": most_decoys(terms)}
+    if terms.promise.per:
+        found["totals"] = _totals(terms, terms.promise.per)
+    return found
 
 
 def question_forecasts(task_file: TaskFile, terms: Terms) -> list[QuestionForecast]:
     """Predict each question's error with the file's `min_batch` contributors."""
-    questionnaire = terms.questionnaire
-    planner = Planner(task_file, questionnaire.ask)
-    sized = Terms(terms.name, questionnaire, terms.promise, task_file.schedule)
-    noisy = bool(terms.promise.publish_epsilon)
-    forecasts: list[QuestionForecast] = []
-    for question, mechanism, local_only, central in zip(
-        questionnaire.questions,
-        questionnaire.mechanisms,
-        local_only_rmse(sized),
-        central_rmse(sized),
-        strict=True,
-    ):
+    sized = replace(terms, schedule=task_file.schedule)
+    model, errors = ErrorModel.of(sized), predicted_rmse(sized)
+    local_only, central = local_only_rmse(sized), central_rmse(sized)
+    forecasts = []
+    for position, question in enumerate(terms.questionnaire.questions):
+        mechanism, planner = terms.questionnaire.mechanisms[position], planner_for(question)
         entry: QuestionForecast = {
             "name": question.name,
             "type": question.type,
             "mechanism": mechanism.name,
             "local_epsilon": mechanism.local_epsilon,
-            "expected_rmse": math.sqrt(planner.error(question, mechanism)),
-            "local_only_rmse": local_only,
-            "central_rmse": central,
+            "expected_rmse": errors[question.name],
+            "local_only_rmse": local_only[position],
+            "central_rmse": central[position],
         }
-        extras = planner_for(question).extras(mechanism, planner.reports, noisy=noisy)
-        forecasts.append({**entry, **extras})
+        if terms.decoys:
+            decoys = terms.decoys[position]
+            entry["decoys"] = _described(decoys)
+            equivalent = model.equivalent(decoys, mechanism)
+            extras = planner.decoy_extras(mechanism, model.reports, equivalent)
+        else:
+            noisy = bool(terms.promise.publish_epsilon)
+            extras = planner.extras(mechanism, model.reports, noisy=noisy)
+        if question.permanent_epsilon is not None:
+            entry["permanent_epsilon"] = question.permanent_epsilon
+            entry["permanent_rmse"] = math.sqrt(planner.permanent_mse(model.clients))
+        entry = {**entry, **extras}
+        forecasts.append(entry)
     return forecasts
+
+
+def _described(decoys: QuestionDecoys) -> DecoyForecast:
+    if isinstance(decoys, UniformDecoys):
+        return {"kind": "uniform", "count": decoys.count}
+    return {"kind": "counted", "weights": list(decoys.weights)}
 
 
 def clients_needed(task_file: TaskFile, target: float, position: int | None = None) -> int:
@@ -117,14 +167,12 @@ def clients_needed(task_file: TaskFile, target: float, position: int | None = No
 
     @cache
     def excess(clients: int) -> float:
-        sized = task_file.with_min_batch(clients)
         try:
-            questionnaire = plan_task(sized).questionnaire
+            errors = list(predicted_rmse(plan_task(task_file.with_min_batch(clients))).values())
         except InputError:  # too few clients to keep the promise at all
             return 1.0
-        errors = Planner(sized, questionnaire.ask).errors(questionnaire)
-        mse = max(errors) if position is None else errors[position]
-        return math.log(max(mse, 1e-300)) / 2 - math.log(target)
+        error = max(errors) if position is None else errors[position]
+        return math.log(max(error, 1e-150)) - math.log(target)
 
     # Error falls at least as fast as 1/√clients, so each step reaches or passes the answer.
     fails, passes, clients = 0, MAX_CLIENTS + 1, task_file.min_batch
@@ -149,17 +197,33 @@ def _shuffling_helps(terms: Terms) -> bool:
     alone = Terms(
         terms.name,
         terms.questionnaire,
-        replace(terms.promise, honest_fraction=1.0),
+        replace(terms.promise, honest_fraction=1.0, decoys="off"),
         replace(terms.schedule, min_batch=1),
     )
     return task_epsilon(terms) < (1 - _NO_GAIN) * task_epsilon(alone)
+
+
+def _totals(terms: Terms, per: Duration) -> list[Total]:
+    in_year = 12 / per.months if per.months else 365 * DAY_MS / per.ms
+    spans = {"two windows": 2, "one year": math.ceil(in_year), "five years": math.ceil(5 * in_year)}
+    allowance = allowance_of(terms)
+    totals: list[Total] = []
+    for after, windows in spans.items():
+        # Over billions of rounds their τ leaves no promise at all.
+        if windows > 1 and allowance.tau * windows < 1 / 2:
+            epsilon, delta = total_to_date(
+                [(allowance, windows)], terms.promise.delta, promise_changed=False
+            )
+            totals.append({"after": after, "windows": windows, "epsilon": epsilon, "delta": delta})
+    return totals
 
 
 def _charges(terms: Terms) -> Charges:
     promise = terms.promise
     gaussian: Price | None
     try:
-        charge = Charge(task_cost(terms, "gaussian"), terms.schedule.rounds)
+        # A window is charged whole, as one round.
+        charge = Charge(task_cost(terms, "gaussian"), 1 if promise.per else terms.schedule.rounds)
         epsilon, delta = spent(Budget(promise.epsilon, promise.delta, "gaussian"), [charge])
         gaussian = {"epsilon": epsilon, "delta": delta}
     except InputError:  # that rule cannot price this task

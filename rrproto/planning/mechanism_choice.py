@@ -8,6 +8,7 @@ import numpy as np
 from rrproto.errors import InputError
 from rrproto.estimation.frequencies import share_variance
 from rrproto.estimation.vectors import squared_error
+from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import MAX_DECODING_STEPS, CountingMechanism
 from rrproto.mechanisms.frequency.affine import AffineSubset, next_prime
 from rrproto.mechanisms.frequency.hashing import MAX_HASH_BITS, LocalHashing
@@ -59,6 +60,25 @@ def window_mechanism(
             f"mechanism {name!r} cannot estimate a mean without bins; use auto, window or duchi"
         )
     return WindowResponse.for_epsilon(local_epsilon, groups, optional)
+
+
+def countable_candidates(domain_size: int, local_epsilon: float, name: str) -> list[Mechanism]:
+    """Add to `frequency_candidates` the one that takes counted decoys, if the name allows it."""
+    found = frequency_candidates(domain_size, local_epsilon, name)
+    if name == "auto":
+        found.append(KaryResponse.for_epsilon(domain_size, local_epsilon))
+    return list(dict.fromkeys(found))
+
+
+def coarser_windows(finest: WindowResponse, local_epsilon: float) -> list[Mechanism]:
+    """List it with shapes of fewer outputs, each of which gets decoys, down to two levels."""
+    steps = {round(levels) for levels in np.geomspace(2, finest.levels, 12).tolist()}
+    groups, optional = finest.groups, bool(finest.optional)
+    coarser = (
+        WindowResponse.with_shape(local_epsilon, levels, 1, groups, optional)
+        for levels in sorted(steps)
+    )
+    return list(dict.fromkeys([finest, *coarser]))
 
 
 def top_coordinates(local_epsilon: float, dimension: int) -> TopCoordinates:

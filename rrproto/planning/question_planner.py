@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Generic, TypeAlias, TypedDict
 
 from rrproto.errors import InputError
+from rrproto.estimation.frequencies import decoy_noise
 from rrproto.estimation.grouped import GroupedT
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import CountingMechanism
@@ -52,12 +53,40 @@ class QuestionPlanner(ABC, Generic[QuestionT]):
         """Predict the mean squared error of one share, or of the mean in the question's units."""
 
     @abstractmethod
+    def decoy_mse(self, mechanism: Mechanism, reports: float, decoys: float) -> float:
+        """Predict what so many uniform decoys add to `expected_mse`."""
+
+    @abstractmethod
     def sensitivity(self) -> float:
         """Return the L1 sensitivity of a curator's sums, scaled to that same figure."""
 
     @abstractmethod
     def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
         """Say what else a forecast shows, with or without `publish_epsilon`."""
+
+    def decoy_extras(self, mechanism: Mechanism, reports: float, decoys: float) -> Extras:
+        """Say what else a forecast shows, with so many uniform decoys."""
+        return self.extras(mechanism, reports, noisy=True)
+
+    def decoy_candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
+        """List those worth comparing under decoys, where few distinct reports are a gain."""
+        return self.candidates(local_epsilon, mechanism)
+
+    def l2_sensitivity(self) -> float:
+        """Return what `sensitivity` does, for a curator who adds Gaussian noise."""
+        return self.sensitivity()
+
+    def permanent_mse(self, contributors: float) -> float:
+        """Predict the part of `expected_mse` that stays the same in every round."""
+        return 0.0
+
+    def rare_mse(self, mechanism: Mechanism, reports: float, decoys: float) -> float | None:
+        """Predict the error of a share that is near 0, if this type can."""
+        return None
+
+    def places_unknown_answers(self) -> bool:
+        """Say whether an absent or unlisted answer is kept apart from the real ones."""
+        return self.question.optional or self.question.aggregate not in (None, "last")
 
     def trial(self, mechanism: str) -> Mechanism:
         """Return any mechanism that fits, to check a task file with. It must not need SciPy."""
@@ -91,6 +120,13 @@ class GroupedPlanner(QuestionPlanner[GroupedT]):
     def noise_mse(self, mechanism: Mechanism, reports: float, publish_epsilon: float) -> float:
         assert isinstance(mechanism, CountingMechanism)
         noise = TallyNoise.for_mechanism(mechanism, publish_epsilon).variance
+        return self._added_mse(mechanism, reports, noise)
+
+    def decoy_mse(self, mechanism: Mechanism, reports: float, decoys: float) -> float:
+        assert isinstance(mechanism, CountingMechanism)
+        return self._added_mse(mechanism, reports, decoy_noise(mechanism, decoys))
+
+    def _added_mse(self, mechanism: CountingMechanism, reports: float, noise: float) -> float:
         noisy = self._mse(mechanism, reports, reports, noise)
         return noisy - self._mse(mechanism, reports, reports, 0.0)
 

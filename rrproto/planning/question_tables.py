@@ -22,11 +22,17 @@ class Request:
     mechanism: str = "auto"
     # Set where the file gives the probabilities, which leaves the planner nothing to choose.
     fixed: Mechanism | None = None
+    description: str | None = None
 
     def candidates(self, local_epsilon: float) -> list[Mechanism]:
         if self.fixed:
             return [self.fixed]
         return planner_for(self.question).candidates(local_epsilon, self.mechanism)
+
+    def decoy_candidates(self, local_epsilon: float) -> list[Mechanism]:
+        if self.fixed:
+            return [self.fixed]
+        return planner_for(self.question).decoy_candidates(local_epsilon, self.mechanism)
 
     @cached_property
     def trial(self) -> Mechanism:
@@ -43,14 +49,26 @@ def read_question(content: dict[str, Any], folder: Path, privacy: PrivacyTable) 
             + suggest(str(kind)[:60], QUESTION_TYPES)
         )
     table = parse(QUESTION_TYPES[kind].jobs().table, content)
+    written = table.optional
+    if privacy.per is not None:
+        table = table.for_standing_task()
     question = table.question(folder)
-    fixed = table.fixed_mechanism(question, privacy.truth_probability)
+    if table.permanent_epsilon:
+        question = question.with_permanent_epsilon(table.permanent_epsilon)
+    try:
+        fixed = table.fixed_mechanism(question, privacy.truth_probability)
+    except InputError as error:
+        if table.optional == written:
+            raise
+        raise InputError(
+            f'{error}. With `per`, "no answer" is one more value, unless you write optional = false'
+        ) from None
     if privacy.truth_probability and not fixed:
         raise InputError(
             "privacy.truth_probability is for boolean and category questions with mechanism krr; "
             "give local_epsilon instead"
         )
-    request = Request(question, table.mechanism, fixed)
+    request = Request(question, table.mechanism, fixed, table.description)
     question.check(request.trial)
     if privacy.publish_epsilon:
         if request.mechanism == "auto":

@@ -18,13 +18,17 @@ from rrproto.planning.task_file_keys import (
     PrivacyTable,
     parse,
 )
-from rrproto.protocol.limits import MAX_LOCAL_EPSILON, MAX_TASK_BYTES, MIB
+from rrproto.protocol.decoys import QuestionDecoys, UniformDecoys
+from rrproto.protocol.durations import Duration, periods_in
+from rrproto.protocol.limits import MAX_LOCAL_EPSILON, MAX_ROUNDS, MAX_TASK_BYTES, MIB
 from rrproto.protocol.task import Promise, Schedule, Terms, check_name
 from rrproto.questions.base import Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
 from rrproto.randomness import CERTAIN
 
 _LONGEST_DEFAULT_GRACE_MS = 3_600_000
+# Summaries of events leave only once their period is over, so all of them arrive in the grace.
+_DEFAULT_EVENT_GRACES_MS = (10_000, 6 * 3_600_000)
 _TARGETS = ("epsilon", "local_epsilon", "truth_probability")
 _ASKS: dict[str, tuple[Ask, ...]] = {"auto": ("all", "one"), "all": ("all",), "one": ("one",)}
 
@@ -46,6 +50,15 @@ class TaskFile:
         return tuple(request.question for request in self.requests)
 
     @property
+    def descriptions(self) -> dict[str, str]:
+        """By the question's name. They are no part of the terms, and are not signed."""
+        return {each.question.name: each.description for each in self.requests if each.description}
+
+    @property
+    def has_decoys(self) -> bool:
+        return self.privacy.decoys != "off"
+
+    @property
     def min_batch(self) -> int:
         return self.schedule.min_batch
 
@@ -58,6 +71,8 @@ class TaskFile:
             honest_fraction=self.privacy.honest_fraction,
             sample_weight=math.floor(self.privacy.sample_rate * CERTAIN),
             publish_epsilon=self.privacy.publish_epsilon,
+            decoys=self.privacy.decoys,
+            per=self.privacy.per,
         )
 
     @property
@@ -73,17 +88,24 @@ class TaskFile:
         """Whether it asks for secure aggregation, to which no local ceiling applies."""
         return any(request.trial.masked_bytes for request in self.requests)
 
-    def terms(self, questionnaire: Questionnaire, epsilon: float) -> Terms:
-        return Terms(self.name, questionnaire, self.promise(epsilon), self.schedule)
+    def terms(
+        self, questionnaire: Questionnaire, epsilon: float, decoys: tuple[QuestionDecoys, ...] = ()
+    ) -> Terms:
+        return Terms(self.name, questionnaire, self.promise(epsilon), self.schedule, decoys)
+
+    def with_privacy(self, **keys: object) -> Self:
+        return replace(self, privacy=self.privacy.model_copy(update=keys))
 
     def with_epsilon(self, epsilon: float) -> Self:
         """Return the same task with another promise."""
+        if self.has_decoys:
+            return self.with_privacy(epsilon=epsilon)
         # A stated local epsilon above the default ceiling has raised it, and it stays raised.
         ceiling = self.privacy.max_local_epsilon or max(
             self.privacy.ceiling, DEFAULT_MAX_LOCAL_EPSILON
         )
         changes = dict.fromkeys(_TARGETS) | {"epsilon": epsilon, "max_local_epsilon": ceiling}
-        return replace(self, privacy=self.privacy.model_copy(update=changes))
+        return self.with_privacy(**changes)
 
     def with_min_batch(self, clients: int) -> Self:
         return replace(self, schedule=replace(self.schedule, min_batch=clients, close_at=None))
@@ -118,7 +140,8 @@ def read_task_file(path: str | Path) -> TaskFile:
                 if any(earlier.question.name == name for earlier in requests[:-1]):
                     raise InputError("an earlier question has this name; rename one")
         with located("[collection]"):
-            schedule = _schedule(collection)
+            events = any(request.question.aggregate for request in requests)
+            schedule = _schedule(collection, privacy.per, events=events)
         task_file = TaskFile(
             path=path,
             name=file.name,
@@ -131,32 +154,62 @@ def read_task_file(path: str | Path) -> TaskFile:
             _check_privacy(task_file)
         # Trial terms meet every check that does not depend on the local epsilon.
         trial = tuple(request.trial for request in requests)
-        task_file.terms(Questionnaire(task_file.questions, trial), 1.0)
+        decoys = (UniformDecoys(0),) * len(requests) * task_file.has_decoys
+        task_file.terms(Questionnaire(task_file.questions, trial), 1.0, decoys)
     return task_file
 
 
-def _schedule(collection: CollectionTable) -> Schedule:
-    usual_grace = min((collection.period or 0) // 10, _LONGEST_DEFAULT_GRACE_MS)
-    return Schedule(
+def _schedule(collection: CollectionTable, per: Duration | None, *, events: bool) -> Schedule:
+    period, grace = collection.period, collection.grace
+    if grace is None:
+        grace = Duration(_usual_grace_ms(period.longest_ms, events=events) if period else 0)
+    schedule = Schedule(
         min_batch=collection.min_batch,
         rounds=collection.rounds,
         close_at=collection.close_at,
         start_ms=collection.start,
-        period_ms=collection.period,
-        grace_ms=usual_grace if collection.grace is None else collection.grace,
+        period_ms=None if period is None or period.months else period.ms,
+        period_months=period.months if period else 0,
+        grace_ms=grace.ms,
+        grace_months=grace.months,
         **collection.expires,
     )
+    if events and period and not grace:
+        raise InputError("summaries of events are sent after their period; give a grace above 0")
+    if per is None:
+        return schedule
+    if "rounds" in collection.model_fields_set:
+        raise InputError("a task with privacy.per runs until it is stopped; remove rounds")
+    rounds = periods_in(per, schedule.period)
+    if rounds > MAX_ROUNDS:
+        raise InputError(
+            f"a window has at most {MAX_ROUNDS:,} periods; shorten privacy.per or lengthen period"
+        )
+    return replace(schedule, rounds=rounds)
+
+
+def _usual_grace_ms(period_ms: int, *, events: bool) -> int:
+    if not events:
+        return min(period_ms // 10, _LONGEST_DEFAULT_GRACE_MS)
+    shortest, longest = _DEFAULT_EVENT_GRACES_MS
+    return min(max(period_ms // 4, shortest), longest)
 
 
 def _check_privacy(task_file: TaskFile) -> None:
     privacy = task_file.privacy
     given = [key for key in _TARGETS if getattr(privacy, key) is not None]
+    if task_file.has_decoys:
+        if privacy.epsilon is None:
+            raise InputError("decoys are fitted to a promise; give epsilon, such as epsilon = 1.0")
+        given.remove("epsilon")
+    elif "max_decoys" in privacy.model_fields_set and "decoys" not in privacy.model_fields_set:
+        raise InputError('max_decoys needs decoys; add decoys = "both", or remove it')
+    elif task_file.honest_clients < 1:
+        raise InputError("honest_fraction × min_batch must be at least 1; raise either")
     if len(given) > 1:
         raise InputError(f"{' and '.join(given)} each decide the other; keep one of them")
-    if not given and not all(request.fixed for request in task_file.requests):
+    if not (given or privacy.epsilon) and not all(request.fixed for request in task_file.requests):
         raise InputError("give epsilon, such as epsilon = 1.0, or else local_epsilon")
-    if task_file.honest_clients < 1:
-        raise InputError("honest_fraction × min_batch must be at least 1; raise either")
     if privacy.publish_epsilon is not None:
         TallyNoise(privacy.publish_epsilon / len(task_file.requests))
     if task_file.secure:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -10,17 +10,21 @@ from pydantic_core import ErrorDetails
 from rrproto.config import suggest
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
-from rrproto.planning.times import duration_ms, is_duration, moment_ms
+from rrproto.planning.times import in_months, is_duration, moment_ms, read_duration
+from rrproto.protocol.decoys import DecoySetting
+from rrproto.protocol.durations import Duration
 from rrproto.protocol.limits import (
     MAX_CLIENTS,
     MAX_DOMAIN_SIZE,
     MAX_QUESTIONS,
     MAX_ROUNDS,
 )
-from rrproto.questions.base import Breakdown, Question
+from rrproto.questions.base import Aggregate, Breakdown, Question
 from rrproto.questions.registry import QUESTION_TYPES
 
 DEFAULT_MAX_LOCAL_EPSILON = 8.0
+_MAX_DESCRIPTION_LENGTH = 1_000
+_USUAL_OTHER = "other"
 
 
 def _integer_as_text(value: object) -> object:
@@ -39,7 +43,7 @@ Positive: TypeAlias = Annotated[float, Field(gt=0)]
 Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
 Probability: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Clients: TypeAlias = Annotated[Whole, Field(ge=1, le=MAX_CLIENTS)]
-Duration: TypeAlias = Annotated[int, BeforeValidator(duration_ms)]
+Length: TypeAlias = Annotated[Duration, BeforeValidator(read_duration)]
 Moment: TypeAlias = Annotated[int, BeforeValidator(moment_ms)]
 
 
@@ -66,6 +70,9 @@ class PrivacyTable(Table):
     sample_rate: Share = 1.0
     publish_epsilon: Positive | None = None
     budget: str = "default"
+    decoys: DecoySetting = "off"
+    max_decoys: Whole = Field(1_000_000, ge=0, lt=MAX_CLIENTS)
+    per: Length | None = None
 
     @property
     def ceiling(self) -> float:
@@ -74,8 +81,11 @@ class PrivacyTable(Table):
 
 
 def _expiry(value: object) -> dict[str, int]:
-    if is_duration(value):
-        return {"lifetime_ms": duration_ms(value)}
+    if is_duration(value) or in_months(value):
+        lifetime = read_duration(value)
+        if lifetime.months:
+            return {"lifetime_months": lifetime.months}
+        return {"lifetime_ms": lifetime.ms}
     try:
         return {"expires_at_ms": moment_ms(value)}
     except InputError as error:
@@ -87,9 +97,9 @@ class CollectionTable(Table):
     rounds: Whole = Field(1, ge=1, le=MAX_ROUNDS)
     ask: Literal["auto", "one", "all"] = "auto"
     close_at: Clients | None = None
-    period: Duration | None = None
+    period: Length | None = None
     start: Moment | None = None
-    grace: Duration | None = None
+    grace: Length | None = None
     # The one field of the schedule that it sets.
     expires: Annotated[dict[str, int], BeforeValidator(_expiry)] = {}
 
@@ -102,6 +112,9 @@ class QuestionTable(Table):
     column: str | None = None
     mechanism: str = "auto"
     optional: bool = False
+    description: str | None = Field(None, max_length=_MAX_DESCRIPTION_LENGTH)
+    aggregate: Aggregate | None = None
+    permanent_epsilon: Positive | None = None
 
     @abstractmethod
     def question(self, folder: Path) -> Question:
@@ -111,15 +124,56 @@ class QuestionTable(Table):
         """Return the mechanism that the file gives whole, if this type has keys for that."""
         return None
 
+    def for_standing_task(self) -> Self:
+        """Give whatever an old or a new app may send a place, unless the file says otherwise."""
+        if "optional" in self.model_fields_set:
+            return self
+        return self.model_copy(update={"optional": True})
+
     def _common(self) -> dict[str, Any]:
-        return {"name": self.name, "column": self.column or self.name, "optional": self.optional}
+        return {
+            "name": self.name,
+            "column": self.column or self.name,
+            "optional": self.optional,
+            "aggregate": self.aggregate,
+        }
+
+
+def _name_or_false(value: object) -> object:
+    if value is not False and type(value) not in (str, int):
+        raise InputError('name the group for unlisted values, such as "newer", or write false')
+    return _integer_as_text(value)
+
+
+class BreakdownTable(Table):
+    values: Values
+    other: Annotated[str | Literal[False], BeforeValidator(_name_or_false)] | None = None
+
+    def for_standing_task(self) -> Self:
+        if self.other is not None:
+            return self
+        listed = (value for value in self.values if value.strip().casefold() == _USUAL_OTHER)
+        return self.model_copy(update={"other": next(listed, _USUAL_OTHER)})
+
+    def breakdown(self, name: str) -> Breakdown:
+        other = None if self.other is False else self.other
+        added = () if other is None or other in self.values else (other,)
+        return Breakdown(name, (*self.values, *added), other)
+
+
+def _breakdown_table(value: object) -> BreakdownTable:
+    return parse(BreakdownTable, value if isinstance(value, dict) else {"values": value})
 
 
 class GroupedTable(QuestionTable):
-    by: dict[str, Values] = {}
+    by: dict[str, Annotated[BreakdownTable, BeforeValidator(_breakdown_table)]] = {}
+
+    def for_standing_task(self) -> Self:
+        by = {name: table.for_standing_task() for name, table in self.by.items()}
+        return super().for_standing_task().model_copy(update={"by": by})
 
     def _common(self) -> dict[str, Any]:
-        by = tuple(Breakdown(name, tuple(values)) for name, values in self.by.items())
+        by = tuple(table.breakdown(name) for name, table in self.by.items())
         return super()._common() | {"by": by}
 
 
@@ -142,6 +196,7 @@ _REMEDIES = {
     "less_than_equal": "write a number of at most {le:,}",
     "too_short": "give at least {min_length:,}",
     "too_long": "give at most {max_length:,}",
+    "string_too_long": "write at most {max_length:,} characters",
     "value_error": "{error}",
 }
 _SECTION_REMEDIES = {
@@ -172,7 +227,7 @@ def _advice_on_unknown(key: str, table: type[Table]) -> str:
         **{f"to a {name} question": each for name, each in question_tables().items()},
     }
     for home, other in homes.items():
-        if key in other.model_fields:
+        if key in other.model_fields and table is not BreakdownTable:
             return f"; it belongs {home}"
     return suggest(key[:60], table.model_fields) or f"; use {', '.join(table.model_fields)}"
 
@@ -183,6 +238,8 @@ def _explain(fault: ErrorDetails, prefix: str) -> str:
         return f"{key}: {_SECTION_REMEDIES[key]}"
     if fault["type"] == "missing":
         return f"{prefix}{key} is missing; add it"
+    if key == "by" and fault["type"] == "value_error":
+        return f"by: {_quote(fault['loc'][1])}: {fault['ctx']['error']}"
     remedy = _REMEDIES.get(fault["type"])
     advice = remedy.format(**fault.get("ctx", {})) if remedy else fault["msg"]
     return f"{prefix}{key}: {_quote(fault['input'])} will not do; {advice}"

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, time
 from fractions import Fraction
 
 from rrproto.errors import InputError
+from rrproto.protocol.durations import Duration
 
 _UNIT_MS = {"w": 604_800_000, "d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 _PART = r"([0-9]{1,15}(?:\.[0-9]{1,15})?) *(ms|[wdhms]) *"
@@ -26,6 +27,20 @@ def duration_ms(value: object) -> int:
     if total != int(total):
         raise InputError("write a whole number of milliseconds")
     return int(total)
+
+
+def in_months(value: object) -> bool:
+    return isinstance(value, str) and "mo" in value
+
+
+def read_duration(value: object) -> Duration:
+    """Read what `duration_ms` does, or whole calendar months such as "1mo"."""
+    if not in_months(value):
+        return Duration(duration_ms(value))
+    months = re.fullmatch(" *([0-9]{1,15}) *mo *", str(value))
+    if not months:
+        raise InputError('write a whole number of months and no other unit, such as "1mo"')
+    return Duration(months=int(months[1]))
 
 
 def moment_ms(value: object) -> int:

@@ -62,7 +62,7 @@ def plan(
         print_json(found)
     else:
         print_forecast(found, terms, target_error)
-    if warning := expiry_warning(terms.schedule, now_ms()):
+    if warning := expiry_warning(terms.schedule, now_ms(), standing=bool(terms.promise.per)):
         warn(warning)
 
 

@@ -5,12 +5,13 @@ import math
 
 import numpy as np
 
-from rrproto.estimation.frequencies import share_variance, support_of
+from rrproto.estimation.frequencies import decoy_noise, share_variance, support_of
+from rrproto.estimation.permanence import Permanence
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.mechanisms.frequency.matrix import MatrixResponse
-from rrproto.planning.mechanism_choice import frequency_candidates
+from rrproto.planning.mechanism_choice import countable_candidates, frequency_candidates
 from rrproto.planning.question_planner import Bounds, Extras, GroupedPlanner, Probe
 from rrproto.questions.category.encoding import ListedQuestion
 
@@ -21,6 +22,12 @@ class ListedPlanner(GroupedPlanner[ListedQuestion]):
     def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
         return [*frequency_candidates(self.question.domain_size, local_epsilon, mechanism)]
 
+    def decoy_candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
+        return countable_candidates(self.question.domain_size, local_epsilon, mechanism)
+
+    def places_unknown_answers(self) -> bool:
+        return self.question.other is not None or super().places_unknown_answers()
+
     def noise_mechanism(self) -> str:
         return "krr"
 
@@ -28,8 +35,23 @@ class ListedPlanner(GroupedPlanner[ListedQuestion]):
         # Two values are one count; replacing an answer changes two cells of a histogram.
         return 1 if self.question.domain_size == 2 else 2 * self.question.group_count
 
+    def l2_sensitivity(self) -> float:
+        return 1 if self.question.domain_size == 2 else math.sqrt(2) * self.question.group_count
+
+    def permanent_mse(self, contributors: float) -> float:
+        return self._with_permanent_noise(0.0) / contributors
+
+    def rare_mse(self, mechanism: Mechanism, reports: float, decoys: float) -> float | None:
+        assert isinstance(mechanism, CountingMechanism)
+        if isinstance(mechanism, MatrixResponse) or self.question.permanent_noise:
+            return None
+        support, one = support_of(mechanism), np.array(1.0)
+        spread = support.spread.with_noise(decoy_noise(mechanism, decoys) / reports, support.signal)
+        variance = float(spread.variance(mechanism.cells, one, one, 0.0))
+        return self.question.group_count**2 * variance / reports
+
     def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
-        if noisy or self.question.domain_size != 2:
+        if noisy or self.question.permanent_noise or self.question.domain_size != 2:
             return {}
         # How much a true yes changes the chance of a reported one.
         if isinstance(mechanism, MatrixResponse):
@@ -48,8 +70,17 @@ class ListedPlanner(GroupedPlanner[ListedQuestion]):
         self, mechanism: CountingMechanism, reports: float, contributors: float, noise: float
     ) -> float:
         groups, values = self.question.group_count, len(self.question.values)
-        randomized = share_variance(mechanism, groups, values, noise / reports) / reports
+        fresh = share_variance(mechanism, groups, values, noise / reports)
+        randomized = self._with_permanent_noise(fresh) / reports
         return randomized + groups * (values - 1) / values**2 * (1 / reports - 1 / contributors)
+
+    def _with_permanent_noise(self, fresh: float) -> float:
+        permanence = Permanence.of(self.question)
+        if permanence is None:
+            return fresh
+        return permanence.share_variance(
+            fresh, self.question.group_count, len(self.question.values)
+        )
 
 
 def listed_probes(question: ListedQuestion, mechanism: Mechanism) -> list[tuple[Probe, Probe]]:

@@ -7,7 +7,12 @@ from rrproto.estimation.window import worst_variance
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.number.window import WindowResponse
-from rrproto.planning.mechanism_choice import frequency_candidates, window_mechanism
+from rrproto.planning.mechanism_choice import (
+    coarser_windows,
+    countable_candidates,
+    frequency_candidates,
+    window_mechanism,
+)
 from rrproto.planning.question_planner import Extras, GroupedPlanner, Probe, opposite_probes
 from rrproto.questions.number.encoding import NumberQuestion
 from rrproto.questions.number.estimating import edge_values
@@ -22,6 +27,13 @@ class NumberPlanner(GroupedPlanner[NumberQuestion]):
                 local_epsilon, self.question.group_count, self.question.optional, mechanism
             )
         ]
+
+    def decoy_candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
+        if self.question.edges:
+            return countable_candidates(self.question.domain_size, local_epsilon, mechanism)
+        groups, optional = self.question.group_count, self.question.optional
+        finest = window_mechanism(local_epsilon, groups, optional, mechanism)
+        return coarser_windows(finest, local_epsilon)
 
     def noise_mechanism(self) -> str:
         return "krr" if self.question.edges else "auto"

@@ -33,16 +33,32 @@ class TextPlanner(QuestionPlanner[TextQuestion]):
 
     def expected_mse(self, mechanism: Mechanism, reports: float, contributors: float) -> float:
         """For a string of `max_bytes`, which has the fewest reports to measure it, held by 0.1%."""
+        return self._mse(mechanism, reports, contributors, 0.0)
+
+    def decoy_mse(self, mechanism: Mechanism, reports: float, decoys: float) -> float:
+        noisy = self._mse(mechanism, reports, reports, decoys)
+        return noisy - self._mse(mechanism, reports, reports, 0.0)
+
+    def _mse(self, mechanism: Mechanism, reports: float, people: float, decoys: float) -> float:
         assert isinstance(mechanism, PrefixExtension)
-        measuring = np.array(reports * (1 - self.question.max_bytes / mechanism.positions) / 2)
-        return float(string_variance(mechanism, _TYPICAL_SHARE, measuring, contributors))
+        mixed = reports + decoys
+        measuring = np.array(mixed * (1 - self.question.max_bytes / mechanism.positions) / 2)
+        return float(string_variance(mechanism, _TYPICAL_SHARE, measuring, people, reports / mixed))
 
     def sensitivity(self) -> float:
         return 2
 
+    def l2_sensitivity(self) -> float:
+        return math.sqrt(2)
+
     def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
+        return self.decoy_extras(mechanism, reports, 0.0)
+
+    def decoy_extras(self, mechanism: Mechanism, reports: float, decoys: float) -> Extras:
         assert isinstance(mechanism, PrefixExtension)
-        return {"least_share_found": findable_share(mechanism, reports)}
+        of_all = findable_share(mechanism, reports + decoys)
+        share = math.inf if of_all is None else of_all * (1 + decoys / reports)
+        return {"least_share_found": share if share <= 1 else None}
 
 
 def text_probes(question: TextQuestion, mechanism: Mechanism) -> list[tuple[Probe, Probe]]:

@@ -62,6 +62,13 @@ class VectorPlanner(QuestionPlanner[VectorQuestion]):
         """The squared distance from the true mean, summed over coordinates, for any answers."""
         return squared_error(mechanism, reports) * self.question.clip**2
 
+    def decoy_mse(self, mechanism: Mechanism, reports: float, decoys: float) -> float:
+        added = squared_error(mechanism, reports, decoys) - squared_error(mechanism, reports)
+        return added * self.question.clip**2
+
+    def places_unknown_answers(self) -> bool:
+        return True  # it has no key for them, so there is nothing to advise
+
     def local_only_mse(self, local_epsilon: float, reports: float, contributors: float) -> float:
         if self.question.secure:
             plain = VectorPlanner(replace(self.question, secure=False))
@@ -71,6 +78,9 @@ class VectorPlanner(QuestionPlanner[VectorQuestion]):
     def sensitivity(self) -> float:
         # The sensitivity is 2·clip·√dimension, and the error adds up over the coordinates.
         return 2 * self.question.clip * self.question.dimension
+
+    def l2_sensitivity(self) -> float:
+        return 2 * self.question.clip * math.sqrt(self.question.dimension)
 
     def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
         return {}

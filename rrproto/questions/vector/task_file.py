@@ -1,7 +1,7 @@
 """The keys of a vector question in a task file."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -15,6 +15,9 @@ class VectorTable(QuestionTable):
     dimension: Whole = Field(ge=1, le=MAX_VECTOR_DIMENSION)
     clip: Positive = 1.0
     aggregation: Literal["shuffle", "secure"] = "shuffle"
+
+    def for_standing_task(self) -> Self:
+        return self  # a vector has no "no answer"
 
     def question(self, folder: Path) -> Question:
         secure = self.aggregation == "secure"
