@@ -50,7 +50,7 @@ class ErrorModel:
         return mse
 
     def each_mse(self, asked: Questionnaire, decoys: Sequence[QuestionDecoys] = ()) -> list[float]:
-        each = decoys or [None] * len(asked.questions)
+        each: Sequence[QuestionDecoys | None] = decoys or [None] * len(asked.questions)
         return list(map(self.mse, asked.questions, asked.mechanisms, each))
 
 
