@@ -87,10 +87,15 @@ class _Path(Randomness):
         values = range(bound)
         if bound > _LARGEST_ENUMERATED_BOUND:
             # Both ends of equal runs: exact if thresholds are at multiples of bound / _RUNS.
-            run = bound // _RUNS
-            values = [start * run + end for start in range(_RUNS) for end in (0, run - 1)]
+            # A bound of whole sixteenths, as a matrix's blanket has, is cut at those.
+            run = bound // _RUNS if bound % (CERTAIN // _RUNS) else CERTAIN // _RUNS
+            values = [start * run + end for start in range(bound // run) for end in (0, run - 1)]
         chance = Fraction(1, len(values))
         options = [(value, chance) for value in values]
+        return np.array([self._draw(options) for _ in range(count)], dtype=np.int64)
+
+    def by_weight(self, weights, count):
+        options = [(index, Fraction(each, sum(weights))) for index, each in enumerate(weights)]
         return np.array([self._draw(options) for _ in range(count)], dtype=np.int64)
 
     def _draw(self, options):
@@ -106,12 +111,17 @@ class _Path(Randomness):
 
 def exact_distribution(mechanism, one_input, observe=np.ndarray.tobytes):
     """Return the probability, as a fraction, of each report that the real code can send."""
+    return exact_law(lambda path: observe(*mechanism.randomize(one_input, path)))
+
+
+def exact_law(function):
+    """Return the probability of each result of a function of a Randomness."""
     distribution = defaultdict(Fraction)
     pending = [[]]
     while pending:
         path = _Path(pending.pop())
-        (report,) = mechanism.randomize(one_input, path)
-        distribution[observe(report)] += path.probability
+        result = function(path)
+        distribution[result] += path.probability
         pending += path.branches
     assert sum(distribution.values()) == 1
     return dict(distribution)

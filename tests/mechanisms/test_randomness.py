@@ -34,6 +34,17 @@ def test_words_that_would_bias_a_draw_are_drawn_again():
     assert Scripted(CERTAIN - 1).below(CERTAIN, 1).tolist() == [CERTAIN - 1]
 
 
+def test_a_position_is_drawn_exactly_by_its_weight():
+    def halves(*numbers):
+        return np.array(numbers, dtype="<u8").view("<u4").tolist()
+
+    wide = 1 << 50
+    # The total needs 51 bits. Higher ones are dropped, and a draw past the total is made again.
+    scripted = Scripted(*halves(0, 1, wide, wide + 1, wide + 2, 1 << 63, 2 * wide - 1, wide + 1))
+    assert scripted.by_weight([1, 0, wide, 1], 6).tolist() == [0, 2, 2, 3, 3, 0]
+    assert not scripted.left
+
+
 def test_the_system_generator_has_no_modulo_bias():
     # Plain reduction would put half of these draws in the first third.
     thirds = np.bincount(SYSTEM.below(3 << 30, 100_000) >> 30)

@@ -1,0 +1,210 @@
+"""The laws that the real code draws from, followed along every path, against the accountant."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from rrproto.accounting.cover import cover_of
+from rrproto.accounting.decoys import decoy_epsilon
+from rrproto.accounting.task_cost import task_epsilon
+from rrproto.errors import InputError
+from rrproto.mechanisms.frequency.hashing import LocalHashing
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.frequency.matrix import MatrixResponse
+from rrproto.mechanisms.frequency.subset import SubsetSelection
+from rrproto.mechanisms.frequency.unary import OptimizedUnary
+from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.mechanisms.vector.secure_sum import SecureSum
+from rrproto.protocol.decoys import CountedDecoys, UniformDecoys
+from rrproto.protocol.limits import MIB
+from rrproto.questions.decoy_draws import decoy_moments, decoy_range, draw_decoys, most_decoys
+from rrproto.questions.number import NumberQuestion
+from rrproto.seeded import SeededRandomness
+from tests.accounting.test_brute_force import composed, true_delta
+from tests.accounting.test_decoys import among_draws, pairs_of, table
+from tests.decoys.tasks import TWO_SHIFTS, cases, listed, task, yes_no
+from tests.mechanisms.contract import SmallCase, all_cases, exact_distribution, exact_law
+
+SHORT = CountedDecoys(table(1, 20, 60))
+SMALL = all_cases(SmallCase)
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in SMALL if case.mechanism.blanket()], ids=lambda case: case.label
+)
+def test_a_mechanism_draws_from_the_blanket_that_it_describes(case):
+    mechanism = case.mechanism
+    decoy = exact_law(lambda path: mechanism.draw_blanket(1, path).tobytes())
+    outputs = np.frombuffer(b"".join(decoy), np.uint8).reshape(-1, mechanism.width)
+    assert mechanism.valid(outputs).all()
+    sent = [exact_distribution(mechanism, row[None]) for row in case.inputs[:4]]
+    assert all(set(law) <= set(decoy) for law in sent)
+    pairs = []
+    for laws in itertools.combinations(sent, 2):
+        # Outputs with the same likelihood ratios say the same, so they can be counted as one.
+        merged = defaultdict(lambda: np.zeros(3))
+        for output, chance in decoy.items():
+            ratios = tuple(law.get(output, 0) / chance for law in laws)
+            merged[ratios] += [float(chance * ratio) for ratio in (1, *ratios)]
+        chances = np.array(list(merged.values())).T
+        pairs += pairs_of(among_draws(chances[1:], 3, chances[0]))
+    epsilon = decoy_epsilon([[cover_of(UniformDecoys(3), mechanism)]], delta=0.02, rounds=1)
+    assert true_delta(pairs, epsilon) <= 0.02
+    assert epsilon < mechanism.local_epsilon
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in SMALL if case.mechanism.distinct_reports], ids=lambda case: case.label
+)
+def test_counted_decoys_cover_exactly_the_valid_reports(case):
+    width = case.mechanism.width
+    every = np.array(list(itertools.product(range(256), repeat=width)), dtype=np.uint8)
+    valid = np.flatnonzero(case.mechanism.valid(every))
+    assert valid.tolist() == list(range(case.mechanism.distinct_reports))
+
+
+def rows_of(arrays):
+    return tuple(sorted(row.tobytes() for array in arrays for row in array))
+
+
+def decoy_law(terms, sub_batch=0):
+    return exact_law(lambda path: rows_of(draw_decoys(terms, sub_batch, b"", path)))
+
+
+def views(terms, people):
+    """For each person's answers, the law of the sorted plaintexts of every sub-batch."""
+    questionnaire = terms.questionnaire
+    draws = [decoy_law(terms, each).items() for each in range(questionnaire.sub_batches)]
+    for person in people:
+        answers = {name: [answer] for name, answer in person.items()}
+        sent = exact_law(
+            lambda path, answers=answers: tuple(
+                map(bytes, questionnaire.randomize(answers, 1, b"", path).plaintexts[0])
+            )
+        )
+        law = defaultdict(float)
+        for (reports, chance), *decoys in itertools.product(sent.items(), *draws):
+            view = tuple(
+                tuple(sorted((report, *rows)))
+                for report, (rows, _) in zip(reports, decoys, strict=True)
+            )
+            law[view] += float(chance) * np.prod([float(each) for _, each in decoys])
+        yield law
+
+
+def krr(size):
+    return KaryResponse.for_epsilon(size, 12)
+
+
+def everybody(**values):
+    return [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+
+
+def asking_all(terms):
+    return replace(terms, questionnaire=replace(terms.questionnaire, ask="all"))
+
+
+YES = (yes_no("a"), krr(2), SHORT)
+BLANKS = (yes_no("b", optional=True), krr(3), SHORT)
+SUBSET = (listed(3, "b"), SubsetSelection.with_shape(2, 3, 2), UniformDecoys(2))
+NUMBER = NumberQuestion(name="a", column="a", minimum=0, maximum=1)
+BOTH_WAYS = [True, False]
+# With each, how far above the truth its epsilon may be. A pick is charged as its worst question.
+TASKS = {
+    "two plaintexts": (task([YES]), everybody(a=BOTH_WAYS), 1.02),
+    "a blank": (task([BLANKS]), everybody(b=[*BOTH_WAYS, None]), 1.02),
+    "a number in two plaintexts": (
+        task([(NUMBER, WindowResponse.with_shape(12, 2, 1), SHORT)]),
+        everybody(a=[0, 0.3, 1]),
+        1.02,
+    ),
+    "a number in three": (
+        task([(NUMBER, WindowResponse.with_shape(12, 3, 1), SHORT)]),
+        everybody(a=[0, 0.3, 1]),
+        1.02,
+    ),
+    "uniform": (task([SUBSET]), everybody(b="012"), 1.02),
+    "all of both kinds": (asking_all(task([YES, SUBSET])), everybody(a=BOTH_WAYS, b="01"), 1.02),
+    "a pick of equals": (
+        task([YES, (yes_no("b"), krr(2), SHORT)]),
+        everybody(a=BOTH_WAYS, b=BOTH_WAYS),
+        1.02,
+    ),
+    "a pick of one shift or two": (task([YES, BLANKS]), everybody(a=BOTH_WAYS, b=[True, None]), 3),
+    "a pick of both kinds": (task([YES, SUBSET]), everybody(a=BOTH_WAYS, b="01"), 3),
+}
+
+
+@pytest.mark.parametrize(("terms", "people", "slack"), TASKS.values(), ids=TASKS)
+def test_a_task_s_epsilon_bounds_what_its_real_draws_reveal(terms, people, slack):
+    pairs = pairs_of(list(views(terms, people)))
+    terms = replace(terms, promise=replace(terms.promise, delta=0.05))
+    epsilon = task_epsilon(terms)
+    assert true_delta(pairs, epsilon) <= 0.05 < true_delta(pairs, epsilon / slack)
+
+
+def test_it_bounds_two_rounds_in_which_the_answers_differ_either_way():
+    terms = task([YES])
+    pairs = pairs_of(list(views(terms, everybody(a=BOTH_WAYS))))
+    schedule, promise = replace(terms.schedule, rounds=2), replace(terms.promise, delta=0.05)
+    epsilon = task_epsilon(replace(terms, schedule=schedule, promise=promise))
+    twice = list(composed(pairs, pairs))
+    assert true_delta(twice, epsilon) <= 0.05 < true_delta(twice, epsilon / 1.02)
+
+
+def test_each_plaintext_of_a_pick_gets_its_own_draw_and_two_share_a_total():
+    law = decoy_law(task([YES, BLANKS]))
+    plaintexts = [b"\0\0", b"\0\1", b"\1\0", b"\1\1", b"\1\2"]
+    chances = [Fraction(weight, sum(SHORT.weights)) for weight in SHORT.weights]
+    assert {tuple(map(rows.count, plaintexts)): chance for rows, chance in law.items()} == {
+        (a, 4 - a, b, c, d): chances[a] * chances[b] * chances[c] * chances[d]
+        for a, b, c, d in itertools.product(range(5), repeat=4)
+    }
+
+
+@pytest.mark.parametrize("asked", [YES, BLANKS, SUBSET])
+def test_the_stated_range_and_moments_are_those_of_the_draws(asked):
+    terms = task([asked])
+    sizes, chances = np.array([(len(rows), float(p)) for rows, p in decoy_law(terms).items()]).T
+    moments = decoy_moments(asked[2], asked[1])
+    assert decoy_range(terms, 0) == (sizes.min(), sizes.max()) and most_decoys(terms) == sizes.max()
+    assert moments.expected == pytest.approx(chances @ sizes)
+    assert moments.variance == pytest.approx(chances @ (sizes - moments.expected) ** 2)
+
+
+@pytest.mark.parametrize("terms", [terms for terms, _ in cases().values()], ids=cases())
+def test_every_decoy_is_a_valid_plaintext(terms):
+    arrays = list(draw_decoys(terms, 0, b"", SeededRandomness(0)))
+    least, most = decoy_range(terms, 0)
+    assert 0 < sum(terms.questionnaire.count_valid([arrays.copy])) == sum(map(len, arrays))
+    assert least <= sum(map(len, arrays)) <= most
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        (listed(4_000), KaryResponse.for_epsilon(4_000, 8), CountedDecoys(table(*[1] * 250))),
+        (listed(8_000), OptimizedUnary.for_epsilon(8_000, 4), UniformDecoys(2_500)),
+    ],
+)
+def test_decoys_come_in_arrays_of_bounded_size(asked):
+    sizes = [array.nbytes for array in draw_decoys(task([asked]), 0, b"", SeededRandomness(0))]
+    assert len(sizes) > 2 and max(sizes) <= MIB
+
+
+def test_a_mechanism_refuses_the_decoys_that_its_bound_does_not_cover():
+    rows = np.random.default_rng(0).uniform(1, 2, (8, 8)) + 9 * np.eye(8)
+    large = MatrixResponse.from_probabilities(rows / rows.sum(axis=1, keepdims=True))
+    hashing, secure = LocalHashing.with_shape(4, 8, 4), SecureSum.with_shape(4, 2, 300)
+    for mechanism, decoys in [(large, UniformDecoys(80)), (hashing, TWO_SHIFTS)]:
+        with pytest.raises(InputError, match="decoys"):
+            task_epsilon(task([(listed(8), mechanism, decoys)]))
+        with pytest.raises(InputError, match="decoys"):
+            next(draw_decoys(task([(listed(8), mechanism, decoys)]), 0, b""))
+    for decoys in (UniformDecoys(80), TWO_SHIFTS):
+        with pytest.raises(InputError, match="decoys"):
+            cover_of(decoys, secure)
