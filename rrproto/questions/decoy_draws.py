@@ -11,7 +11,7 @@ from rrproto.mechanisms.base import Mechanism, Reports
 from rrproto.mechanisms.description import Blanket
 from rrproto.mechanisms.packing import pack
 from rrproto.protocol.decoys import QuestionDecoys, UniformDecoys
-from rrproto.protocol.limits import MIB
+from rrproto.protocol.limits import MAX_DOMAIN_SIZE, MIB
 from rrproto.protocol.task import Terms
 from rrproto.randomness import SYSTEM, Randomness
 
@@ -32,7 +32,9 @@ class DecoyMoments(NamedTuple):
 
 def plaintext_count(mechanism: Mechanism) -> int | None:
     """Return how many plaintexts would get counted decoys; None if they are too many."""
-    return mechanism.distinct_reports
+    count = mechanism.distinct_reports
+    # A draw holds one number for each.
+    return count if count and count <= MAX_DOMAIN_SIZE else None
 
 
 def takes_uniform(mechanism: Mechanism) -> bool:

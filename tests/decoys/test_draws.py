@@ -18,6 +18,7 @@ from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.frequency.subset import SubsetSelection
 from rrproto.mechanisms.frequency.unary import OptimizedUnary
 from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.mechanisms.set.ball import HammingBall
 from rrproto.mechanisms.vector.secure_sum import SecureSum
 from rrproto.protocol.decoys import CountedDecoys, UniformDecoys
 from rrproto.protocol.limits import MIB
@@ -205,6 +206,8 @@ def test_a_mechanism_refuses_the_decoys_that_its_bound_does_not_cover():
             task_epsilon(task([(listed(8), mechanism, decoys)]))
         with pytest.raises(InputError, match="decoys"):
             next(draw_decoys(task([(listed(8), mechanism, decoys)]), 0, b""))
+    with pytest.raises(InputError, match="too many outputs"):
+        cover_of(TWO_SHIFTS, HammingBall.with_shape(4, 40, 1, 15))
     for decoys in (UniformDecoys(80), TWO_SHIFTS):
         with pytest.raises(InputError, match="decoys"):
             cover_of(decoys, secure)
