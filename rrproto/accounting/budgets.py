@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias, get_args
 
 from rrproto.accounting.gaussian import ROUND_TAU, gaussian_delta, gaussian_epsilon
 from rrproto.errors import InputError
+from rrproto.protocol.durations import MAX_TIME_MS, Duration, check_monthly_start
 from rrproto.protocol.limits import MAX_ROUNDS
 
 Rule: TypeAlias = Literal["sum", "gaussian"]
@@ -21,12 +22,34 @@ _MAX_EPSILON = 1e100
 
 
 @dataclass(frozen=True)
+class Renewal:
+    """Cuts all time into windows of one length, of which one begins at `start_ms`."""
+
+    every: Duration
+    start_ms: int
+
+    def __post_init__(self) -> None:
+        if not 0 < self.every.longest_ms <= MAX_TIME_MS:
+            raise InputError("a budget renews after a time above 0 and within 500 years")
+        if not 0 <= self.start_ms <= MAX_TIME_MS:
+            raise InputError("a budget's start must lie in the 500 years from 1970")
+        if self.every.months:
+            check_monthly_start(self.start_ms)
+
+    def window_at(self, time_ms: int) -> tuple[int, int]:
+        """Return the start and the end of the window that holds this time."""
+        start_ms = self.every.after(self.start_ms, self.every.count(self.start_ms, time_ms))
+        return start_ms, self.every.after(start_ms)
+
+
+@dataclass(frozen=True)
 class Budget:
-    """A cap on everything that is asked of one population."""
+    """A cap on everything that is asked of one population, for ever or in each window."""
 
     epsilon: float
     delta: float
     rule: Rule = "sum"
+    renewal: Renewal | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.epsilon <= _MAX_EPSILON:

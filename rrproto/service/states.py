@@ -14,6 +14,7 @@ class TaskState(StrEnum):
     STOPPED = "stopped"
     EXPIRED = "expired"
     RECOVERED = "recovered"
+    SUPERSEDED = "superseded"
 
 
 ON_THE_WIRE = {
@@ -23,6 +24,7 @@ ON_THE_WIRE = {
     TaskState.STOPPED: analyzer_pb2.TASK_STATE_STOPPED,
     TaskState.EXPIRED: analyzer_pb2.TASK_STATE_EXPIRED,
     TaskState.RECOVERED: analyzer_pb2.TASK_STATE_RECOVERED,
+    TaskState.SUPERSEDED: analyzer_pb2.TASK_STATE_SUPERSEDED,
 }
 FROM_THE_WIRE = {number: state for state, number in ON_THE_WIRE.items()}
 
@@ -34,6 +36,7 @@ _TASK_WORDS = {
     TaskState.STOPPED: "It was stopped; reports that were never cut are deleted. {reason}",
     TaskState.EXPIRED: "It expired; reports that were never cut are deleted.",
     TaskState.RECOVERED: "It was stopped without refund, since the shuffler lost or restored data.",
+    TaskState.SUPERSEDED: "A later task took its place.",
 }
 _ROUND_WORDS = {
     analyzer_pb2.ROUND_STATE_SCHEDULED: "opens at {due}.",

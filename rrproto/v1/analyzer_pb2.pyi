@@ -152,8 +152,8 @@ class SyncRequest(google.protobuf.message.Message):
     refusal changes nothing for the others. Once admitted, a standing task
     supersedes the lower revisions of its series whose windows overlap its own. It is
     refused if one of those windows has opened a round, unless that has the same
-    bounds, period, epsilon, delta and budget. A superseded task opens no more rounds,
-    and those that it has opened run to their end.
+    bounds, period and promise. A superseded task opens no more rounds, and those that
+    it has opened run to their end.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

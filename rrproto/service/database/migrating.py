@@ -10,7 +10,7 @@ from rrproto.service.config import ServiceConfig
 from rrproto.service.database.connection import Database, resolve_url
 
 COMMON_MIGRATIONS = Path(__file__).parents[1] / "migrations"
-COMMON_REVISION = "common_1"
+COMMON_REVISION = "common_2"
 _MIGRATION_LOCK = 0x7272_7072_6F74_6F  # any number that all replicas agree on
 
 

@@ -22,15 +22,19 @@ budgets = sa.Table(
     column("epsilon", sa.Double),
     column("delta", sa.Double),
     column("rule", sa.Text),
+    # All NULL unless it renews.
+    column("renew_ms", sa.BigInteger, nullable=True),
+    column("renew_months", sa.Integer, nullable=True),
+    column("start_ms", sa.BigInteger, nullable=True),
 )
 
 charges = sa.Table(
     "charges",
     metadata,
     column("id", SERIAL, primary_key=True),
-    column("task_id", sa.LargeBinary, unique=True),
+    column("task_id", sa.LargeBinary, unique=True),  # or the id of a standing task's window
     column("task_name", sa.Text),
-    column("budget", sa.Text, index=True),
+    column("budget", sa.Text),
     column("epsilon", sa.Double),
     column("delta", sa.Double),
     column("round_mu_squared", sa.Double, nullable=True),
@@ -38,6 +42,42 @@ charges = sa.Table(
     column("rounds_held", sa.Integer),  # all that were reserved, until the charge is final
     column("rounds_cut", sa.Integer, default=0),
     column("final", sa.Boolean, default=False),
+    # The start of the budget's window; 0 if it does not renew.
+    column("budget_start_ms", sa.BigInteger, server_default="0"),
+    sa.Index("ix_charges_budget_window", "budget", "budget_start_ms"),
+)
+
+# A standing task's windows. Each has one charge, which counts it as one round.
+windows = sa.Table(
+    "windows",
+    metadata,
+    column("id", sa.LargeBinary, primary_key=True),
+    column("series", sa.LargeBinary),
+    column("start_ms", sa.BigInteger),
+    column("end_ms", sa.BigInteger),
+    column("mu_squared", sa.Double),  # with `rounds`, its allowance
+    column("rounds", sa.Integer),
+    column("opened", sa.Boolean, default=False),  # once it has a round
+    column("lost", sa.Boolean, default=False),  # after a restore, its rounds are not known
+    sa.Index("ix_windows_series_end", "series", "end_ms"),
+)
+
+window_tasks = sa.Table(
+    "window_tasks",
+    metadata,
+    column("task_id", sa.LargeBinary, primary_key=True),
+    column("window_id", sa.LargeBinary, index=True),
+    column("revision", sa.BigInteger),
+    column("round_mu_squared", sa.Double),
+    column("live", sa.Boolean, default=True),
+)
+
+window_rounds = sa.Table(
+    "window_rounds",
+    metadata,
+    column("window_id", sa.LargeBinary, primary_key=True),
+    column("number", sa.Integer, primary_key=True),
+    column("mu_squared", sa.Double),
 )
 
 # A serialized SignedTask, in the pieces that it is streamed in.

@@ -83,7 +83,7 @@ def register_task(db: Database, keys: Keys, terms: Terms, now_ms: int) -> TaskId
         if (connection.scalar(sa.select(sa.func.count(tasks.c.live_name))) or 0) > MAX_LIVE_TASKS:
             raise InputError(f"at most {MAX_LIVE_TASKS:,} tasks can be live; stop one first")
         # Rule 10: the task exists only together with its charge.
-        ledger.reserve(connection, new_id, terms, cost)
+        ledger.reserve(connection, new_id, terms, cost, now_ms)
         store_pieces(connection, new_id, signed)
         connection.execute(
             sa.insert(round_keys),

@@ -68,7 +68,7 @@ class Admission:
             cost = self._cost(task)
             with self.db.write() as connection:
                 if self._record(connection, task.id, name, TaskState.RECOVERED):
-                    ledger.enter_charge(connection, task.id, task.terms, cost)
+                    ledger.enter_charge(connection, task.id, task.terms, cost, self.clock())
                     ledger.settle(connection, task.id, refund=False)
         elif live.stop:
             with self.db.write() as connection:
@@ -91,7 +91,7 @@ class Admission:
             live_tasks = connection.scalar(sa.select(sa.func.count(tasks.c.live_name))) or 0
             if live_tasks > MAX_LIVE_TASKS:
                 raise UntrustedTaskError(f"the shuffler runs at most {MAX_LIVE_TASKS:,} tasks")
-            ledger.reserve(connection, task.id, terms, cost)
+            ledger.reserve(connection, task.id, terms, cost, now_ms)
             store_pieces(connection, task.id, signed)
             row = connection.execute(sa.select(tasks).where(tasks.c.id == task.id)).one()
             open_round(connection, as_record(AdmittedTask, row), 0, now_ms)
