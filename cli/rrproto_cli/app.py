@@ -23,6 +23,7 @@ from rrproto_cli.commands import (
     trial,
     trust,
 )
+from rrproto_cli.commands.compare import compare
 from rrproto_cli.commands.doctor import doctor
 from rrproto_cli.commands.draft import draft
 from rrproto_cli.commands.epsilon import epsilon
@@ -96,6 +97,9 @@ _command(app, "audit", planning.audit, "audit examples/census.toml")
 _command(app, "estimate", estimate, "estimate poll.csv --column said --design warner --p-truth 0.7")
 _command(app, "submit", submit, "submit census people.csv --id-column id --config client.toml")
 _command(app, "results", results, "results census --html census.html --config reader.toml")
+_command(
+    app, "compare", compare, "compare daily --question crashed --groups arm=a arm=b --config FILE"
+)
 _command(task, "draft", draft, "task draft people.csv --column education --output census.toml")
 _command(reader, "add", readers.add, "reader add grafana --output reader.toml --config FILE")
 _command(reader, "list", readers.list_all, "reader list --config analyzer/config.toml")

@@ -2,19 +2,22 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
+from rrproto.analysis.selecting import narrowed
 from rrproto.config import read_toml
 from rrproto.errors import InputError
 from rrproto.presentation.pieces import Selection, SplitRelease
 from rrproto.protocol.limits import MIB
 from rrproto.protocol.release import Status
 from rrproto_analyzer.results.archive import read_status
+from rrproto_analyzer.results.query import read_time
 from rrproto_analyzer.results.releases import select_releases
 from rrproto_cli.databases import analyzer_database
 from rrproto_cli.output.terminal import err
@@ -24,44 +27,69 @@ from rrproto_client.results_api import ResultsApi, poll
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+@dataclass(frozen=True)
+class Query:
+    """Which of a name's releases are wanted."""
+
+    round_number: int | None = None
+    since_ms: int | None = None
+    until_ms: int | None = None
+    question: str | None = None
+
+    @classmethod
+    def of(
+        cls, round_number: int | None, since: str | None, until: str | None, question: str | None
+    ) -> Self:
+        return cls(round_number, read_time("--since", since), read_time("--until", until), question)
+
+
 @contextmanager
 def fetch(
-    config: Path, name: str, round_number: int | None, since_ms: int | None, wait: float
+    config: Path, name: str, query: Query, wait: float = 0
 ) -> Iterator[tuple[Selection, Status]]:
     """Wait up to `wait` seconds for there to be a release. They can be read inside the block."""
-    role = read_toml(config).get("role")
     waiting = err.status("Waiting for a release" if wait else "Reading releases")
-    if role == "reader":
-        settings = ReaderConfig.load(config)
-        since = None
-        if since_ms is not None:
-            since = (_EPOCH + timedelta(milliseconds=since_ms)).isoformat()
+
+    def found(select: Callable[[], Selection]) -> Selection:
+        # For a reader too, since an analyzer of the first version ignores these two.
+        with waiting:
+            return poll(lambda: narrowed(select(), query.until_ms, query.question), wait)
+
+    if settings := reader_settings(config):
         with tempfile.TemporaryFile() as file:
-            download = partial(_download, ResultsApi(settings), file, name, round_number, since)
-            with waiting:
-                found = poll(download, wait)
-            yield found, Reader(settings).status(name)
-    elif role == "analyzer":
-        with analyzer_database(config) as db:
-            select = partial(select_releases, round_number=round_number, since_ms=since_ms)
-            with waiting:
-                found = poll(partial(select, db, name), wait)
-            yield found, read_status(db, name)
+            releases = found(partial(_download, ResultsApi(settings), file, name, query))
+            yield releases, Reader(settings).status(name)
     else:
+        with analyzer_database(config) as db:
+            select = partial(
+                select_releases, round_number=query.round_number, since_ms=query.since_ms
+            )
+            yield found(partial(select, db, name)), read_status(db, name)
+
+
+def reader_settings(config: Path) -> ReaderConfig | None:
+    """Load a reader's config. Returns None for the analyzer's."""
+    role = read_toml(config).get("role")
+    if role not in ("reader", "analyzer"):
         raise InputError(
             f"{config} is not the analyzer's config or a reader's (its role is {role!r}); the "
             "analyzer's operator makes a reader's with `rrproto reader add`"
         )
+    return ReaderConfig.load(config) if role == "reader" else None
 
 
-def _download(
-    api: ResultsApi, file: IO[bytes], name: str, round_number: int | None, since: str | None
-) -> Selection:
+def _download(api: ResultsApi, file: IO[bytes], name: str, query: Query) -> Selection:
     """Save what `Selection.lines` gives, and keep in memory only where each line starts."""
     file.seek(0)
     file.truncate()
-    query = {"round": round_number, "since": since, "form": "pieces"}
-    file.writelines(api.download(name, "releases.json", **query))
+    since, until = (
+        None if ms is None else (_EPOCH + timedelta(milliseconds=ms)).isoformat()
+        for ms in (query.since_ms, query.until_ms)
+    )
+    parameters = {"round": query.round_number, "since": since, "until": until}
+    file.writelines(
+        api.download(name, "releases.json", **parameters, question=query.question, form="pieces")
+    )
 
     def read(offset: int) -> str:
         file.seek(offset)

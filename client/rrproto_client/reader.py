@@ -2,11 +2,21 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
+from rrproto.errors import InputError
 from rrproto.protocol.release import Release, Status
 from rrproto_client.config import ReaderConfig
 from rrproto_client.results_api import ResultsApi, poll
+
+if TYPE_CHECKING:
+    import pandas
+
+_TYPES = {
+    **dict.fromkeys(("round", "reports"), "int64"),
+    **dict.fromkeys(("estimate", "stderr", "low", "high"), "float64"),
+    **dict.fromkeys(("opened_at", "closed_at", "period_start"), "datetime64[ns, UTC]"),
+}
 
 
 class Reader:
@@ -31,14 +41,37 @@ class Reader:
         With `wait` it polls, through an outage too, for up to that many seconds until there is
         one. An empty list means that there is none yet.
         """
-        since = since.isoformat() if isinstance(since, datetime) else since
+        return poll(lambda: self._fetch(name, round, since), wait or 0)
 
-        def fetch() -> list[Release]:
-            body = self._api.download(name, "releases.json", round=round, since=since)
-            return list(self._api.parse(body, "releases")["releases"])
+    def frame(
+        self,
+        name: str,
+        *,
+        round: int | None = None,
+        since: datetime | str | None = None,
+        rollup: str | None = None,
+    ) -> "pandas.DataFrame":
+        """Return the CSV's rows and columns as a DataFrame. It needs pandas.
 
-        return poll(fetch, wait or 0)
+        With a `rollup` such as "7d" or "1mo", the rounds of each such span are pooled.
+        """
+        from rrproto.presentation.spreadsheet import COLUMNS, rows
+
+        try:
+            import pandas
+        except ImportError:
+            raise InputError("Reader.frame needs pandas; run: pip install pandas") from None
+        releases = self._fetch(name, round, since, rollup)
+        return pandas.DataFrame(list(rows(releases)), columns=COLUMNS).astype(_TYPES)
 
     def status(self, name: str) -> Status:
         """Return where a task stands, what its next release waits for, and its budget."""
         return cast(Status, self._api.parse(self._api.download(name, "status.json"), "state"))
+
+    def _fetch(
+        self, name: str, round: int | None, since: datetime | str | None, rollup: str | None = None
+    ) -> list[Release]:
+        since = since.isoformat() if isinstance(since, datetime) else since
+        body = self._api.download(name, "releases.json", round=round, since=since, rollup=rollup)
+        kind = "rollups" if rollup else "releases"
+        return list(self._api.parse(body, kind)[kind])

@@ -113,7 +113,8 @@ class ResultsApi:
             return UnknownTaskError(f"{self._analyzer} has no task {name!r}")
         if status == HTTPStatus.BAD_REQUEST:
             return InputError(
-                "a round is a whole number from 0, and `since` a time such as 2026-01-05T00:00:00Z"
+                "a round is a whole number from 0, `since` a time such as 2026-01-05T00:00:00Z, "
+                "and `rollup` a span such as 7d or 1mo"
             )
         if status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             return UnavailableError(f"{self._analyzer} answered with status {status}")

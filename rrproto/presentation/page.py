@@ -6,14 +6,18 @@ from collections.abc import Iterator, Mapping, Reversible, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context, Decimal
 from importlib.resources import files
+from itertools import islice
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup
 
+from rrproto.analysis.rollups import roll_up
 from rrproto.presentation import trends, words
-from rrproto.presentation.figures import Section, common_axis, sections
-from rrproto.protocol.release import QuestionRelease, Release
+from rrproto.presentation.figures import Figure, Key, Section, all_figures, common_axis, sections
+from rrproto.presentation.promises import merged, promises_of
+from rrproto.protocol.release import PromiseSpan, QuestionRelease, Release
 from rrproto.rounding import round_up
 
 if TYPE_CHECKING:
@@ -27,6 +31,8 @@ CONTENT_SECURITY_POLICY = (
 )
 
 _LISTED_WITHHELD = 10
+_POOLED_ROUNDS = 7
+_MAX_POOLED_FIGURES = 30_000
 
 
 @dataclass(frozen=True)
@@ -39,38 +45,94 @@ class _Shown:
 
 
 def render(
-    name: str, releases: Reversible[Release], status: "Status | None", *, served: bool = False
+    name: str,
+    releases: Reversible[Release],
+    status: "Status | None",
+    *,
+    query: Mapping[str, str] | None = None,
 ) -> str:
-    """Show the last published round in full, and trends up to it. `served` adds links."""
-    newest_first = reversed(releases)
-    withheld, latest = _skip_withheld(newest_first)
-    shown: list[_Shown] = []
+    """Show the last published round or roll-up in full, and trends up to it.
+
+    A page that is served has the `query` of its address, and links that keep it.
+    """
+    charted = _Charted(reversed(releases))
+    withheld, latest = _skip_withheld(charted)
+    shown = _shown(latest) if latest else []
     followed = {}
     if latest:
-        # The more questions, the less of each, so that the page's size is bounded.
-        count = len(latest["questions"])
-        rows, groups, charts = (
-            min(max(total // count, least), most)
-            for total, least, most in ((400, 5, 40), (48, 1, 12), (90, 1, 6))
-        )
-        for question in latest["questions"]:
-            parts, note = sections(question, rows=rows, groups=groups)
-            notes = [words.printable(note, 1_000)] if note else []
-            notes += words.question_notes(question)
-            shown.append(_Shown(question, parts, notes))
+        charts = _allowance(latest, 90, least=1, most=6)
         wanted = {
             each.question["name"]: trends.headline_figures(each.sections, charts) for each in shown
         }
-        followed = trends.follow(latest, newest_first, wanted)
+        followed = trends.follow(latest, charted, wanted)
     return _TEMPLATES.get_template("task.html").render(
         name=name,
         latest=latest,
         withheld=withheld,
         shown=shown,
         trends=followed,
+        pooled=_pooled(charted.recent),
+        pooled_rounds=len(charted.recent),
+        promises=merged(reversed(charted.promises)),
         status=status,
-        served=served,
+        query=query,
     )
+
+
+class _Charted(Iterator[Release]):
+    """Passes releases on, newest first, and notes what the page must say of those it has read."""
+
+    def __init__(self, newest_first: Iterator[Release]) -> None:
+        self._releases = newest_first
+        self.promises: list[PromiseSpan] = []
+        self.recent: list[Release] = []
+
+    def __next__(self) -> Release:
+        release = next(self._releases)
+        self.promises += reversed(promises_of(release))
+        is_round = release["state"] == "published" and "rollup" not in release
+        if is_round and len(self.recent) < _POOLED_ROUNDS:
+            self.recent.append(release)
+        return release
+
+
+def _shown(release: Release) -> list[_Shown]:
+    rows = _allowance(release, 400, least=5, most=40)
+    groups = _allowance(release, 48, least=1, most=12)
+    shown = []
+    for question in release["questions"]:
+        parts, note = sections(question, rows=rows, groups=groups)
+        notes = [words.printable(note, 1_000)] if note else []
+        shown.append(_Shown(question, parts, notes + words.question_notes(question)))
+    return shown
+
+
+def _allowance(release: Release, total: int, *, least: int, most: int) -> int:
+    """The more questions, the less of each, so that the page's size is bounded."""
+    return min(max(total // max(len(release["questions"]), 1), least), most)
+
+
+def _pooled(newest_first: Sequence[Release]) -> dict[tuple[str, Key], Figure]:
+    """Roll up the latest rounds, unless that would make the page slow."""
+    figures = (
+        figure
+        for release in newest_first
+        for question in release["questions"]
+        for figure in all_figures(question)
+    )
+    if len(newest_first) < 2 or next(islice(figures, _MAX_POOLED_FIGURES, None), None):
+        return {}
+    return {
+        (question["name"], figure.key): figure
+        for question in roll_up(reversed(newest_first)).lazy()["questions"]
+        for figure in all_figures(question)
+        if figure.supported
+    }
+
+
+def _address(query: Mapping[str, str], **changes: str) -> str:
+    kept = {key: value for key, value in {**query, **changes}.items() if value}
+    return f"?{urlencode(kept)}" if kept else ""
 
 
 def render_index(tasks: Sequence[Mapping[str, Any]]) -> str:
@@ -108,4 +170,6 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals.update(
     style=Markup(_STYLE), policy=CONTENT_SECURITY_POLICY, words=words, common_axis=common_axis
 )
-_TEMPLATES.filters.update(place=_place, left=_left, round_up=round_up, printable=words.printable)
+_TEMPLATES.filters.update(
+    address=_address, place=_place, left=_left, round_up=round_up, printable=words.printable
+)

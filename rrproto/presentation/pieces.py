@@ -8,8 +8,8 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
-from typing import Any
+from itertools import chain, count, islice
+from typing import Any, Literal
 
 from rrproto.protocol.release import Release
 
@@ -20,17 +20,20 @@ _LONG_LIST = re.compile(r'\{"pieces": \[(\d+), (\d+)\]\}')
 
 
 def split_release(release: Release, keep: Callable[[str], object]) -> str:
-    """Hand each piece to `keep`, in order, and return the outline."""
+    """Hand each piece to `keep`, in order, and return the outline. A list may be an iterator."""
     positions = count()
 
     def outline(value: object) -> object:
         if isinstance(value, dict):
             return {key: outline(each) for key, each in value.items()}
-        if not isinstance(value, list) or len(value) <= PIECE_ENTRIES:
+        if not isinstance(value, list | Iterator):
             return value
-        kept = []
-        for start in range(0, len(value), PIECE_ENTRIES):
-            keep(json.dumps(value[start : start + PIECE_ENTRIES], allow_nan=False))
+        rest = iter(value)
+        if len(first := list(islice(rest, PIECE_ENTRIES + 1))) <= PIECE_ENTRIES:
+            return first
+        entries, kept = chain(first, rest), []
+        while piece := list(islice(entries, PIECE_ENTRIES)):
+            keep(json.dumps(piece, allow_nan=False))
             kept.append(next(positions))
         return {"pieces": [kept[0], kept[-1] + 1]}
 
@@ -60,6 +63,20 @@ class SplitRelease:
             done = found.end()
         yield self.outline[done:]
 
+    def only(self, question: str) -> "SplitRelease":
+        """Leave out the other questions, and number the pieces that remain from 0."""
+        release = json.loads(self.outline)
+        release["questions"] = [each for each in release["questions"] if each["name"] == question]
+        kept: list[int] = []
+
+        def renumber(found: re.Match[str]) -> str:
+            start = len(kept)
+            kept.extend(range(*map(int, found.groups())))
+            return json.dumps({"pieces": [start, len(kept)]})
+
+        outline = _LONG_LIST.sub(renumber, json.dumps(release))
+        return SplitRelease(outline, lambda position: self.piece(kept[position]))
+
     def lazy(self) -> Release:
         """Return the release with long lists that can only be iterated, any number of times."""
 
@@ -87,6 +104,7 @@ class Selection:
     """Some releases, oldest first. Each is opened only when it is needed, and then lazily."""
 
     openers: Sequence[Callable[[], SplitRelease]]
+    kind: Literal["releases", "rollups"] = "releases"
 
     def __len__(self) -> int:
         return len(self.openers)
@@ -98,8 +116,8 @@ class Selection:
         return (opener().lazy() for opener in reversed(self.openers))
 
     def json_text(self) -> Iterator[str]:
-        """Yield {"releases": [...]}."""
-        yield '{"releases": ['
+        """Yield {"releases": [...]} or {"rollups": [...]}."""
+        yield f'{{"{self.kind}": ['
         for position, opener in enumerate(self.openers):
             if position:
                 yield ", "

@@ -1,10 +1,10 @@
-"""Releases as CSV, one figure a row."""
+"""Releases as a table, one figure a row."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 
 from rrproto.presentation.figures import all_figures
 from rrproto.protocol.release import Release
@@ -12,8 +12,10 @@ from rrproto.protocol.release import Release
 COLUMNS = (
     *("task", "task_id", "round", "opened_at", "closed_at", "question"),
     *("group", "value", "statistic", "estimate", "stderr", "low", "high"),
+    *("reports", "period_start"),
 )
 
+_BLANK = (None,) * 4
 _ROWS_IN_PIECE = 2_000
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
@@ -21,25 +23,28 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 
 def csv_pieces(releases: Iterable[Release]) -> Iterator[str]:
     """Yield the document a few thousand rows at a time."""
-    rows = _rows(releases)
-    while piece := list(islice(rows, _ROWS_IN_PIECE)):
+    lines = chain([COLUMNS], rows(releases, _text))
+    while piece := list(islice(lines, _ROWS_IN_PIECE)):
         text = io.StringIO()
         csv.writer(text).writerows(piece)
         yield text.getvalue()
 
 
-def _rows(releases: Iterable[Release]) -> Iterator[tuple[object, ...]]:
-    yield COLUMNS
+def rows(
+    releases: Iterable[Release], text: Callable[[str], str] = str
+) -> Iterator[tuple[object, ...]]:
+    """Yield the cells of COLUMNS, with users' text passed through `text`."""
     for release in releases:
         times = release["opened_at"], release["closed_at"]
         start = release["task"], release["task_id"], release["round"], *times
+        end = release["reports"], release.get("period_start")
         if release["state"] == "withheld":
-            yield *start, "", "", _text(release.get("reason", "")), "withheld", "", "", "", ""
+            yield *start, "", "", text(release.get("reason", "")), "withheld", *_BLANK, *end
         for question in release.get("questions", ()):
-            name = _text(question["name"])
+            name = text(question["name"])
             for statistic, group, value, *numbers, supported in all_figures(question, derived=True):
-                cells = numbers if supported else [""] * len(numbers)
-                yield *start, name, _text(group), _text(value), statistic, *cells
+                cells = numbers if supported else _BLANK
+                yield *start, name, text(group), text(value), statistic, *cells, *end
 
 
 def _text(text: str) -> str:

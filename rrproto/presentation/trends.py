@@ -9,13 +9,15 @@ from rrproto.protocol.release import Release
 MAX_TREND_ROUNDS = 60
 # Rounds with huge domains are slow to read, so a trend covers fewer of them.
 MAX_TREND_FIGURES = 500_000
+# Pooling a figure takes about as long as reading so many.
+_POOLING_COST = 4
 
 
 @dataclass(frozen=True)
 class Point:
     """A figure in one round, and its place in the chart in percent from the top left."""
 
-    closed_at: str
+    time: str
     figure: Figure
     x: float
     y: float
@@ -59,23 +61,28 @@ def follow(
 ) -> dict[str, list[Trend]]:
     """Trace each question's `wanted` figures back through `earlier`, which is newest first."""
     found: dict[str, dict[Key, list[tuple[int, str, Figure]]]] = {
-        name: {figure.key: [(0, latest["closed_at"], figure)] for figure in figures}
+        name: {figure.key: [(0, _time(latest), figure)] for figure in figures}
         for name, figures in wanted.items()
     }
     read = 0
     for age, release in zip(range(1, MAX_TREND_ROUNDS), earlier, strict=False):
+        cost = _POOLING_COST * release.get("rounds", 0) or 1
         for question in release.get("questions", ()):
             series = found.get(question["name"], {})
             for figure in all_figures(question):
-                read += 1
+                read += cost
                 if figure.supported and figure.key in series:
-                    series[figure.key].append((age, release["closed_at"], figure))
+                    series[figure.key].append((age, _time(release), figure))
         if read > MAX_TREND_FIGURES:
             break
     return {
         name: [_lay_out(entries[::-1]) for entries in series.values() if len(entries) > 1]
         for name, series in found.items()
     }
+
+
+def _time(release: Release) -> str:
+    return release.get("period_start", release["closed_at"])
 
 
 def _lay_out(entries: Sequence[tuple[int, str, Figure]]) -> Trend:
@@ -88,11 +95,11 @@ def _lay_out(entries: Sequence[tuple[int, str, Figure]]) -> Trend:
 
     points = [
         Point(
-            closed_at,
+            time,
             figure,
             round(100 - 100 * age / oldest, 1),
             *map(height, (figure.estimate, *figure.ends)),
         )
-        for age, closed_at, figure in entries
+        for age, time, figure in entries
     ]
     return Trend(points, low, high)

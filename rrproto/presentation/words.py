@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 
 from rrproto.presentation.figures import Section
-from rrproto.protocol.release import Privacy, QuestionRelease, Release
+from rrproto.protocol.release import Privacy, PromiseSpan, QuestionRelease, Release
 from rrproto.rounding import round_up
 
 # Beyond this, "at most so many times as likely" tells a reader nothing.
@@ -15,6 +15,15 @@ _ROUND_MATTERS = 0.99
 # Controls, surrogates and line breaks, and the marks that reorder the text around them.
 _UNSAFE_CATEGORIES = frozenset({"Cc", "Cs", "Zl", "Zp"})
 _REORDERING_MARKS = frozenset(map(chr, (*range(0x202A, 0x202F), *range(0x2066, 0x206A))))
+
+ROLLUP = (
+    "A roll-up's figures are over person-rounds: someone who reports in seven rounds counts seven "
+    "times."
+)
+SEVERAL_PROMISES = (
+    "Separate tasks add up for a person who was in each. A standing task's total to date covers "
+    "its own earlier windows."
+)
 
 
 def privacy_statement(privacy: Privacy) -> str:
@@ -49,7 +58,7 @@ def _promise(privacy: Privacy) -> str:
     scope = f"each window of {per}" if per else "the whole task"
     figures = f"epsilon {round_up(epsilon)} and delta {round_up(privacy['delta'])} for {scope}"
     # An earlier version's figure for one round is no bound.
-    proven = "honest_clients" in privacy or "decoys" in privacy
+    proven = "honest_clients" in privacy or privacy.get("decoys", "off") != "off"
     if proven and privacy["round_epsilon"] < _ROUND_MATTERS * epsilon:
         figures += f"; epsilon {round_up(privacy['round_epsilon'])} for one round"
     if not privacy.get("promise_met", True):
@@ -137,10 +146,35 @@ def _each_and_total(each: float, total: float, privacy: Privacy) -> str:
     return round_up(each) + over_all
 
 
+def round_name(release: Release) -> str:
+    if "rollup" in release:
+        return f"{release['rollup']} from {moment(release['period_start'])}"
+    # A standing task's numbers begin again in every window.
+    period = f" ({moment(release['period_start'])})" if "period_start" in release else ""
+    return f"round {release['round']}{period}"
+
+
 def round_summary(release: Release) -> str:
     invalid = f" ({release['invalid']:,} invalid)" if release["invalid"] else ""
-    closed = release["closed_at"].replace("T", " ").replace("Z", " UTC")
-    return f"{release['reports']:,} reports{invalid}, closed {closed}"
+    reports = f"{release['reports']:,} reports{invalid}"
+    if "rollup" not in release:
+        return f"{reports}, closed {moment(release['closed_at'])}"
+    withheld = f", without {release['withheld']:,} withheld" if release["withheld"] else ""
+    return f"{reports} in {counted(release['rounds'], 'round')}{withheld}"
+
+
+def promise_heading(promise: PromiseSpan) -> str:
+    rounds = f"{moment(promise['opened_at'])} to {moment(promise['closed_at'])}"
+    return f"From {rounds}, task {promise['task_id'][:8]}"
+
+
+def moment(time: str) -> str:
+    """Write a release's time for people. Midnight is just its date."""
+    return time.removesuffix("T00:00:00Z").replace("T", " ").replace("Z", " UTC")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def question_summary(question: QuestionRelease) -> str:
@@ -152,6 +186,11 @@ def question_notes(question: QuestionRelease) -> list[str]:
     notes = []
     if question["type"] == "set":
         notes.append("A person can give several values, so the shares need not sum to 100%.")
+    if question.get("revised"):
+        notes.append(
+            "Its values or groups changed. Each figure pools the rounds that list it, and one that "
+            "stands for all others did not mean the same in each."
+        )
     if most := question.get("max_items"):
         notes.append(f"Someone with more than {most} values counts for each only in part.")
     if permanent := question.get("permanent_epsilon"):

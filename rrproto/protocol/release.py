@@ -76,6 +76,9 @@ class Figures(TypedDict, total=False):
     description: str
     permanent_epsilon: float
     max_items: int  # of a set that is cut to this size
+    # Only in a roll-up: the rounds that asked it, and whether their values or groups differ.
+    rounds: int
+    revised: bool
 
 
 class QuestionRelease(Figures):
@@ -107,8 +110,18 @@ class Privacy(TypedDict):
     publish_epsilon_total: NotRequired[float]
 
 
+class PromiseSpan(TypedDict):
+    """Some rounds in a row, and the figures that cover them."""
+
+    task_id: str
+    window_start: NotRequired[str]
+    opened_at: str
+    closed_at: str
+    privacy: Privacy
+
+
 class Release(TypedDict):
-    """One round's outcome."""
+    """One round's outcome, or a roll-up of several."""
 
     schema_version: int
     task: str
@@ -125,6 +138,12 @@ class Release(TypedDict):
     invalid: int
     privacy: Privacy
     questions: list[QuestionRelease]
+    # Only in a roll-up.
+    rollup: NotRequired[str]
+    period_end: NotRequired[str]
+    rounds: NotRequired[int]
+    withheld: NotRequired[int]
+    promises: NotRequired[list[PromiseSpan]]
 
 
 class BudgetStatus(TypedDict):

@@ -85,11 +85,19 @@ def test_releases_are_selected_by_round_and_time(rig, serve):
             "since=2030-01-03T00:00:01Z": [2],
             f"since={samples.START_MS + 3 * samples.DAY_MS}": [2],
             "since=9999999w": [0, 1, 2],
+            "until=2030-01-03&question=crashed": [0],
         }.items():
             found = await (await client.get(f"/tasks/poll/releases.json?{query}")).json()
             assert [release["round"] for release in found["releases"]] == rounds
         assert "Round 0:" in await (await client.get("/tasks/poll?round=0")).text()
         assert ",'=1+1,share," in await (await client.get("/tasks/poll/releases.csv")).text()
+        query = "rollup=1mo&question=crashed"
+        (month,) = (await (await client.get(f"/tasks/poll/releases.json?{query}")).json())[
+            "rollups"
+        ]
+        assert (month["rounds"], [each["name"] for each in month["questions"]]) == (2, ["crashed"])
+        page = await (await client.get(f"/tasks/poll/?{query}")).text()
+        assert "1mo from 2030-01-01" in page and '"./?rollup=7d&amp;question=crashed"' in page
         index = await (await client.get("/tasks.json")).json()
         assert index == {"tasks": [{"name": "poll", "state": "active", "releases": 3}]}
 
@@ -104,6 +112,14 @@ def test_a_wrong_request_is_explained_without_being_echoed(serve):
             "/tasks/poll/releases.csv?round=-1": 400,
             "/tasks/poll/releases.csv?round=" + "9" * 5_000: 400,
             "/tasks/poll/?since=<b>": 400,
+            "/tasks/poll/?until=<b>": 400,
+            "/tasks/poll/?rollup=<b>": 400,
+            "/tasks/poll/?rollup=999999999999999mo": 400,
+            "/tasks/poll/releases.json?<b>=1": 400,
+            "/tasks/poll/releases.json?round=1&round=2": 400,
+            "/tasks/poll/releases.csv?form=pieces": 400,
+            "/tasks/poll/status.json?round=1": 400,
+            "/tasks.json?since=7d": 400,
         }.items():
             response = await client.get(path)
             assert (response.status, response.content_type) == (status, "text/plain")

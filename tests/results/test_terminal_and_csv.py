@@ -93,7 +93,7 @@ def test_the_csv_has_every_figure_exactly():
     rows = rows_of(samples.release())
     assert ",".join(rows[0]) == (
         "task,task_id,round,opened_at,closed_at,question,group,value,statistic,estimate,stderr,"
-        "low,high"
+        "low,high,reports,period_start"
     )
     found = {(r["question"], r["statistic"], r["group"], r["value"]): r["estimate"] for r in rows}
     assert len(found) == len(rows)

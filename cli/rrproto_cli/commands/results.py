@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
@@ -15,19 +15,30 @@ if TYPE_CHECKING:
 WAIT_RAN_OUT = 3
 _PRINTED_ROUNDS = 5
 
+NameArgument: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")]
+ReadingConfigOption: TypeAlias = Annotated[Path, config_option("The analyzer's or a reader's")]
+RoundOption: TypeAlias = Annotated[
+    int | None, typer.Option("--round", min=0, max=10**8, metavar="N", help="Only this round.")
+]
+SinceOption: TypeAlias = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Only rounds closed since a date, or 7d ago.")
+]
+UntilOption: TypeAlias = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Only rounds closed before a date, or 7d ago.")
+]
+
 
 def results(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")],
-    config: Annotated[Path, config_option("The analyzer's or a reader's")],
-    round_number: Annotated[
-        int | None, typer.Option("--round", min=0, max=10**8, metavar="N", help="Only this round.")
+    name: NameArgument,
+    config: ReadingConfigOption,
+    round_number: RoundOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    question: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this question.")
     ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(
-            metavar="WHEN",
-            help="Only rounds closed since a date, or 7d ago.",
-        ),
+    rollup: Annotated[
+        str | None, typer.Option(metavar="SPAN", help="Pool the rounds of each 7d, 1mo or so.")
     ] = None,
     wait: Annotated[
         float | None,
@@ -40,18 +51,23 @@ def results(
     ] = None,
 ) -> None:
     """Show a task's releases."""
+    from rrproto.analysis.rollups import read_span, rollups
     from rrproto.presentation.spreadsheet import csv_pieces
-    from rrproto_analyzer.results.archive import parse_since
-    from rrproto_cli.fetching import fetch
+    from rrproto_cli.fetching import Query, fetch
 
     if as_json and as_csv:
         raise InputError("--json and --csv both print to standard output; give one of them")
     if wait is not None and not wait >= 0:
         raise InputError("--wait is a number of seconds, from 0")
-    since_ms = None if since is None else parse_since(since)
-    with fetch(config, name, round_number, since_ms, wait or 0) as (releases, status):
+    query = Query.of(round_number, since, until, question)
+    span = None if rollup is None else read_span(rollup)
+    with fetch(config, name, query, wait or 0) as (releases, status):
+        if question is not None:
+            _check_asked(releases, question)
+        if span:
+            releases = rollups(releases, span)
         if not releases:
-            narrowed = round_number is not None or since is not None
+            narrowed = (round_number, since, until) != (None, None, None)
             warn(
                 f"{name!r} has no {'such ' if narrowed else ''}release yet "
                 f"({status['rounds_released']:,} of its {status['rounds']:,} rounds are released). "
@@ -73,12 +89,22 @@ def results(
             raise typer.Exit(WAIT_RAN_OUT)
 
 
+def _check_asked(releases: "Selection", question: str) -> None:
+    if any(release["questions"] for release in reversed(releases)):
+        return
+    if any(release["state"] == "published" for release in releases):
+        raise InputError(
+            f"none of these rounds has a question {question!r}; leave out --question to see them"
+        )
+
+
 def _print(releases: "Selection", most: int | None) -> None:
     from rrproto_cli.output.release import print_release
 
     skipped = max(len(releases) - most, 0) if most else 0
     if skipped:
-        warn(f"The last {most} of {len(releases):,} rounds; use --round or --since for others.")
+        kind = "rounds" if releases.kind == "releases" else "roll-ups"
+        warn(f"The last {most} of {len(releases):,} {kind}; use --round or --since for others.")
     for position, opener in enumerate(releases.openers[skipped:]):
         if position:
             out.print()

@@ -16,6 +16,7 @@ from rrproto.presentation.figures import (
     common_axis,
     sections,
 )
+from rrproto.presentation.promises import promises_of
 from rrproto.protocol.release import Figures, QuestionRelease, Release
 from rrproto_cli.output.terminal import out
 
@@ -28,21 +29,30 @@ _EIGHTHS = " ▏▎▍▌▋▊▉█"
 
 
 def print_release(release: Release, truths: Mapping[str, Figures] | None = None) -> None:
-    """Print one round, beside the exact figures of the questions that `truths` names."""
-    _print(f"{release['task']}, round {release['round']}: {words.round_summary(release)}", "bold")
+    """Print one round or roll-up, beside the exact figures of the questions that `truths` names."""
+    name = words.round_name(release)
+    print_text(f"{release['task']}, {name}: {words.round_summary(release)}", "bold")
+    if "rollup" in release:
+        print_text(words.ROLLUP, "dim")
     if release["state"] == "withheld":
-        _print(f"Withheld: {release.get('reason', '')}")
+        print_text(f"Withheld: {release.get('reason', '')}")
     for question in release.get("questions", ()):
         _print_question(question, (truths or {}).get(question["name"]))
-    out.print()
-    _print(words.privacy_statement(words.release_privacy(release)))
+    promises = promises_of(release)
+    for promise in promises:
+        out.print()
+        if len(promises) > 1:
+            print_text(f"{words.promise_heading(promise)}:")
+        print_text(words.privacy_statement(promise["privacy"]))
+    if len(promises) > 1:
+        print_text(words.SEVERAL_PROMISES)
 
 
 def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
     out.print()
-    _print(f"{question['name']} ({words.question_summary(question)})", "bold")
+    print_text(f"{question['name']} ({words.question_summary(question)})", "bold")
     if description := question.get("description"):
-        _print(description)
+        print_text(description)
     shown, note = sections(question, rows=_ROWS, groups=_GROUPS)
     exact = None
     if truth is not None:
@@ -55,7 +65,7 @@ def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
         if position:
             out.print()
         if len(shown) > 1:
-            _print(f"{section.title}:")
+            print_text(f"{section.title}:")
         table = Table(box=None, pad_edge=False, show_header=not position, header_style="dim")
         for heading, width in zip(headings, widths, strict=True):
             justify: JustifyMethod = "right" if heading else "left"
@@ -66,16 +76,16 @@ def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
             table.add_row(*row, _bar(figure, axis, bar_width))
         out.print(table)
         if section.note:
-            _print(section.note, "dim")
+            print_text(section.note, "dim")
     for sentence in filter(None, (note, *words.question_notes(question))):
-        _print(sentence, "dim")
+        print_text(sentence, "dim")
 
 
 def _cells(section: Section, exact: Mapping[Key, Figure] | None) -> list[list[str]]:
     show = words.number_format(section)
     rows = []
     for figure in section.figures:
-        label = _encodable(words.printable(figure.label, 80))
+        label = encodable(words.printable(figure.label, 80))
         interval = "" if figure.low is None else " to ".join(map(show, figure.ends))
         rows.append([label, show(figure.estimate), interval])
         if exact is not None:
@@ -112,9 +122,9 @@ def _bar(figure: Figure, axis: tuple[float, float], width: int) -> str:
     return (" " * zero + bar).ljust(round(place(figure.ends[1])), line)
 
 
-def _print(text: str, style: str = "") -> None:
-    out.print(_encodable(words.printable(text, 2_000)), style=style, width=min(out.width, _WIDEST))
+def print_text(text: str, style: str = "") -> None:
+    out.print(encodable(words.printable(text, 2_000)), style=style, width=min(out.width, _WIDEST))
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     return text.encode(out.encoding, "backslashreplace").decode(out.encoding)

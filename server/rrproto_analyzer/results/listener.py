@@ -18,8 +18,8 @@ from rrproto.presentation.spreadsheet import csv_pieces
 from rrproto.protocol.limits import MIB
 from rrproto.service.database.connection import Database, StorageError
 from rrproto_analyzer.results import archive
+from rrproto_analyzer.results.query import PARAMETERS, read_query
 from rrproto_analyzer.results.readers import is_reader
-from rrproto_analyzer.results.releases import select_releases
 
 _Result = TypeVar("_Result")
 
@@ -84,11 +84,13 @@ class _Listener:
         except StorageError:
             raise _unavailable("the database is unavailable") from None
 
-    async def index(self, _: web.Request) -> web.Response:
+    async def index(self, request: web.Request) -> web.Response:
+        _refuse_unknown(request)
         html = await self._run(lambda: page.render_index(archive.read_index(self._db)))
         return web.Response(text=html, content_type="text/html")
 
-    async def index_json(self, _: web.Request) -> web.Response:
+    async def index_json(self, request: web.Request) -> web.Response:
+        _refuse_unknown(request)
         return web.json_response({"tasks": await self._run(archive.read_index, self._db)})
 
     async def add_slash(self, request: web.Request) -> web.Response:
@@ -97,6 +99,7 @@ class _Listener:
         raise web.HTTPFound(f"./{request.rel_url.raw_name}/" + (f"?{query}" if query else ""))
 
     async def status(self, request: web.Request) -> web.Response:
+        _refuse_unknown(request)
         name = request.match_info["name"]
         return web.json_response(await self._run(archive.read_status, self._db, name))
 
@@ -104,30 +107,29 @@ class _Listener:
         name, selection = request.match_info["name"], await self._select(request)
         status = await self._run(archive.read_status, self._db, name)
         async with self._download():
-            html = await self._run(partial(page.render, name, selection, status, served=True))
+            render = partial(page.render, name, selection, status, query=dict(request.query))
+            html = await self._run(render)
         return web.Response(text=html, content_type="text/html")
 
     async def json(self, request: web.Request) -> web.StreamResponse:
-        selection = await self._select(request)
-        if request.query.get("form") == "pieces":  # for `rrproto results` alone
+        in_pieces = request.query.get("form") == "pieces"  # for our own commands alone
+        selection = await self._select(request, *["form"] * in_pieces)
+        if in_pieces:
             return await self._stream(request, "text/plain", selection.lines())
         return await self._stream(request, "application/json", selection.json_text())
 
     async def csv(self, request: web.Request) -> web.StreamResponse:
         return await self._stream(request, "text/csv", csv_pieces(await self._select(request)))
 
-    async def _select(self, request: web.Request) -> Selection:
-        number, since = request.query.get("round", ""), request.query.get("since", "")
-        if number and not (number.isdecimal() and len(number) < 10):
-            raise web.HTTPBadRequest(text="round must be a whole number, from 0")
+    async def _select(self, request: web.Request, *also: str) -> Selection:
+        _refuse_unknown(request, *PARAMETERS, *also)
         try:
-            since_ms = archive.parse_since(since) if since else None
+            select = read_query(request.query)
         except InputError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
-        select = partial(
-            select_releases, round_number=int(number) if number else None, since_ms=since_ms
-        )
-        return await self._run(select, self._db, request.match_info["name"])
+        # Some queries read every outline.
+        async with self._download():
+            return await self._run(select, self._db, request.match_info["name"])
 
     async def _stream(
         self, request: web.Request, content_type: str, text: Iterator[str]
@@ -160,6 +162,15 @@ class _Listener:
 
     async def _run(self, function: Callable[..., _Result], *arguments: object) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+
+
+def _refuse_unknown(request: web.Request, *known: str) -> None:
+    """A misspelt filter must not pass for one that was applied."""
+    if len(set(request.query) & set(known)) < len(request.query):
+        taken = (
+            f"only these parameters, each once: {', '.join(known)}" if known else "no parameters"
+        )
+        raise web.HTTPBadRequest(text=f"this address takes {taken}")
 
 
 def _blocks(text: Iterator[str]) -> Iterator[bytes]:

@@ -1,0 +1,198 @@
+"""How often `rrproto compare` finds a difference, and how often a roll-up's interval covers.
+
+Each trial draws how many people give each answer, and runs the real mechanisms, decoys and
+estimators. docs/analysis.md has the figures.
+
+python -m benchmarks.calibration --trials 5000
+"""
+
+import argparse
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rrproto.analysis.comparing import compare_groups, compare_rounds
+from rrproto.analysis.rollups import roll_up
+from rrproto.estimation.batch import estimate_batch
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.planning.decoy_tables import gaussian_table
+from rrproto.protocol.decoys import CountedDecoys
+from rrproto.protocol.task import Promise, Schedule, Terms
+from rrproto.questions.base import Breakdown
+from rrproto.questions.category import BooleanQuestion
+from rrproto.questions.decoy_draws import draw_decoys
+from rrproto.questions.decoy_noise import batch_decoys
+from rrproto.questions.number import NumberQuestion
+from rrproto.questions.questionnaire import Questionnaire
+from rrproto.seeded import SeededRandomness
+
+ARMS = ("arm=a", "arm=b")
+
+
+@dataclass(frozen=True)
+class Study:
+    """Half of the people are in each arm, and answer yes, or else 50 and not 10, at its rate."""
+
+    rates: tuple[float, float] = (0.1, 0.1)
+    people: int = 4_000
+    local_epsilon: float = 8
+    # The standard deviation of each service's decoys in a cell.
+    decoys: float = 0
+    permanent_epsilon: float = 0
+    # The chance that a person gives the last round's answer; at -1 they give the opposite.
+    persistence: float = 0
+    asked: float = 1
+    mean: bool = False
+    # As in a standing task: a place for blanks, and an arm that nobody is in.
+    standing: bool = False
+
+    @cached_property
+    def terms(self):
+        by = (Breakdown("arm", ("a", "b", "other")[: 2 + self.standing]),)
+        common = {"name": "q", "column": "q", "by": by, "optional": self.standing}
+        if self.mean:
+            question = NumberQuestion(minimum=0, maximum=60, **common)
+            groups = question.group_count
+            mechanism = WindowResponse.with_shape(self.local_epsilon, 4, 1, groups, self.standing)
+        else:
+            question = BooleanQuestion(**common)
+            mechanism = KaryResponse.for_epsilon(question.domain_size, self.local_epsilon)
+        if self.permanent_epsilon:
+            question = question.with_permanent_epsilon(self.permanent_epsilon)
+        laws = (CountedDecoys(gaussian_table(self.decoys, 1e-4)),) if self.decoys else ()
+        promise = Promise(epsilon=1, delta=1e-6, decoys="both" if laws else "off")
+        questionnaire = Questionnaire((question,), (mechanism,))
+        return Terms("study", questionnaire, promise, Schedule(min_batch=1), laws)
+
+    @cached_property
+    def _inputs(self):
+        """The mechanism's input for no and for yes in arm a, and then in arm b."""
+        answers = {"q": ([10, 50] if self.mean else [False, True]) * 2, "arm": list("aabb")}
+        return self.terms.questionnaire.questions[0].encode(answers, 4).inputs
+
+    def trials(self, count, rounds=1):
+        """Yield each trial's releases, and the true share of yes among its person-rounds."""
+        rng, randomness = np.random.default_rng(1), SeededRandomness(1)
+        for _ in range(count):
+            pairs = [
+                (self._release(self._inputs[kinds] + shift, rng, randomness), (kinds % 2).mean())
+                for kinds, shift in itertools.islice(self._rounds(rng), rounds)
+            ]
+            yield [release for release, _ in pairs], np.mean([truth for _, truth in pairs])
+
+    def _rounds(self, rng) -> Iterator:
+        """Yield who is of which kind, and how far permanent noise moves each one's input."""
+        arms = (rng.random(self.people) < 0.5).astype(np.int64)
+        rates = np.array(self.rates)[arms]
+        yes = rng.random(self.people) < rates
+        shifts = self._permanent_shifts(rng)
+        while True:
+            yield 2 * arms + yes, np.where(yes, *shifts) if shifts else 0
+            kept = rng.random(self.people) < self.persistence
+            anew = rng.random(self.people) < rates
+            yes = ~yes if self.persistence < 0 else np.where(kept, yes, anew)
+
+    def _permanent_shifts(self, rng):
+        noise = self.terms.questionnaire.questions[0].permanent_noise
+        if noise is None:
+            return None
+        lies = rng.random((2, self.people)) >= noise.weight / 2**32
+        if_yes, if_no = lies * rng.integers(1, noise.positions, (2, self.people))
+        return (1 + if_yes) % noise.positions - 1, if_no
+
+    def _release(self, inputs, rng, randomness):
+        questionnaire = self.terms.questionnaire
+        inputs = inputs[rng.random(len(inputs)) < self.asked]
+        reports = questionnaire.mechanisms[0].randomize(inputs, randomness)
+        batch = np.concatenate([reports, *draw_decoys(self.terms, 0, b"", randomness)])
+        questions = estimate_batch(
+            questionnaire,
+            [lambda: iter([batch])],
+            valid=[len(batch)],
+            contributors=self.people,
+            label=b"",
+            randomness=randomness,
+            decoys=batch_decoys(self.terms, [len(reports)]),
+        )
+        times = dict.fromkeys(("opened_at", "closed_at"), "2030-01-01T00:00:00Z")
+        head = {"task": "study", "task_id": "", "round": 0, "state": "published", **times}
+        counts = {"reports": self.people, "invalid": 0}
+        return head | counts | {"privacy": {"promise_met": True}, "questions": questions}
+
+
+def significant(comparisons):
+    return np.mean([each["differences"][-1]["p_value"] < 0.05 for each in comparisons])
+
+
+def between_groups(study, trials, rounds=1):
+    return significant(compare_groups(each, "q", ARMS) for each, _ in study.trials(trials, rounds))
+
+
+def across_rounds(study, trials, rounds=1):
+    """Compare so many rounds with as many after them."""
+    drawn = study.trials(trials, 2 * rounds)
+    return significant(compare_rounds(each[:rounds], each[rounds:], "q") for each, _ in drawn)
+
+
+def false_alarms(study, trials):
+    """Return the rates for two groups, for two rounds of other people, and of the same answers."""
+    pairs = [releases for releases, _ in replace(study, persistence=1).trials(trials + 1, 2)]
+    in_a_row = list(itertools.pairwise(pairs))
+    return (
+        significant(compare_groups(each[:1], "q", ARMS) for each, _ in in_a_row),
+        significant(compare_rounds(one[1:], other[:1], "q") for one, other in in_a_row),
+        significant(compare_rounds(each[:1], each[1:], "q") for each, _ in in_a_row),
+    )
+
+
+def coverage(study, trials, rounds=7):
+    covered = 0
+    for releases, truth in study.trials(trials, rounds):
+        (question,) = roll_up(releases).lazy()["questions"]
+        pooled = question["mean"] if study.mean else question["overall"][1]
+        covered += pooled["low"] <= (10 + 40 * truth if study.mean else truth) <= pooled["high"]
+    return covered / trials
+
+
+STUDIES = {
+    "no decoys": Study(),
+    "local epsilon 1": Study(local_epsilon=1),
+    "decoys": Study(decoys=20),
+    "decoys, a rate of 1%": Study(decoys=20, rates=(0.01, 0.01)),
+    "decoys, standing": Study(decoys=20, standing=True),
+    "a fifth asked, standing": Study(asked=0.2, standing=True),
+    "permanent noise": Study(permanent_epsilon=1),
+    "permanent noise, decoys": Study(permanent_epsilon=2, decoys=20, standing=True),
+    "a mean": Study(mean=True),
+    "a mean, decoys": Study(mean=True, decoys=20, standing=True),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=5_000)
+    parser.add_argument("--only", nargs="+", default=list(STUDIES), metavar="LABEL")
+    arguments = parser.parse_args()
+    trials = arguments.trials
+    print(" " * 26, *(f"{each:>12}" for each in ("groups", "new people", "same people", "roll-up")))
+    for label in arguments.only:
+        study = STUDIES[label]
+        rates = *false_alarms(study, trials), coverage(replace(study, persistence=1), trials // 5)
+        print(f"{label:26}", *(f"{rate:12.1%}" for rate in rates), flush=True)
+    opposite = Study(rates=(0.5, 0.5), persistence=-1)
+    print(f"rounds, everyone changes their answer: {across_rounds(opposite, trials):.1%}")
+    lasting = Study(decoys=20, persistence=1)
+    print(f"groups over 7 rounds, lasting: {between_groups(lasting, trials // 5, 7):.1%}")
+    print(f"3 rounds and 3, lasting: {across_rounds(lasting, trials // 5, 3):.1%}")
+    for label, decoys in (("no decoys", 0), ("decoys", 20)):
+        real = Study(rates=(0.1, 0.13), decoys=decoys)
+        power = between_groups(real, trials // 5), between_groups(real, trials // 5, 7)
+        print(f"power for 10% against 13%, {label}: {power[0]:.1%}; over 7 rounds {power[1]:.1%}")
+
+
+if __name__ == "__main__":
+    main()

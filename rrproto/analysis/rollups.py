@@ -1,0 +1,159 @@
+"""Pooling rounds, across revisions, into figures of person-rounds. A roll-up reads as a release."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, groupby
+from typing import Any, cast
+
+from rrproto.analysis.observations import Kind, observations
+from rrproto.analysis.pools import Pool, Pools
+from rrproto.analysis.selecting import start_ms
+from rrproto.clock import format_time
+from rrproto.errors import InputError
+from rrproto.planning.times import read_duration
+from rrproto.presentation.pieces import Selection, SplitRelease, split_release
+from rrproto.presentation.promises import merged, promises_of
+from rrproto.protocol.durations import DAY_MS, Duration
+from rrproto.protocol.release import SCHEMA_VERSION, PromiseSpan, QuestionRelease, Release
+
+_FIRST_MONDAY_MS = 4 * DAY_MS
+_LONGEST_MS = 100 * 366 * DAY_MS
+_SINGLE: tuple[Kind, ...] = ("mean", "missing")
+_DESCRIBING = (
+    *("name", "type", "mechanism", "description"),
+    *("permanent_epsilon", "max_items", "false_discovery_level"),
+)
+
+
+def read_span(text: str) -> Duration:
+    try:
+        span = read_duration(text)
+    except InputError:
+        span = Duration()
+    if not 1_000 <= span.longest_ms <= _LONGEST_MS or span.ms % 1_000:
+        raise InputError("rollup must be whole seconds up to 100 years, such as 7d or 1mo")
+    return span
+
+
+def rollups(releases: Selection, span: Duration) -> Selection:
+    """Pool the rounds that began in each span. Weeks start on Mondays, and months on the first."""
+    origin = 0 if span.months else _FIRST_MONDAY_MS
+    numbers = [span.count(origin, start_ms(release)) for release in releases]
+    in_order = sorted(zip(numbers, releases.openers, strict=True), key=lambda pair: pair[0])
+    openers: list[Callable[[], SplitRelease]] = []
+    for number, pairs in groupby(in_order, key=lambda pair: pair[0]):
+        times = {
+            "rollup": str(span),
+            "period_start": format_time(span.after(origin, number)),
+            "period_end": format_time(span.after(origin, number + 1)),
+        }
+        openers.append(partial(roll_up, Selection([opener for _, opener in pairs]), **times))
+    return Selection(openers, "rollups")
+
+
+def roll_up(releases: Iterable[Release], **fields: str) -> SplitRelease:
+    """Pool one or more releases, oldest first. What names a round is that of the last."""
+    pools, totals = Pools(), dict.fromkeys(("rounds", "withheld", "reports", "invalid"), 0)
+    questions: dict[tuple[str, str], _Question] = {}
+    promises: list[PromiseSpan] = []
+    for release in releases:
+        promises = merged([*promises, *promises_of(release)])
+        if release["state"] != "published":
+            totals["withheld"] += 1
+            continue
+        totals["rounds"] += 1
+        totals["reports"] += release["reports"]
+        totals["invalid"] += release["invalid"]
+        for question in release["questions"]:
+            new = _Question(pools, len(questions), {})
+            pooled = questions.setdefault((question["name"], question["type"]), new)
+            pooled.add(question, release["reports"])
+    outcome = {"state": "published"}
+    if not totals["rounds"]:
+        outcome = {"state": "withheld", "reason": "every round of this span was withheld"}
+    document = {
+        "schema_version": SCHEMA_VERSION,
+        "task": release["task"],
+        "task_id": release["task_id"],
+        "round": release["round"],
+        **outcome,
+        **fields,
+        "opened_at": promises[0]["opened_at"],
+        "closed_at": release["closed_at"],
+        **totals,
+        "privacy": promises[-1]["privacy"],
+        "promises": promises,
+        "questions": [question.document() for question in questions.values()],
+    }
+    return SplitRelease(split_release(cast(Release, document), pools.keep_piece), pools.piece)
+
+
+@dataclass
+class _Question:
+    """One question, over the rounds that ask it under one name and type."""
+
+    pools: Pools
+    number: int
+    described: dict[str, Any]
+    rounds: int = 0
+    reports: int = 0
+
+    def add(self, question: QuestionRelease, contributors: int) -> None:
+        self.described = {key: each for key, each in question.items() if key in _DESCRIBING}
+        self.rounds += 1
+        self.reports += question["reports"]
+        self.pools.add(self.number, observations(question, contributors))
+
+    def document(self) -> dict[str, Any]:
+        found = self.described | {"reports": self.reports, "rounds": self.rounds}
+        if self._discovers:
+            found["estimates"] = []
+        elif self.pools.fewest_listings(self.number) < self.rounds:
+            found["revised"] = True
+        in_groups = self._entries("share", grouped=True)
+        lists = {
+            "estimates": in_groups,
+            "overall" if in_groups else "estimates": self._entries("share", grouped=False),
+            "groups": self._entries("group_share", grouped=True),
+            "group_means": self._entries("mean", grouped=True),
+        }
+        found |= {key: entries for key, entries in lists.items() if entries}
+        for kind in _SINGLE:
+            if single := self._entries(kind, grouped=False):
+                found[kind] = next(single)
+        return found | self._vector()
+
+    @property
+    def _discovers(self) -> bool:
+        """Whether a value is listed only in the rounds in which it stands out from the noise."""
+        return "false_discovery_level" in self.described
+
+    def _entries(self, kind: Kind, *, grouped: bool) -> Iterator[dict[str, Any]] | None:
+        entries = (
+            _entry(kind, group, value, pool)
+            for group, value, pool in self.pools.read(self.number, kind, grouped=grouped)
+            if not (self._discovers and value and pool.listed < self.rounds)
+        )
+        first = next(entries, None)
+        return None if first is None else chain([first], entries)
+
+    def _vector(self) -> dict[str, Any]:
+        coordinates = self._entries("coordinate", grouped=False)
+        if coordinates is None:
+            return {}
+        first = next(coordinates)
+        mean = {key: first[key] for key in ("stderr", "rounds", "unsupported") if key in first}
+        estimates = (each["estimate"] for each in chain([first], coordinates))
+        return {"mean": {"estimate": estimates, **mean}}
+
+
+def _entry(kind: Kind, group: dict[str, str], value: str, pool: Pool) -> dict[str, Any]:
+    entry = ({"group": group} if group else {}) | pool.interval()
+    if kind == "mean":
+        return entry | {"count": pool.people}
+    if kind != "share":
+        return entry
+    adjusted = pool.adjusted / pool.people if pool.rounds else 0
+    share = {"value": value, "share": entry.pop("estimate"), "count": pool.estimate}
+    return share | entry | {"adjusted": adjusted}

@@ -1,0 +1,41 @@
+"""Choosing among releases, by their times and by a question's name."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from rrproto.planning.times import moment_ms
+from rrproto.presentation.pieces import Selection, SplitRelease
+from rrproto.protocol.release import QuestionRelease, Release
+
+
+def narrowed(releases: Selection, until_ms: int | None, question: str | None) -> Selection:
+    """Keep the rounds that closed before a time, and of each only one question."""
+    openers = releases.openers
+    if until_ms is not None:
+        openers = [each for each in openers if moment_ms(each().lazy()["closed_at"]) < until_ms]
+    if question is not None:
+        openers = [partial(_only, opener, question) for opener in openers]
+    return replace(releases, openers=openers)
+
+
+def split_at(releases: Selection, time_ms: int) -> tuple[Selection, Selection]:
+    """Return the rounds that began before a time, and the rest."""
+    before: list[Callable[[], SplitRelease]] = []
+    after: list[Callable[[], SplitRelease]] = []
+    for opener in releases.openers:
+        (before if start_ms(opener().lazy()) < time_ms else after).append(opener)
+    return Selection(before), Selection(after)
+
+
+def start_ms(release: Release) -> int:
+    """When a round's period began, or else the round."""
+    return moment_ms(release.get("period_start", release["opened_at"]))
+
+
+def question_of(release: Release, name: str) -> QuestionRelease | None:
+    return next((each for each in release["questions"] if each["name"] == name), None)
+
+
+def _only(opener: Callable[[], SplitRelease], question: str) -> SplitRelease:
+    return opener().only(question)
