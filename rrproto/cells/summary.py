@@ -44,14 +44,18 @@ class ColumnSummary:
 
     def distinct_values(self) -> tuple[list[str], int]:
         """Return the values that are not rare, and how many there are in all."""
-        values = _merge_spellings(self.values)
-        least = RARE if self.answers >= _FEW_ROWS else 1
-        common = sorted(value for value, count in values.items() if count >= least)
-        if len(values) < 2:
+        common, distinct = self.common_among(self.values)
+        if distinct < 2:
             raise LeftOutError("everybody has the same answer")
-        if not common or (len(values) == self.answers > 10 and not self.was_named):
+        if not common or (distinct == self.answers > 10 and not self.was_named):
             raise LeftOutError("hardly any two rows have the same answer")
-        return common, len(values)
+        return common, distinct
+
+    def common_among(self, rows: Counter[str]) -> tuple[list[str], int]:
+        """Do the same for any texts, given how many rows have each."""
+        values = _merge_spellings(rows)
+        least = RARE if self.answers >= _FEW_ROWS else 1
+        return sorted(value for value, count in values.items() if count >= least), len(values)
 
     def _add_numbers(self, cells: list[str]) -> None:
         found = {cell: readings(cell) for cell in cells}

@@ -9,6 +9,7 @@ from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.frequency.subset import SubsetSelection
 from rrproto.mechanisms.frequency.unary import OptimizedUnary, SymmetricUnary
 from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.mechanisms.set.ball import HammingBall
 from rrproto.mechanisms.text.prefix import PrefixExtension
 from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
 from rrproto.mechanisms.vector.secure_sum import SecureSum
@@ -23,6 +24,7 @@ _CLASSES: list[type[Mechanism]] = [
     SymmetricUnary,
     MatrixResponse,
     WindowResponse,
+    HammingBall,
     PrefixExtension,
     TopCoordinates,
     SampledCoordinate,

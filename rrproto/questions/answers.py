@@ -4,12 +4,11 @@ import itertools
 import math
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence, Set
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,9 @@ from rrproto.errors import InputError
 
 BLANK = -1
 UNLISTED = -2
+
+# An answer to a set question.
+Items: TypeAlias = frozenset[str]
 
 # A lone surrogate, which no signed task can list.
 _NO_VALUE = "\ud800"
@@ -75,43 +77,19 @@ def is_blank(answer: object) -> bool:
         return False
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Items:
-    """An answer to a set question: distinct texts, in one string whose size can be measured."""
-
-    _lines: str
-
-    @classmethod
-    def of(cls, answer: object) -> "Items | None":
-        """Read a list, tuple, set or array of values, or a lone value. None is for no answer."""
-        try:
-            if type(answer) is cls:
-                return answer
-            if isinstance(answer, list | tuple | Set | np.ndarray):
-                parts = unboxed(answer)
-            elif is_blank(answer):
-                return None
-            else:
-                parts = [_text(answer)]
-            return cls("\n".join(sorted(set(map(_item, parts)) - {""})))
-        except Exception:  # an answer's own methods may raise anything
-            return None
-
-    @staticmethod
-    def bytes_for(values: Sequence[str]) -> int:
-        """The memory that holds any one of these values among others."""
-        return (max(map(len, values)) + 2) * (1 if all(map(str.isascii, values)) else 4)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._lines.split("\n") if self._lines else ())
-
-    def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + sys.getsizeof(self._lines)
+def items_of(answer: object) -> Items | None:
+    """Read a list, tuple, set or array of values, or a lone value. None is for no answer."""
+    try:
+        if isinstance(answer, list | tuple | Set | np.ndarray):
+            return frozenset(map(_item, unboxed(answer))) - {""}
+        return None if is_blank(answer) else frozenset([_tidy(_text(answer))])
+    except Exception:  # an answer's own methods may raise anything
+        return None
 
 
 def _item(part: object) -> str:
     try:
-        return _tidy(_text(part))  # which leaves no line break
+        return _tidy(_text(part))
     except Exception:  # an answer's own methods may raise anything
         return _NO_VALUE
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from rrproto.questions.answers import BLANK, Items, is_blank, read_number
+from rrproto.questions.answers import BLANK, is_blank, items_of, read_number
 from rrproto.questions.base import MAX_MAGNITUDE, Question
 from rrproto.questions.category.encoding import BooleanQuestion
 from rrproto.questions.set.encoding import SetQuestion
@@ -78,10 +78,10 @@ def _max(held: object, value: object) -> object:
 
 
 def _union(question: SetQuestion, held: object, value: object) -> object:
-    added = Items.of(value)
+    added = items_of(value)
     if added is None:
         return held
-    positions = {*question.positions(added), *question.positions(Items.of(held) or added)}
+    positions = {*question.positions(added), *question.positions(items_of(held) or added)}
     return [question.values[at] for at in sorted(positions) if at >= 0]
 
 

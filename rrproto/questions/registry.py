@@ -3,15 +3,17 @@
 from rrproto.questions.base import Question
 from rrproto.questions.category.encoding import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number.encoding import NumberQuestion
+from rrproto.questions.set.encoding import SetQuestion
 from rrproto.questions.text.encoding import TextQuestion
 from rrproto.questions.vector.encoding import VectorQuestion
 
-# `task draft` offers a column to each in this order.
+# `task draft` offers a column to a set, and then to each in this order.
 _CLASSES: list[type[Question]] = [
     BooleanQuestion,
     CategoryQuestion,
     NumberQuestion,
     TextQuestion,
     VectorQuestion,
+    SetQuestion,
 ]
 QUESTION_TYPES = {question.type: question for question in _CLASSES}

@@ -87,9 +87,9 @@ def test_qualtrics_checkboxes(rrproto, write):
 )
 def test_survey_monkey(rrproto, write, drafted, content):
     questions, people, _ = drafted(content)
-    boxes = [f"Drinks? - {drink}" for drink in ("Tea", "Juice", "Water", "Gin")]
-    booleans = dict.fromkeys(["Do you cycle?", "Do you swim?", *boxes], "boolean")
-    assert questions == booleans | {"Rate - Food": "category", "Rate - Staff": "category"}
+    booleans = dict.fromkeys(["Do you cycle?", "Do you swim?"], "boolean")
+    ratings = dict.fromkeys(["Rate - Food", "Rate - Staff"], "category")
+    assert questions == booleans | ratings | {"Drinks?": "set"}
     assert people == 6
     shares = {"Do you cycle?": 2 / 3, "Drinks? - Tea": 1 / 2, "Juice": 1 / 3, "Water": 1 / 2}
     for column, share in shares.items():
@@ -153,9 +153,3 @@ def test_every_column_that_is_left_out_is_named(drafted):
 def test_a_missing_header_is_pointed_out(drafted, content):
     assert "seems to have no header" in drafted(content)[2]
     assert "no header" not in drafted("city,n\nOslo,3\nRome,4\n")[2]
-
-
-def test_several_choices_in_a_cell_are_pointed_out(drafted):
-    notes = drafted("id,drinks\n1,Tea;Juice\n2,Tea\n3,Juice;Water\n")[2]
-    assert "several choices in a cell ('Juice', 'Tea', 'Water')" in notes
-    assert "several" not in drafted('city\n"Paris, Texas"\n"Austin, Texas"\n')[2]

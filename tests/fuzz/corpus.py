@@ -8,6 +8,7 @@ from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.questionnaire import Questionnaire
+from rrproto.questions.set import SetQuestion
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
 
@@ -50,6 +51,8 @@ CORPUS = {
     "mean": _terms(_NUMBER),
     "grouped-mean-with-noise": _terms(_GROUPED_NUMBER, publish_epsilon=0.5),
     "bins": _terms(_BINS),
+    "ball": _terms(SetQuestion(values=tuple("abcdefghi"), **_GROUPED)),
+    "one-item": _terms(SetQuestion(values=tuple("abc"), max_items=2, **_GROUPED), mechanism="krr"),
     "text": _terms(TextQuestion(max_bytes=3, optional=True, **_NAMED)),
     "vector": _terms(_VECTOR),
     "sampled-coordinate": _terms(_VECTOR, mechanism="sampled_coordinate"),

@@ -34,6 +34,8 @@ class SmallCase:
     exhaustive: bool = True
     # What the analyzer can make of one row from `randomize`; for removing a pad.
     observe: Callable[[np.ndarray], bytes] = np.ndarray.tobytes
+    # For a rejection sampler: the draws of one attempt, with the first, which is never redrawn.
+    most_draws: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,18 @@ def all_cases(kind):
     return [case for module in modules for case in module.CASES if isinstance(case, kind)]
 
 
+class _RedrawError(Exception):
+    """The mechanism rejected what it drew, and starts again."""
+
+
 class _Path(Randomness):
     """Follows one path through the tree of draws, and notes the branches that it passes.
 
     Raw bytes are one fixed stream, so a distribution is conditional on a seed made from them.
     """
 
-    def __init__(self, choices):
+    def __init__(self, choices, most_draws=None):
+        self.most_draws = most_draws
         self.choices = list(choices)
         self.probability = Fraction(1)
         self.branches = []
@@ -99,6 +106,8 @@ class _Path(Randomness):
         return np.array([self._draw(options) for _ in range(count)], dtype=np.int64)
 
     def _draw(self, options):
+        if self._depth == self.most_draws:
+            raise _RedrawError
         options = [option for option in options if option[1]]
         if self._depth == len(self.choices):
             self.branches += [[*self.choices, other] for other in range(1, len(options))]
@@ -109,19 +118,26 @@ class _Path(Randomness):
         return value
 
 
-def exact_distribution(mechanism, one_input, observe=np.ndarray.tobytes):
+def exact_distribution(mechanism, one_input, observe=np.ndarray.tobytes, most_draws=None):
     """Return the probability, as a fraction, of each report that the real code can send."""
-    return exact_law(lambda path: observe(*mechanism.randomize(one_input, path)))
+    return exact_law(lambda path: observe(*mechanism.randomize(one_input, path)), most_draws)
 
 
-def exact_law(function):
+def exact_law(function, most_draws=None):
     """Return the probability of each result of a function of a Randomness."""
-    distribution = defaultdict(Fraction)
-    pending = [[]]
+    results, pending = [], [[]]
+    totals, redrawn = defaultdict(Fraction), defaultdict(Fraction)  # by the first draw
     while pending:
-        path = _Path(pending.pop())
-        result = function(path)
-        distribution[result] += path.probability
+        path = _Path(pending.pop(), most_draws)
+        try:
+            results.append((function(path), tuple(path.choices[:1]), path.probability))
+        except _RedrawError:
+            redrawn[tuple(path.choices[:1])] += path.probability
+        totals[tuple(path.choices[:1])] += path.probability
         pending += path.branches
+    distribution = defaultdict(Fraction)
+    for result, first, probability in results:
+        # Trying again until an attempt is accepted gives the law of an accepted attempt.
+        distribution[result] += probability * totals[first] / (totals[first] - redrawn[first])
     assert sum(distribution.values()) == 1
     return dict(distribution)

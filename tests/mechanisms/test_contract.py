@@ -30,7 +30,9 @@ def batch(request):
 @pytest.fixture(scope="module")
 def distributions(small):
     rows = (small.inputs[index : index + 1] for index in range(len(small.inputs)))
-    return [exact_distribution(small.mechanism, row, small.observe) for row in rows]
+    return [
+        exact_distribution(small.mechanism, row, small.observe, small.most_draws) for row in rows
+    ]
 
 
 @pytest.fixture(scope="module")

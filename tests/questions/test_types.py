@@ -16,6 +16,7 @@ KEYS = {
     "boolean": "",
     "category": 'values = ["a", "b"]\nother = "c"\nby = { platform = ["ios", "web"] }',
     "number": "min = -1\nmax = 9\nbins = 4\noptional = true",
+    "set": 'values = ["a", "b", "c"]\noptional = true\nby = { platform = ["ios", "web"] }',
     "text": "max_bytes = 9",
     "vector": "dimension = 3\nclip = 2",
 }

@@ -140,7 +140,9 @@ def _find_columns(
     breakdowns: list[tuple[str, AnswerColumn[Any]]] = []
     for breakdown in dict.fromkeys(each for question in questions for each in question.by):
         column = columns.get(breakdown.name, breakdown.name)
-        alone = CategoryQuestion(name=breakdown.name, column=column, values=breakdown.values)
+        alone = CategoryQuestion(
+            name=breakdown.name, column=column, values=breakdown.values, other=breakdown.other
+        )
         breakdowns.append((breakdown.name, BreakdownColumn(table, alone)))
     return breakdowns + [
         (each.name, each.jobs().column(table, replace(each, by=()))) for each in questions

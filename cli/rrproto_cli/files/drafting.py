@@ -12,6 +12,7 @@ from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_NAME_LENGTH, MAX_QUESTIONS
 from rrproto.protocol.task import check_name
 from rrproto.questions.registry import QUESTION_TYPES
+from rrproto.questions.set.cells import set_keys
 from rrproto_cli.files.headers import bare
 from rrproto_cli.files.source import DataFile
 from rrproto_cli.files.table import Table
@@ -41,8 +42,12 @@ def draft_task(file: DataFile, name: str | None, headings: Sequence[str]) -> tup
         name = stem[:MAX_NAME_LENGTH] or "survey"
     check_name(name, "task")
     table = Table(file, headings)
-    chosen = list(map(table.position, headings)) or range(len(table.header))
-    named = sum(bool(table.header[position]) for position in chosen)
+    sets = _checkbox_sets(table, headings)
+    taken = set(map(heading_key, sets))
+    chosen = [table.position(each) for each in headings if heading_key(each) not in taken]
+    if not headings:
+        chosen = sorted(set(range(len(table.header))).difference(*sets.values()))
+    named = sum(bool(table.header[position]) for position in chosen) + len(sets)
     if named > MAX_QUESTIONS:
         raise InputError(
             f"{file} has {named:,} columns, and a task has at most {MAX_QUESTIONS} "
@@ -51,11 +56,14 @@ def draft_task(file: DataFile, name: str | None, headings: Sequence[str]) -> tup
     columns = {
         position: ColumnSummary(table, position, was_named=bool(headings)) for position in chosen
     }
-    rows = 0
+    rows, most_ticks = 0, Counter[str]()
     for chunk in table.chunks():
         rows += len(chunk.rows)
         for position, column in columns.items():
             column.add(chunk.cells(position))
+        for question, boxes in sets.items():
+            ticks = (row.count("yes") for row in zip(*map(chunk.cells, boxes), strict=True))
+            most_ticks[question] = max(most_ticks[question], *ticks)
     notes = [*table.notes(), *_doubts_about_header(columns.values())]
     questions: dict[str, list[str]] = {}
     for position, column in columns.items():
@@ -63,10 +71,13 @@ def draft_task(file: DataFile, name: str | None, headings: Sequence[str]) -> tup
             if column.heading or column.values:
                 _check_heading(table, column)
                 _add_question(questions, table, position, _keys(column))
-                notes += _several_choices(column) + _near_twins(column)
+                notes += _near_twins(column)
         except LeftOutError as reason:
             which = quote(column.heading) if column.heading else f"column {position + 1}"
             notes.append(f"Left out {which}: {reason}.")
+    for question, boxes in sets.items():
+        keys = ['type = "set"', *set_keys([*boxes.values()], most_ticks[question])]
+        _add_question(questions, table, min(boxes), keys, question)
     if not questions:
         raise InputError(" ".join([f"no column of {file} makes a question.", *notes[:10]]))
     return _task_text(name, questions, rows), notes
@@ -101,35 +112,34 @@ def _check_heading(table: Table, column: ColumnSummary) -> None:
 
 
 def _add_question(
-    questions: dict[str, list[str]], table: Table, position: int, keys: list[str]
+    questions: dict[str, list[str]],
+    table: Table,
+    position: int,
+    keys: list[str],
+    spanning: str = "",
 ) -> None:
-    heading = table.header[position]
+    """`spanning` is the heading of a question that has several columns, from `position`."""
+    heading = spanning or table.header[position]
     name = shorten(heading, MAX_NAME_LENGTH)
     if name in questions or (name != heading and name in table.header):
         name = f"{shorten(heading, MAX_NAME_LENGTH - 10)} ({position + 1})"
     if name != heading:
         keys = [f"column = {toml_string(heading)}", *keys]
-    if (label := table.labels.get(position, "")) not in heading:
+    if (label := table.labels.get(position, "")) not in heading and not spanning:
         keys = [f"# {toml_string(label)}", *keys]
     questions[name] = keys
 
 
-def _several_choices(column: ColumnSummary) -> list[str]:
-    """Point out cells such as Tea;Juice, whose parts come back in other combinations."""
-    if column.numeric or len(column.values) > LISTED_VALUES:
-        return []
-    for mark in ";|,":
-        cells = [{part.strip(' "[]') for part in cell.split(mark)} for cell in column.values]
-        uses = Counter(part for parts in cells for part in parts)
-        # Every part of "Paris, Texas" would not also be an answer, or a part of one.
-        if any(len(parts) > 1 and all(uses[part] > 1 for part in parts) for parts in cells):
-            choices = ", ".join(map(quote, sorted(uses)[:10])) + (", ..." if len(uses) > 10 else "")
-            return [
-                f"Column {quote(column.heading)} seems to hold several choices in a cell "
-                f"({choices}). Each combination is drafted as one value; for the share of each "
-                "choice, give it a yes/no column of its own."
-            ]
-    return []
+def _checkbox_sets(table: Table, headings: Sequence[str]) -> dict[str, dict[int, str]]:
+    """Return the questions whose checkboxes make a set, of those that were asked for."""
+    named = set(map(heading_key, headings))
+    return {
+        question: boxes
+        for question, boxes in table.checkbox_groups().items()
+        if len(set(map(heading_key, boxes.values()))) == len(boxes) > 1
+        and not table.has(question)
+        and (not named or heading_key(question) in named)
+    }
 
 
 def _near_twins(column: ColumnSummary) -> list[str]:
@@ -152,8 +162,9 @@ def _keys(column: ColumnSummary) -> list[str]:
     if not column.values:
         raise LeftOutError("it has no answers")
     optional = ["optional = true"] if column.blanks else []
-    for name, question in QUESTION_TYPES.items():
-        if (keys := question.jobs().draft(column)) is not None:
+    # A category would take each combination of a set's choices for one value.
+    for name in dict.fromkeys(["set", *QUESTION_TYPES]):
+        if (keys := QUESTION_TYPES[name].jobs().draft(column)) is not None:
             return [f'type = "{name}"', *keys, *optional]
     raise LeftOutError("no type of question fits it")
 

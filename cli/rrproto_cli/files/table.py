@@ -44,6 +44,15 @@ class Table:
         if self._header.choices:
             self._checkboxes = self._find_checkboxes()
 
+    def checkbox_groups(self) -> dict[str, dict[int, str]]:
+        """Return each question that has checkboxes, with the choice in each of its columns."""
+        groups: dict[str, dict[int, str]] = {}
+        for position in self._checkboxes:
+            question, _ = self._header.choices[position]
+            choice = self.labels[position].removeprefix(f"{question} - ")
+            groups.setdefault(question, {})[position] = choice
+        return groups
+
     def has(self, column: str) -> bool:
         return heading_key(column) in self._positions
 

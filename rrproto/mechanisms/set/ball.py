@@ -18,7 +18,7 @@ from rrproto.mechanisms.packing import byte_width, spare_bits_clear
 from rrproto.mechanisms.parameters import ScalarParameters, check_range
 from rrproto.mechanisms.weights import check_weight, largest_weight, realised_epsilon
 from rrproto.protocol.limits import MAX_DOMAIN_SIZE
-from rrproto.randomness import SYSTEM, Randomness
+from rrproto.randomness import CERTAIN, SYSTEM, Randomness
 
 MAX_BITS = 65  # 64 values and "answered"
 # A 32-bit weight cannot favour a smaller part of the outputs.
@@ -131,8 +131,11 @@ class HammingBall(ScalarParameters):
         return np.packbits(digits, axis=1, bitorder="little")[:, ::-1].copy()
 
     def _any_output(self, count: int, randomness: Randomness) -> tuple[NDArray[np.int64], Bits]:
-        seeds = randomness.seeds(byte_width(1 << self.bits), count)
-        return randomness.below(self.groups, count), np.unpackbits(seeds, axis=1)[:, : self.bits]
+        sizes = [min(self.bits - start, 32) for start in range(0, self.bits, 32)]
+        words = np.column_stack([randomness.below(1 << size, count) for size in sizes])
+        digits = words.astype("<u4").view(np.uint8)
+        rows = np.unpackbits(digits, axis=1, count=self.bits, bitorder="little")
+        return randomness.below(self.groups, count), rows
 
     def _checked(self, inputs: NDArray[Any]) -> tuple[NDArray[np.int64], Bits]:
         array = np.asarray(inputs)
@@ -161,8 +164,9 @@ def _sides(bits: int, groups: int, radius: int) -> tuple[int, int]:
 def _below(bound: int, count: int, randomness: Randomness) -> NDArray[np.uint64]:
     """Draw uniform integers below a bound of up to 2^64."""
     draws, pending = np.zeros(count, dtype=np.uint64), np.arange(count)
-    mask, most = np.uint64((1 << (bound - 1).bit_length()) - 1), np.uint64(bound - 1)
+    halves = ((bound - 1) // CERTAIN + 1, min(bound, CERTAIN))
     while pending.size:
-        draws[pending] = np.frombuffer(randomness.bytes(8 * pending.size), dtype="<u8") & mask
-        pending = pending[draws[pending] > most]
+        high, low = (randomness.below(half, pending.size).astype(np.uint64) for half in halves)
+        draws[pending] = high << 32 | low
+        pending = pending[draws[pending] > bound - 1]
     return draws

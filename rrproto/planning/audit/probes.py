@@ -1,7 +1,7 @@
 """What the audit feeds a randomizer, and the ways in which it reads what comes out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -91,7 +91,8 @@ class Subject:
 
     @cached_property
     def _alone(self) -> Questionnaire:
-        return Questionnaire((self.question,), (self.mechanism,))
+        # The claim is the mechanism's own, and takes no credit for permanent noise.
+        return Questionnaire((replace(self.question, permanent_weight=0),), (self.mechanism,))
 
 
 def _repeated(probe: Probe, count: int) -> Answers:

@@ -17,6 +17,7 @@ from rrproto.mechanisms.frequency.affine import AffineSubset
 from rrproto.mechanisms.frequency.hashing import LocalHashing
 from rrproto.mechanisms.frequency.scatter import scatter
 from rrproto.mechanisms.packing import unpack
+from rrproto.mechanisms.set.ball import HammingBall
 from rrproto.mechanisms.text.prefix import Opened, PrefixExtension
 from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
 
@@ -30,6 +31,8 @@ def supports(mechanism: Mechanism) -> Support | None:
             return partial(_in_progression, mechanism)
         case LocalHashing():
             return partial(_has_hash, mechanism)
+        case HammingBall():
+            return partial(_in_ball, mechanism)
         case PrefixExtension():
             return partial(_has_symbol, mechanism)
     return None
@@ -60,6 +63,12 @@ def _has_hash(mechanism: LocalHashing, reports: Reports, value: int) -> NDArray[
     for bit in range(mechanism.hash_bits):
         sent ^= (np.bitwise_count(seeds >> bit & point) & 1).astype(np.int64) << bit
     return np.equal(sent, 0)
+
+
+def _in_ball(mechanism: HammingBall, reports: Reports, row: NDArray[Any]) -> NDArray[np.bool_]:
+    groups, bits = mechanism.unpacked(reports)
+    near: NDArray[np.bool_] = (bits != row[1:]).sum(axis=1) <= mechanism.radius
+    return near & np.equal(groups, int(row[0]))
 
 
 def _has_symbol(mechanism: PrefixExtension, reports: Reports, text: Reports) -> NDArray[np.bool_]:

@@ -69,10 +69,10 @@ class BreakdownColumn(CategoryColumn):
     """The attribute that answers are broken down by."""
 
     def _remedy_for_blanks(self) -> str:
-        return "a breakdown needs one of its values in every row"
+        return "a breakdown needs one of its values in every row, unless it has an other"
 
     def _remedy_for_unlisted(self) -> str:
-        return "add it to the breakdown's values"
+        return "add it to the breakdown's values, or set other"
 
 
 def draft_boolean(column: ColumnSummary) -> list[str] | None:

@@ -64,17 +64,19 @@ class CategoryTable(BooleanTable):
     other: Value | None = None
 
     def question(self, folder: Path) -> Question:
-        return CategoryQuestion(values=_values(self, folder), other=self.other, **self._common())
+        values = listed_values(self.values, self.values_file, folder)
+        if self.other is not None and self.other not in values:
+            values = (*values, self.other)
+        return CategoryQuestion(values=values, other=self.other, **self._common())
 
 
-def _values(table: CategoryTable, folder: Path) -> tuple[str, ...]:
-    if table.values is not None and table.values_file is None:
-        values = tuple(table.values)
-    elif table.values_file is not None and table.values is None:
-        values = _read_values(folder / table.values_file)
-    else:
-        raise InputError('give either values = ["a", "b"] or values_file = "values.txt"')
-    return values if table.other is None or table.other in values else (*values, table.other)
+def listed_values(values: list[str] | None, file: str | None, folder: Path) -> tuple[str, ...]:
+    """Take the keys `values` and `values_file`, of which exactly one must be given."""
+    if values is not None and file is None:
+        return tuple(values)
+    if file is not None and values is None:
+        return _read_values(folder / file)
+    raise InputError('give either values = ["a", "b"] or values_file = "values.txt"')
 
 
 def _read_values(path: Path) -> tuple[str, ...]:

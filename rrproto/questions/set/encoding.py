@@ -17,7 +17,7 @@ from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.set.ball import MAX_BITS, HammingBall
-from rrproto.questions.answers import UNLISTED, Items, Vocabulary, column_of
+from rrproto.questions.answers import UNLISTED, Items, Vocabulary, column_of, items_of
 from rrproto.questions.base import Aggregate, Answers, Encoded
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
@@ -26,8 +26,9 @@ if TYPE_CHECKING:
     from rrproto.questions.jobs import Jobs
 
 MAX_VALUES_AS_BITS = MAX_BITS - 1
-# A client's queue has room for an answer of this many items, or of four times `max_items`.
-_ROOMY_ITEMS = 128
+# A client's queue has room for this many items that a newer app has and the task does not.
+_SPARE_ITEMS = 16
+_POINTER_BYTES = 8
 
 
 class Sets(NamedTuple):
@@ -86,7 +87,8 @@ class SetQuestion(GroupedQuestion):
 
     @property
     def answer_bytes(self) -> int:
-        return max(_ROOMY_ITEMS, 4 * self.max_items) * Items.bytes_for(self.values)
+        items = min(len(self.values), max(MAX_VALUES_AS_BITS, 4 * self.max_items)) + _SPARE_ITEMS
+        return items * (self.vocabulary.answer_bytes + _POINTER_BYTES)
 
     @property
     def input_numbers(self) -> int:
@@ -116,11 +118,13 @@ class SetQuestion(GroupedQuestion):
 
     @staticmethod
     def jobs() -> "Jobs[Any]":
-        raise NotImplementedError
+        from rrproto.questions.set.jobs import JOBS
+
+        return JOBS
 
     def read(self, answers: Answers, count: int, randomness: Randomness) -> Sets:
         """Leave out unlisted items. Without `optional`, no answer is the empty set, and bad."""
-        given = [Items.of(answer) for answer in column_of(answers, self.name, count)]
+        given = [items_of(answer) for answer in column_of(answers, self.name, count)]
         found = {items: self.positions(items) for items in set(given) if items is not None}
         listed = {items: [at for at in each if at >= 0] for items, each in found.items()}
         held = [() if items is None else listed[items] for items in given]
