@@ -42,7 +42,10 @@ def test_a_mechanism_draws_from_the_blanket_that_it_describes(case):
     decoy = exact_law(lambda path: mechanism.draw_blanket(1, path).tobytes())
     outputs = np.frombuffer(b"".join(decoy), np.uint8).reshape(-1, mechanism.width)
     assert mechanism.valid(outputs).all()
-    sent = [exact_distribution(mechanism, row[None]) for row in case.inputs[:4]]
+    sent = [
+        exact_distribution(mechanism, row[None], most_draws=case.most_draws)
+        for row in case.inputs[:4]
+    ]
     assert all(set(law) <= set(decoy) for law in sent)
     pairs = []
     for laws in itertools.combinations(sent, 2):
