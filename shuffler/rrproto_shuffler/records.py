@@ -1,13 +1,16 @@
 """Tasks and rounds as the shuffler reads them from its database."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import sqlalchemy as sa
 
+from rrproto.protocol.durations import Duration
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.sealing import TAG_BYTES
 from rrproto.service.database.connection import Database
-from rrproto.service.database.records import as_record
+from rrproto.service.database.records import as_record, as_records
+from rrproto.service.states import TaskState
 from rrproto_shuffler.schema import RoundState, rounds, tasks
 
 
@@ -29,6 +32,23 @@ class AdmittedTask:
     sub_batches: int
     report_bytes: int
     masked_bytes: int
+    period_months: int
+    grace_months: int
+    takes_summaries: bool
+    series: bytes | None
+    revision: int | None
+    next_round: int
+    open_until_ms: int | None
+    superseded: bool
+
+    @property
+    def period(self) -> Duration:
+        """False if the task has none."""
+        return Duration(self.period_ms or 0, self.period_months)
+
+    @property
+    def grace(self) -> Duration:
+        return Duration(self.grace_ms, self.grace_months)
 
     @property
     def body_bytes(self) -> int:
@@ -44,9 +64,18 @@ class AdmittedTask:
 
     def period_end_ms(self, time_ms: int) -> int | None:
         """The end of the period that a time lies in, if the task has periods."""
-        if not self.period_ms:
-            return None
-        return time_ms + self.period_ms - (time_ms - self.start_ms) % self.period_ms
+        return self.period_start_ms(self.period_at(time_ms) + 1) if self.period else None
+
+    @property
+    def window_end_ms(self) -> int:
+        """Only a standing task has one."""
+        return self.period_start_ms(self.rounds)
+
+    def period_at(self, time_ms: int) -> int:
+        return self.period.count(self.start_ms, time_ms)
+
+    def period_start_ms(self, index: int) -> int:
+        return self.period.after(self.start_ms, index)
 
 
 @dataclass(frozen=True)
@@ -77,15 +106,47 @@ class Round:
     def contributors_at_most(self) -> int:
         return self.contributors + self.received - self.counted
 
+    @property
+    def was_dropped(self) -> bool:
+        """Whether it was a round of summaries that fell short."""
+        return self.state in (RoundState.CUT, RoundState.RELEASED) and self.attempt is None
+
     def is_due(self, now_ms: int) -> bool:
         return self.due_at_ms is not None and now_ms >= self.due_at_ms
 
+    def closes_at_ms(self, now_ms: int) -> int:
+        """The earliest time at which its schedule lets it stop taking reports."""
+        task, due_at_ms = self.task, self.due_at_ms or 0
+        if self.state == RoundState.GRACE:
+            closes_at_ms = due_at_ms
+        elif task.takes_summaries:
+            closes_at_ms = task.grace.after(due_at_ms)
+        else:
+            ends_at_ms = max(now_ms, self.opened_at_ms, 0 if task.close_at else due_at_ms)
+            closes_at_ms = task.grace.after(ends_at_ms)
+        return min(closes_at_ms, task.expires_at_ms or closes_at_ms)
+
+
+_TASK_COLUMNS = [column for column in tasks.c if column.name != "skipped"]
+ACTIVE_TASKS = sa.select(*_TASK_COLUMNS).where(tasks.c.state == TaskState.ACTIVE)
 
 # Every query for a Round starts from this. A batch's header can be large, and is read apart.
 ROUND_AND_TASK = sa.select(
     *(column for column in rounds.c if column.name != "header"),
-    *(column for column in tasks.c if column.name not in rounds.c),
+    *(column for column in _TASK_COLUMNS if column.name not in rounds.c),
 ).join_from(rounds, tasks, rounds.c.task_id == tasks.c.id)
+
+
+def rounds_of(name: str, *states: RoundState) -> sa.Select[Any]:
+    """A query for the rounds of a name's live tasks, oldest first."""
+    live = (tasks.c.state == TaskState.ACTIVE) & (tasks.c.name == name)
+    return ROUND_AND_TASK.where(live, rounds.c.state.in_(states)).order_by(rounds.c.id)
+
+
+def fetch_tasks(connection: sa.Connection, name: str) -> list[AdmittedTask]:
+    """A name's live tasks."""
+    query = ACTIVE_TASKS.where(tasks.c.name == name).order_by(tasks.c.start_ms, tasks.c.id)
+    return as_records(AdmittedTask, connection.execute(query))
 
 
 def fetch_rounds(connection: sa.Connection, query: sa.Executable, **keys: object) -> list[Round]:

@@ -1,6 +1,6 @@
 """The shuffler's own tables. A change here needs a migration.
 
-Transactions lock a task before its rounds, and both before the ledger.
+Transactions lock a name before they change its tasks, their rounds or their charges.
 """
 
 from enum import StrEnum
@@ -13,6 +13,7 @@ metadata = sa.MetaData()
 
 
 class RoundState(StrEnum):
+    SCHEDULED = "scheduled"  # announced to clients; a revision can still take its place
     OPEN = "open"
     GRACE = "grace"
     FROZEN = "frozen"
@@ -22,8 +23,9 @@ class RoundState(StrEnum):
 
 
 TAKING_UPLOADS = (RoundState.OPEN, RoundState.GRACE)
+INVITING = (RoundState.SCHEDULED, *TAKING_UPLOADS)
 UNCUT = (*TAKING_UPLOADS, RoundState.FROZEN)
-UNFINISHED = (*UNCUT, RoundState.CUT)
+UNFINISHED = (RoundState.SCHEDULED, *UNCUT, RoundState.CUT)
 
 sources = sa.Table(
     "sources",
@@ -39,17 +41,19 @@ sources = sa.Table(
     column("created_at_ms", sa.BigInteger),
 )
 
+# A row to lock for each name, since several live tasks can have one.
+names = sa.Table("names", metadata, column("name", sa.Text, primary_key=True))
+
 # Never deleted, so that no task is admitted twice. One that never ran has no terms.
 tasks = sa.Table(
     "tasks",
     metadata,
     column("id", sa.LargeBinary, primary_key=True),
     column("name", sa.Text),
-    column("live_name", sa.Text, nullable=True, unique=True),  # NULL unless active
     column("state", sa.Text),
     column("reason", sa.Text, default=""),
     column("created_at_ms", sa.BigInteger),
-    column("rounds_cut", sa.Integer, default=0),
+    column("rounds_cut", sa.Integer, default=0),  # one more than the highest number that was cut
     column("budget", sa.Text, nullable=True),
     column("rounds", sa.Integer, nullable=True),
     column("min_batch", sa.BigInteger, nullable=True),
@@ -62,7 +66,21 @@ tasks = sa.Table(
     column("sub_batches", sa.Integer, nullable=True),
     column("report_bytes", sa.Integer, nullable=True),
     column("masked_bytes", sa.Integer, nullable=True),
+    column("period_months", sa.Integer, server_default="0"),
+    column("grace_months", sa.Integer, server_default="0"),
+    column("takes_summaries", sa.Boolean, server_default=sa.false()),  # of events, by period
+    column("series", sa.LargeBinary, nullable=True),  # of a standing task
+    column("revision", sa.BigInteger, nullable=True),
+    # Each number below `next_round` was opened or is in `skipped`.
+    column("next_round", sa.Integer, server_default="0"),
+    column("skipped", sa.JSON, nullable=True),
+    column("open_until_ms", sa.BigInteger, nullable=True),  # no round opens from then on
+    column("superseded", sa.Boolean, server_default=sa.false()),
+    sa.Index("ix_tasks_state_name", "state", "name"),
+    sa.Index("ix_tasks_window", "series", "start_ms"),
 )
+
+OPENS_NO_MORE = 0  # as `open_until_ms`, whatever a clock says
 
 rounds = sa.Table(
     "rounds",
@@ -84,7 +102,7 @@ rounds = sa.Table(
     column("recount_at_ms", sa.BigInteger, nullable=True),  # no new count until then
     column("outer_public_key", sa.LargeBinary, nullable=True),
     column("outer_wrapped_key", sa.LargeBinary, nullable=True),
-    column("attempt", sa.LargeBinary, nullable=True),  # the one that became the batch
+    column("attempt", sa.LargeBinary, nullable=True),  # that became the batch; none if dropped
     column("header", sa.LargeBinary, nullable=True),
     column("to_purge", sa.Boolean, default=False, index=True),
     column("failures", sa.Integer, server_default="0"),  # of its cut or delivery, in a row

@@ -22,9 +22,7 @@ from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.database import open_store
 from rrproto_shuffler.ingest.servicer import ShufflerServicer
 from rrproto_shuffler.ingest.upload_queue import UploadQueue
-from rrproto_shuffler.records import (
-    Round,
-)
+from rrproto_shuffler.records import Round
 from rrproto_shuffler.rounds import cleanup, close, cut, deliver, set_aside
 from rrproto_shuffler.tasks.admission import Admission
 from rrproto_shuffler.tasks.sync import TaskSync

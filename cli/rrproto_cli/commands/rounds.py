@@ -81,6 +81,10 @@ def status(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
         say(f"\n{task['name']} ({task['task_id'][:8]}): {task['state']}. {task['explanation']}")
         for current in task["rounds"]:
             say(f"  {current['explanation']}")
+        if dropped := task["rounds_dropped"]:
+            say(f"  Short of min_batch, and deleted lately: round {', '.join(map(str, dropped))}.")
+    for name, until in document["admitted_until"].items():
+        say(f"\n{name} can open rounds until {until}, by the tasks that are admitted so far.")
     if counters := document["counters"]:
         say("")
         print_table(("counter", "total"), [(name, f"{n:,}") for name, n in counters.items()])

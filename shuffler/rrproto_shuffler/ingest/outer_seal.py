@@ -23,7 +23,7 @@ from rrproto_shuffler.records import (
     Round,
     read_round,
 )
-from rrproto_shuffler.schema import TAKING_UPLOADS, rounds
+from rrproto_shuffler.schema import INVITING, rounds
 
 
 def signed_outer_key(db: Database, keys: Keys, current: Round) -> pb.OuterKey | None:
@@ -33,7 +33,7 @@ def signed_outer_key(db: Database, keys: Keys, current: Round) -> pb.OuterKey | 
         # Rule 7: of several callers' keys the first is stored, and all are given that one.
         fresh, wrapped = keys.new_round_key()
         this_round = rounds.c.id == current.id
-        keyless = rounds.c.outer_public_key.is_(None) & rounds.c.state.in_(TAKING_UPLOADS)
+        keyless = rounds.c.outer_public_key.is_(None) & rounds.c.state.in_(INVITING)
         with db.write() as connection:
             update = sa.update(rounds).where(this_round, keyless)
             connection.execute(update.values(outer_public_key=fresh, outer_wrapped_key=wrapped))

@@ -21,23 +21,15 @@ from rrproto.service.rpc.statuses import CallError, Context
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.shuffler_pb2_grpc import ShufflerServiceServicer
 from rrproto_shuffler.ingest.authentication import Authenticator, Caller
-from rrproto_shuffler.ingest.outer_seal import remove_outer_seals, signed_outer_key
+from rrproto_shuffler.ingest.listing import describe_rounds, listed_rounds
+from rrproto_shuffler.ingest.outer_seal import remove_outer_seals
 from rrproto_shuffler.ingest.rate_limit import RateLimiter
 from rrproto_shuffler.ingest.storing import Upload
 from rrproto_shuffler.ingest.upload_queue import UploadQueue
-from rrproto_shuffler.records import (
-    ROUND_AND_TASK,
-    read_round,
-)
-from rrproto_shuffler.schema import TAKING_UPLOADS, rounds, tasks
+from rrproto_shuffler.schema import tasks
 
 # What Python spends on holding one contribution, beside its bytes.
 _OVERHEAD_BYTES = 200
-_LATEST_ROUND = (
-    ROUND_AND_TASK.where(rounds.c.state.in_(TAKING_UPLOADS))
-    .order_by(rounds.c.number.desc())
-    .limit(1)
-)
 # It has no default, so a call that was not authenticated fails.
 _caller: ContextVar[Caller] = ContextVar("caller")
 
@@ -56,8 +48,7 @@ class ShufflerServicer(ShufflerServiceServicer):
     ) -> pb.GetRoundResponse:
         caller = _caller.get()
         check_name(request.task_name, "task")
-        current = await asyncio.to_thread(self._current_round, caller, request.task_name)
-        return pb.GetRoundResponse(round=current)
+        return await asyncio.to_thread(self._list_rounds, caller, request.task_name)
 
     async def GetTask(  # noqa: N802
         self, request: pb.GetTaskRequest, context: Context
@@ -102,23 +93,18 @@ class ShufflerServicer(ShufflerServiceServicer):
         headers = dict(context.invocation_metadata() or ())
         _caller.set(await self._authenticator.identify(str(headers.get("authorization", ""))))
 
-    def _current_round(self, caller: Caller, name: str) -> pb.Round:
+    def _list_rounds(self, caller: Caller, name: str) -> pb.GetRoundResponse:
         while True:
-            current = read_round(self._db, _LATEST_ROUND.where(tasks.c.live_name == name))
-            if current is None or not caller.may_ask_for(current.task.id):
+            now_ms = self._clock()
+            listed = [
+                each for each in listed_rounds(self._db, name) if caller.may_ask_for(each.task.id)
+            ]
+            if not listed:
                 raise _not_found(f"no task named {name!r} takes reports with this token")
-            _check_budget(caller, current.task.budget)
-            # Without a key, the round has closed since it was read.
-            if outer_key := signed_outer_key(self._db, self._keys, current):
-                wait_ms = (
-                    max(current.task.start_ms - self._clock(), 0) if current.number == 0 else 0
-                )
-                return pb.Round(
-                    task_id=current.task.id,
-                    number=current.number,
-                    opens_in_ms=wait_ms,
-                    outer_key=outer_key,
-                )
+            _check_budget(caller, listed[-1].task.budget)
+            allowed = [each for each in listed if each.task.budget in caller.source.budgets]
+            if answer := describe_rounds(self._db, self._keys, allowed, now_ms):
+                return answer
 
 
 def _not_found(message: str) -> CallError:

@@ -21,6 +21,7 @@ from rrproto_shuffler.records import (
     fetch_rounds,
 )
 from rrproto_shuffler.schema import (
+    OPENS_NO_MORE,
     TAKING_UPLOADS,
     RoundState,
     arrivals,
@@ -217,11 +218,14 @@ class _Commit:
 
 
 def _why_closed(current: Round, now_ms: int) -> Reason | None:
-    past_grace = current.state == RoundState.GRACE and current.is_due(now_ms)
-    if current.state not in TAKING_UPLOADS or past_grace or current.task.has_expired(now_ms):
+    if current.task.has_expired(now_ms):
         return pb.REFUSAL_REASON_ROUND_CLOSED
-    if current.number == 0 and now_ms < current.task.start_ms:
+    if current.state == RoundState.SCHEDULED:
         return pb.REFUSAL_REASON_ROUND_NOT_OPEN
+    has_deadline = current.state == RoundState.GRACE or current.task.takes_summaries
+    past_grace = has_deadline and now_ms >= current.closes_at_ms(now_ms)
+    if current.state not in TAKING_UPLOADS or past_grace:
+        return pb.REFUSAL_REASON_ROUND_CLOSED
     return None
 
 
@@ -229,7 +233,8 @@ def _why_no_round(connection: sa.Connection, task_id: TaskId, round_number: int)
     task = connection.execute(sa.select(tasks).where(tasks.c.id == task_id)).first()
     if task is None or task.state == TaskState.REFUSED:
         return pb.REFUSAL_REASON_UNKNOWN_TASK
-    if task.state == TaskState.ACTIVE and task.rounds_cut <= round_number < task.rounds:
+    opens_more = task.state == TaskState.ACTIVE and task.open_until_ms != OPENS_NO_MORE
+    if opens_more and task.next_round <= round_number < task.rounds:
         return pb.REFUSAL_REASON_ROUND_NOT_OPEN
     return pb.REFUSAL_REASON_ROUND_CLOSED
 

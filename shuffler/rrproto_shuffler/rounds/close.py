@@ -11,9 +11,7 @@ from rrproto.errors import InputError
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.protocol.task import check_name
-from rrproto.service.database import ledger
 from rrproto.service.database.connection import Database
-from rrproto.service.database.schema import task_pieces
 from rrproto.service.jobs import for_each
 from rrproto.service.monitoring.logs import log
 from rrproto.service.states import TaskState
@@ -21,31 +19,39 @@ from rrproto_shuffler.records import (
     ROUND_AND_TASK,
     AdmittedTask,
     Round,
+    fetch_tasks,
     read_round,
     read_rounds,
+    rounds_of,
 )
 from rrproto_shuffler.rounds.deduplicate import Survivors
-from rrproto_shuffler.schema import UNCUT, RoundState, rounds, tasks
+from rrproto_shuffler.rounds.succession import arrange, finish_task, lock_active_task, lock_name
+from rrproto_shuffler.schema import UNCUT, RoundState, names, rounds, tasks
 
+STOPPED_HERE = "The shuffler's operator stopped it."
 _SPARE_SHARE = 0.05
 # A count reads the whole round, so one that fell short is followed by a pause in proportion.
 _RECOUNT_MS_PER_THOUSAND = 30
-_STOPPED_HERE = "The shuffler's operator stopped it."
-_OPEN_ROUNDS = ROUND_AND_TASK.where(rounds.c.state == RoundState.OPEN)
-_UNCUT_ROUNDS = ROUND_AND_TASK.where(rounds.c.state.in_(UNCUT))
+
+_MOVING = ROUND_AND_TASK.where(rounds.c.state.in_((RoundState.SCHEDULED, *UNCUT)))
 
 
 def advance_rounds(db: Database, clock: Clock, scratch: Path) -> None:
     """Do all that the clock and the counts call for."""
-    for_each(read_rounds(db, _UNCUT_ROUNDS), partial(_advance, db, clock, scratch))
+    for_each(read_rounds(db, _MOVING), partial(_advance, db, clock, scratch))
 
 
 def close_round(db: Database, task_name: str, now_ms: int, scratch: Path) -> int:
     """End a task's open round on the operator's word, and return its number."""
     check_name(task_name, "task")
-    current = read_round(db, _OPEN_ROUNDS.where(tasks.c.live_name == task_name))
+    current = read_round(db, rounds_of(task_name, RoundState.OPEN))
     if current is None:
         raise InputError(f"no task named {task_name!r} has an open round; see `rrproto status`")
+    if current.task.takes_summaries:
+        raise InputError(
+            f"{task_name!r} takes summaries of events, which are sent only after their period; "
+            "its rounds end with the period and its grace, and cannot be closed early"
+        )
     # Rule 8: not even the operator can end a round that is short.
     contributors = _trial_count(db, current, current.task.min_batch, now_ms, scratch)
     if contributors < current.task.min_batch:
@@ -59,60 +65,43 @@ def close_round(db: Database, task_name: str, now_ms: int, scratch: Path) -> int
 
 
 def stop_task(db: Database, task_name: str, now_ms: int) -> TaskId:
-    """Stop a task on the operator's word. The analyzer hears of it at the next Sync."""
+    """Stop a name's live tasks on the operator's word, and return the id of the earliest.
+
+    The analyzer hears of it at the next Sync.
+    """
     check_name(task_name, "task")
-    stop = sa.update(tasks).where(tasks.c.live_name == task_name).values(reason=_STOPPED_HERE)
     with db.write() as connection:
-        task_id = connection.scalar(stop.returning(tasks.c.id))
-        if task_id is None:
+        lock_name(connection, task_name)
+        live = [task.id for task in fetch_tasks(connection, task_name)]
+        if not live:
             raise InputError(f"no live task is named {task_name!r}; see `rrproto status`")
-        end_task(connection, task_id, TaskState.STOPPED, now_ms)
-    return TaskId(task_id)
-
-
-def lock_active_task(connection: sa.Connection, task_id: TaskId) -> bool:
-    """Lock a task until the transaction ends. False if it is not active."""
-    query = sa.select(tasks.c.id).where(tasks.c.id == task_id, tasks.c.state == TaskState.ACTIVE)
-    return connection.scalar(query.with_for_update()) is not None
-
-
-def open_round(connection: sa.Connection, task: AdmittedTask, number: int, now_ms: int) -> None:
-    opened_at_ms = max(now_ms, task.start_ms)
-    connection.execute(
-        sa.insert(rounds).values(
-            task_id=task.id,
-            number=number,
-            state=RoundState.OPEN,
-            opened_at_ms=opened_at_ms,
-            due_at_ms=task.period_end_ms(opened_at_ms),
-        )
-    )
+        connection.execute(sa.update(tasks).where(tasks.c.id.in_(live)).values(reason=STOPPED_HERE))
+        for task_id in live:
+            finish_task(connection, task_id, TaskState.STOPPED, now_ms)
+    return live[0]
 
 
 def end_task(connection: sa.Connection, task_id: TaskId, state: TaskState, now_ms: int) -> None:
-    """End a task if it is active: discard its uncut rounds and make its charge final."""
-    if not lock_active_task(connection, task_id):
-        return
-    connection.execute(
-        sa.update(tasks).where(tasks.c.id == task_id).values(state=state, live_name=None)
-    )
-    connection.execute(
-        sa.update(rounds)
-        .where(rounds.c.task_id == task_id, rounds.c.state.in_(UNCUT))
-        .values(state=RoundState.DISCARDED, cut_at_ms=now_ms, outer_wrapped_key=None, to_purge=True)
-    )
-    connection.execute(sa.delete(task_pieces).where(task_pieces.c.task_id == task_id))
-    ledger.settle(connection, task_id, refund=state != TaskState.RECOVERED)
+    """End a task if it is active, and let the next of its name take over."""
+    if name := lock_active_task(connection, task_id):
+        finish_task(connection, task_id, state, now_ms)
+        arrange(connection, name, now_ms)
 
 
 def recover(db: Database, now_ms: int) -> list[str]:
     """After a restore, stop every live task without refund: its rounds may have been cut since."""
     with db.write() as connection:
+        connection.execute(sa.select(names).order_by(names.c.name).with_for_update())
         query = sa.select(tasks.c.id, tasks.c.name).where(tasks.c.state == TaskState.ACTIVE)
-        live = connection.execute(query.order_by(tasks.c.name)).all()
+        live = connection.execute(query).all()
         for task in live:
-            end_task(connection, task.id, TaskState.RECOVERED, now_ms)
-    return [task.name for task in live]
+            finish_task(connection, task.id, TaskState.RECOVERED, now_ms)
+    return sorted({task.name for task in live})
+
+
+def _arrange(connection: sa.Connection, name: str, now_ms: int) -> None:
+    lock_name(connection, name)
+    arrange(connection, name, now_ms)
 
 
 def _advance(db: Database, clock: Clock, scratch: Path, current: Round) -> None:
@@ -122,10 +111,16 @@ def _advance(db: Database, clock: Clock, scratch: Path, current: Round) -> None:
         with db.write() as connection:
             end_task(connection, current.task.id, TaskState.EXPIRED, now_ms)
         log("task_expired", task=current.task.name)
+    elif current.state == RoundState.SCHEDULED and now_ms >= current.opened_at_ms:
+        with db.write() as connection:
+            _arrange(connection, current.task.name, now_ms)
     elif current.state == RoundState.GRACE and due:
         with db.write() as connection:
             in_grace = (rounds.c.id == current.id) & (rounds.c.state == RoundState.GRACE)
             connection.execute(sa.update(rounds).where(in_grace).values(state=RoundState.FROZEN))
+    elif current.state == RoundState.OPEN and current.task.takes_summaries:
+        if due:
+            _end_round(db, current, now_ms)
     elif current.state == RoundState.OPEN:
         extended = now_ms < (current.extended_until_ms or 0)
         wanted = _wanted_when_due(current.task, extended) if due else current.task.close_at
@@ -145,8 +140,10 @@ def _wanted_when_due(task: AdmittedTask, extended: bool) -> int:
 def _extend(db: Database, current: Round, now_ms: int) -> None:
     until_ms = current.task.period_end_ms(now_ms)
     # Waiting for spare contributors must not run into the expiry, which would lose the round.
-    if until_ms and not current.task.has_expired(until_ms + current.task.grace_ms):
+    if until_ms and not current.task.has_expired(current.task.grace.after(until_ms)):
         with db.write() as connection:
+            # A window that passes while the round stays open is done, and its charge returned.
+            _arrange(connection, current.task.name, now_ms)
             this_round = sa.update(rounds).where(rounds.c.id == current.id)
             connection.execute(this_round.values(extended_until_ms=until_ms))
 
@@ -182,21 +179,18 @@ def _trial_count(db: Database, current: Round, wanted: int, now_ms: int, scratch
 
 
 def _end_round(db: Database, current: Round, now_ms: int) -> bool:
+    task = current.task
+    period_end_ms = current.due_at_ms if task.takes_summaries else None
+    closed_at_ms = period_end_ms or now_ms
+    due_at_ms = task.grace.after(closed_at_ms)
+    state = RoundState.GRACE if due_at_ms > now_ms else RoundState.FROZEN
     still_open = (rounds.c.id == current.id) & (rounds.c.state == RoundState.OPEN)
-    update = (
-        sa.update(rounds)
-        .where(still_open)
-        .values(
-            state=RoundState.GRACE if current.task.grace_ms else RoundState.FROZEN,
-            closed_at_ms=now_ms,
-            due_at_ms=now_ms + current.task.grace_ms,
-        )
-    )
+    ended = {"state": state, "closed_at_ms": closed_at_ms, "due_at_ms": due_at_ms}
     with db.write() as connection:
-        task = current.task
-        if not lock_active_task(connection, task.id) or not connection.execute(update).rowcount:
+        lock_name(connection, task.name)
+        if not connection.execute(sa.update(rounds).where(still_open).values(ended)).rowcount:
             return False
-        if current.number + 1 < task.rounds:
-            open_round(connection, task, current.number + 1, now_ms)
-    log("round_ended", task=current.task.name, round=current.number)
+        # In the same transaction, so that no report finds the name without a round.
+        arrange(connection, task.name, now_ms, period_end_ms)
+    log("round_ended", task=task.name, round=current.number)
     return True

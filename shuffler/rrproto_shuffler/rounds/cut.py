@@ -1,5 +1,6 @@
 """Making a frozen round's batch. Any number of attempts may run; exactly one becomes the batch."""
 
+import logging
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -14,25 +15,30 @@ from rrproto.randomness import SYSTEM
 from rrproto.service.database import ledger
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.logs import log
-from rrproto.service.states import TaskState
 from rrproto.v1.analyzer_pb2 import BatchHeader, SubBatch
 from rrproto_shuffler.records import (
     ROUND_AND_TASK,
     Round,
     read_rounds,
 )
-from rrproto_shuffler.rounds.close import end_task, lock_active_task
 from rrproto_shuffler.rounds.decoys import Decoys, SealMap
 from rrproto_shuffler.rounds.deduplicate import Survivors
 from rrproto_shuffler.rounds.permute import permute
-from rrproto_shuffler.schema import NO_FAILURES, RoundState, chunks, rounds, tasks
+from rrproto_shuffler.rounds.succession import arrange, lock_active_task
+from rrproto_shuffler.schema import NO_FAILURES, UNCUT, RoundState, chunks, rounds, tasks
 
 CHUNK_REPORTS = 4_096
 _CHUNKS_A_COMMIT = 8
 # In order, so that one number tells the analyzer which rounds were cut.
+_earlier = rounds.alias("earlier")
 _READY = ROUND_AND_TASK.where(
-    rounds.c.state == RoundState.FROZEN, rounds.c.number == tasks.c.rounds_cut
-)
+    rounds.c.state == RoundState.FROZEN,
+    ~sa.exists().where(
+        _earlier.c.task_id == rounds.c.task_id,
+        _earlier.c.number < rounds.c.number,
+        _earlier.c.state.in_(UNCUT),
+    ),
+).order_by(rounds.c.id)
 
 
 def rounds_to_cut(db: Database) -> list[Round]:
@@ -56,6 +62,8 @@ def cut_round(
     """Make one attempt, and return what to count; nothing if another has overtaken it."""
     attempt = SYSTEM.bytes(16)
     survivors = Survivors(db, current, current.received, scratch)
+    if current.task.takes_summaries and survivors.contributors < current.task.min_batch:
+        return _drop(db, current, clock())
     chunk_reports = min(CHUNK_REPORTS, MIB // current.task.report_bytes)
     digests: list[bytes] = []
     # Rule 17: each attempt draws anew, and only the one that becomes the batch is delivered.
@@ -127,26 +135,53 @@ def _make_batch(
             raise RRProtoError(
                 f"round {current.number} of {task.name!r} has lost stored reports, and is not cut"
             )
-        connection.execute(
-            sa.update(rounds)
-            .where(rounds.c.id == current.id)
-            .values(
-                state=RoundState.CUT,
-                attempt=attempt,
-                header=header.SerializeToString(),
-                counted=current.received,
-                contributors=header.contributors,
-                cut_at_ms=now_ms,
-                outer_wrapped_key=None,
-                to_purge=True,
-                **NO_FAILURES,
-            )
-        )
-        rounds_cut = current.number + 1
-        connection.execute(
-            sa.update(tasks).where(tasks.c.id == task.id).values(rounds_cut=rounds_cut)
-        )
-        ledger.record_cut(connection, task.id, rounds_cut)
-        if rounds_cut == task.rounds:
-            end_task(connection, task.id, TaskState.COMPLETED, now_ms)
+        _record_cut(connection, current, attempt, header, now_ms)
     return True
+
+
+def _drop(db: Database, current: Round, now_ms: int) -> Counter[str]:
+    """Rule 8: a round of summaries cannot wait for more, so a short one is deleted unreleased."""
+    # Rule 6: the analyzer does not hear how short it was.
+    header = BatchHeader(
+        task_id=current.task.id,
+        round=current.number,
+        opened_at_ms=current.opened_at_ms,
+        closed_at_ms=current.closed_at_ms or 0,
+        dropped=True,
+    )
+    with db.write() as connection:
+        if not lock_active_task(connection, current.task.id) or not _lock_frozen(
+            connection, current
+        ):
+            return Counter()
+        _record_cut(connection, current, None, header, now_ms)
+    log("round_dropped", logging.WARNING, task=current.task.name, round=current.number)
+    return Counter(rounds_dropped=1)
+
+
+def _record_cut(
+    connection: sa.Connection,
+    current: Round,
+    attempt: bytes | None,
+    header: BatchHeader,
+    now_ms: int,
+) -> None:
+    connection.execute(
+        sa.update(rounds)
+        .where(rounds.c.id == current.id)
+        .values(
+            state=RoundState.CUT,
+            attempt=attempt,
+            header=header.SerializeToString(),
+            counted=current.received,
+            contributors=header.contributors,
+            cut_at_ms=now_ms,
+            outer_wrapped_key=None,
+            to_purge=True,
+            **NO_FAILURES,
+        )
+    )
+    task, rounds_cut = current.task, current.number + 1
+    connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(rounds_cut=rounds_cut))
+    ledger.record_cut(connection, task.id, rounds_cut)
+    arrange(connection, task.name, now_ms)

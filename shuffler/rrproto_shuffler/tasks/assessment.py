@@ -11,8 +11,6 @@ from rrproto_shuffler.config import ShufflerConfig
 def check_policy(terms: Terms, config: ShufflerConfig) -> None:
     """Raise UntrustedTaskError unless the operator's policy allows the task."""
     questionnaire = terms.questionnaire
-    if terms.promise.per or terms.schedule.period_months or terms.schedule.grace_months:
-        raise UntrustedTaskError("this shuffler has no windows or months")
     if terms.decoys:
         _check_decoys(terms, config)
     else:

@@ -9,11 +9,7 @@ from rrproto.service.monitoring.logs import log
 from rrproto.service.states import ON_THE_WIRE, TaskState
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_shuffler.analyzer_client import Analyzer
-from rrproto_shuffler.records import (
-    ROUND_AND_TASK,
-    Round,
-    read_rounds,
-)
+from rrproto_shuffler.records import ROUND_AND_TASK, Round, read_rounds
 from rrproto_shuffler.rounds.close import end_task
 from rrproto_shuffler.schema import UNFINISHED, RoundState, rounds, tasks
 
@@ -42,7 +38,8 @@ class TaskSync:
         live = answer.tasks[:MAX_LIVE_TASKS]
         self._listed = [task.task_id for task in live]
         known = {row.id: row for row in self._db.rows(self._listed_tasks())}
-        for task in live:
+        # The latest first, so that none takes over from one that is stopped with it.
+        for task in reversed(live):
             row = known.get(task.task_id)
             if task.stop and row is not None and row.state == TaskState.ACTIVE:
                 with self._db.write() as connection:
@@ -61,6 +58,11 @@ class TaskSync:
                 state=ON_THE_WIRE[row.state],
                 reason=row.reason,
                 rounds_cut=row.rounds_cut,
+                skipped=[
+                    number
+                    for number in row.skipped or ()
+                    if number < row.rounds_cut and row.state != TaskState.ACTIVE
+                ],
             )
             for row in self._db.rows(self._listed_tasks())
         }
@@ -78,11 +80,11 @@ def unfinished_rounds(db: Database) -> list[Round]:
 
 def round_status(current: Round, now_ms: int) -> pb.RoundStatus:
     status = pb.RoundStatus(number=current.number, due_at_ms=current.due_at_ms or 0)
-    if current.state != RoundState.OPEN:
-        status.state = _LATER_STATES[current.state]
-    elif current.number == 0 and now_ms < current.opened_at_ms:
+    if current.state == RoundState.SCHEDULED:
         status.state, status.due_at_ms = pb.ROUND_STATE_SCHEDULED, current.opened_at_ms
-    elif current.is_due(now_ms):
+    elif current.state != RoundState.OPEN:
+        status.state = _LATER_STATES[current.state]
+    elif current.is_due(now_ms) and not current.task.takes_summaries:
         status.state = pb.ROUND_STATE_SHORT
     else:
         status.state = pb.ROUND_STATE_OPEN

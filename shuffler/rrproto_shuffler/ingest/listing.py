@@ -1,0 +1,59 @@
+"""The rounds that clients are told of."""
+
+from collections.abc import Sequence
+
+from rrproto.service.database.connection import Database
+from rrproto.service.jobs import TICK_SECONDS
+from rrproto.service.keys import Keys
+from rrproto.v1 import shuffler_pb2 as pb
+from rrproto_shuffler.ingest.outer_seal import signed_outer_key
+from rrproto_shuffler.records import Round, read_rounds, rounds_of
+from rrproto_shuffler.schema import INVITING, RoundState, rounds
+
+MAX_EARLIER_ROUNDS = 100
+
+
+def listed_rounds(db: Database, name: str) -> list[Round]:
+    """A name's rounds in their grace, oldest first, and then the one that is open or opens next."""
+    latest = (rounds.c.state == RoundState.GRACE, rounds.c.id.desc())
+    query = rounds_of(name, *INVITING).order_by(None).order_by(*latest)
+    found = read_rounds(db, query.limit(MAX_EARLIER_ROUNDS + 1))
+    ended = [each for each in reversed(found) if each.state == RoundState.GRACE]
+    others = [each for each in found if each.state != RoundState.GRACE]
+    others.sort(key=lambda each: (each.state != RoundState.OPEN, each.opened_at_ms))
+    return ended + others[:1]
+
+
+def describe_rounds(
+    db: Database, keys: Keys, listed: Sequence[Round], now_ms: int
+) -> pb.GetRoundResponse | None:
+    """None if the newest has closed since it was read."""
+    *earlier, newest = listed
+    if (described := _describe(db, keys, newest, now_ms)) is None:
+        return None
+    in_grace = (each for each in earlier if now_ms < each.closes_at_ms(now_ms))
+    return pb.GetRoundResponse(
+        round=described,
+        earlier=filter(None, (_describe(db, keys, each, now_ms) for each in in_grace)),
+        now_ms=now_ms,
+    )
+
+
+def _describe(db: Database, keys: Keys, current: Round, now_ms: int) -> pb.Round | None:
+    if (outer_key := signed_outer_key(db, keys, current)) is None:
+        return None
+    task = current.task
+    described = pb.Round(
+        task_id=task.id,
+        number=current.number,
+        outer_key=outer_key,
+        closes_at_ms=current.closes_at_ms(now_ms),
+    )
+    if current.state == RoundState.SCHEDULED:
+        # A job opens it, within a tick of its time.
+        described.opens_in_ms = max(current.opened_at_ms - now_ms, round(TICK_SECONDS * 1000))
+    if task.period:
+        index = task.period_at(max(current.opened_at_ms, task.start_ms))
+        described.period_start_ms = task.period_start_ms(index)
+        described.period_end_ms = task.period_start_ms(index + 1)
+    return described
