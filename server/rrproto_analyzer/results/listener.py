@@ -38,8 +38,10 @@ _HEADERS = {
 }
 
 
-def results_app(db: Database, *, public: bool) -> web.Application:
-    listener = _Listener(db, public)
+def results_app(
+    db: Database, *, public: bool, keep_releases_days: float | None = None
+) -> web.Application:
+    listener = _Listener(db, public, keep_releases_days)
     app = web.Application(middlewares=[listener.guard], client_max_size=1024)
     app.add_routes(
         [
@@ -58,9 +60,10 @@ def results_app(db: Database, *, public: bool) -> web.Application:
 
 
 class _Listener:
-    def __init__(self, db: Database, public: bool) -> None:
+    def __init__(self, db: Database, public: bool, keep_releases_days: float | None) -> None:
         self._db = db
         self._public = public
+        self._keep_releases_days = keep_releases_days
         # Threads of its own, so that readers can never hold up a batch.
         self._threads = ThreadPoolExecutor(MAX_DOWNLOADS + 2, thread_name_prefix="results")
         self._downloads = asyncio.Semaphore(MAX_DOWNLOADS)
