@@ -1,6 +1,6 @@
 """The analyzer's own tables. A change here needs a migration.
 
-Transactions lock a task before its batches, and both before the ledger.
+Transactions lock a name, then tasks, then batches, and then the ledger.
 """
 
 import sqlalchemy as sa
@@ -15,7 +15,7 @@ tasks = sa.Table(
     column("position", SERIAL, primary_key=True),  # the order of registration
     column("id", sa.LargeBinary, unique=True),
     column("name", sa.Text, index=True),
-    column("live_name", sa.Text, nullable=True, unique=True),  # NULL once it has ended
+    column("live_name", sa.Text, nullable=True, index=True),  # NULL once it has ended
     column("state", sa.Text),
     column("reason", sa.Text, default=""),
     column("stop_requested", sa.Boolean, default=False),
@@ -34,6 +34,50 @@ tasks = sa.Table(
     column("sub_batches", sa.Integer),
     column("report_bytes", sa.Integer),
     column("masked_bytes", sa.Integer),
+    column("decoys", sa.Boolean, server_default=sa.false()),
+    column("events", sa.Boolean, server_default=sa.false()),
+    # As in LiveTask.
+    column("successor", sa.Boolean, server_default=sa.false()),
+    column("open_until_ms", sa.BigInteger, nullable=True),
+    # Its own start, or else the opening of round 0 once that batch was seen.
+    column("start_ms", sa.BigInteger, nullable=True),
+    # Set if it is one revision of one window of a standing task.
+    column("series", sa.LargeBinary, nullable=True),
+    column("revision", sa.Integer, nullable=True),
+    column("end_ms", sa.BigInteger, nullable=True),
+    column("notes", sa.Text, server_default="{}"),  # see rrproto_analyzer.tasks.records.Notes
+    sa.Index("ix_tasks_series_end", "series", "end_ms"),
+)
+
+# Only to be locked.
+names = sa.Table("names", metadata, column("name", sa.Text, primary_key=True))
+
+# A standing task.
+series = sa.Table(
+    "series",
+    metadata,
+    column("id", sa.LargeBinary, primary_key=True),
+    column("name", sa.Text),
+    column("position", sa.BigInteger),  # of its first task
+    column("start_ms", sa.BigInteger),
+    column("began_ms", sa.BigInteger),  # an expiry that is a duration counts from here
+    column("ended_as", sa.Text, nullable=True, index=True),  # then nothing more is signed
+    column("reason", sa.Text, default=""),  # why it ended, or why a window cannot be signed
+    column("sign_at_ms", sa.BigInteger, default=0),  # when to look for windows to sign
+)
+
+revisions = sa.Table(
+    "revisions",
+    metadata,
+    column("series", sa.LargeBinary, primary_key=True),
+    column("number", sa.Integer, primary_key=True),
+    column("task_id", sa.LargeBinary),  # its first, of which later windows are copies
+    column("state", sa.Text),  # pending, active or refused
+    column("reason", sa.Text, default=""),
+    column("start_ms", sa.BigInteger),
+    column("per_ms", sa.BigInteger),
+    column("per_months", sa.Integer),
+    column("expires_at_ms", sa.BigInteger, nullable=True),
 )
 
 round_keys = sa.Table(
@@ -56,6 +100,8 @@ batches = sa.Table(
     column("to_purge", sa.Boolean, default=False, index=True),
     column("tries", sa.Integer, server_default="0"),  # at its release
     column("set_aside_for", sa.Text, nullable=True),  # the last error, once the tries are used up
+    # A standing task's local epsilon, if the round was opened with too few valid reports.
+    column("short_epsilon", sa.Double, nullable=True, index=True),
     sa.UniqueConstraint("task_id", "number"),
 )
 
@@ -83,7 +129,7 @@ releases = sa.Table(
     metadata,
     column("task_id", sa.LargeBinary, primary_key=True),
     column("number", sa.Integer, primary_key=True),
-    column("closed_at_ms", sa.BigInteger),
+    column("closed_at_ms", sa.BigInteger, index=True),
     column("document", sa.Text),  # the outline; see rrproto.presentation.pieces
 )
 

@@ -18,7 +18,9 @@ from rrproto_analyzer.batches.publisher import Publisher
 from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.database import open_store
+from rrproto_analyzer.results.retention import delete_old_releases
 from rrproto_analyzer.servicer import AnalyzerServicer
+from rrproto_analyzer.tasks.signing_ahead import WindowSigner
 
 MAX_CALLS = 128
 
@@ -35,6 +37,8 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
     leases = Leases(db, now_ms, config.lease_seconds)
     publisher = Publisher(db, keys, leases, monitor, estimators.run, config.estimators)
     receiver = Receiver(db, keys, openers.run)
+    signer = WindowSigner(db, keys, now_ms, config.sign_ahead_days)
+    delete_releases = partial(delete_old_releases, db, now_ms, config.keep_releases_days)
     https = None
     if config.results_listen:
         from rrproto_analyzer.results.listener import results_app  # aiohttp is slow to import
@@ -52,10 +56,12 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
         jobs=[
             Job("find rounds to publish", publisher.tick),
             Job("delete a round's reports", partial(purge_batches, db), interval_seconds=1),
+            Job("sign a standing task's windows", signer.tick, interval_seconds=0.5),
+            Job("delete old releases", delete_releases, interval_seconds=600),
             Job("delete old state", leases.forget_expired, interval_seconds=600),
         ],
         workers=[openers, estimators],
-        gauges=partial(status.gauges, db),
+        gauges=partial(status.gauges, db, now_ms),
         https=https,
     )
     try:

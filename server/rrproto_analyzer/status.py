@@ -3,12 +3,14 @@
 import sqlalchemy as sa
 from prometheus_client.core import GaugeMetricFamily
 
-from rrproto.clock import format_time
+from rrproto.clock import Clock, format_time
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.monitor import gauge, read_health
 from rrproto.service.states import TaskState
 from rrproto_analyzer.batches import set_aside
-from rrproto_analyzer.schema import batches, contact, releases, tasks
+from rrproto_analyzer.schema import batches, contact, releases, series, tasks
+from rrproto_analyzer.tasks.outlook import Outlook, outlooks
+from rrproto_analyzer.tasks.records import IS_LIVE
 
 _NOTE_EVERY_MS = 5_000
 _SILENCE_MS = 60_000
@@ -33,19 +35,20 @@ def problems(db: Database, now_ms: int) -> list[str]:
     return [*health.problems, f"The shuffler {when}; its operator's `rrproto status` says why."]
 
 
-def gauges(db: Database) -> list[GaugeMetricFamily]:
+def gauges(db: Database, clock: Clock) -> list[GaugeMetricFamily]:
     by_state = sa.select(tasks.c.state, sa.func.count().label("total")).group_by(tasks.c.state)
     states = {row.state: row.total for row in db.rows(by_state)}
     latest = (
         sa.select(tasks.c.name, sa.func.max(releases.c.closed_at_ms).label("closed_at_ms"))
         .join_from(tasks, releases, releases.c.task_id == tasks.c.id)
-        .where(tasks.c.live_name.is_not(None))
+        .where(IS_LIVE | tasks.c.series.in_(sa.select(series.c.id).filter_by(ended_as=None)))
         .group_by(tasks.c.name)
     )
     return [
+        *_standing_gauges(outlooks(db, clock())),
         gauge(
             "rrproto_tasks",
-            "Tasks in each state.",
+            "Signed tasks in each state.",
             "state",
             {state: states.get(state, 0) for state in TaskState},
         ),
@@ -70,6 +73,32 @@ def gauges(db: Database) -> list[GaugeMetricFamily]:
             "rrproto_last_sync_timestamp_seconds",
             "When the shuffler last called.",
             value=_last_contact_ms(db) / 1000,
+        ),
+    ]
+
+
+def _standing_gauges(by_name: dict[str, Outlook]) -> list[GaugeMetricFamily]:
+    def seconds(times: dict[str, int | None]) -> dict[str, float]:
+        return {name: time_ms / 1000 for name, time_ms in times.items() if time_ms is not None}
+
+    return [
+        gauge(
+            "rrproto_signed_until_timestamp_seconds",
+            "When the windows that are signed for a standing task run out.",
+            "task",
+            seconds({name: each.signed_until_ms for name, each in by_name.items()}),
+        ),
+        gauge(
+            "rrproto_budget_runs_out_timestamp_seconds",
+            "When a standing task's budget, which does not renew, can pay for no further window.",
+            "task",
+            seconds({name: each.budget_runs_out_ms for name, each in by_name.items()}),
+        ),
+        gauge(
+            "rrproto_window_refused",
+            "1 if either service cannot admit a window of a standing task.",
+            "task",
+            {name: float(bool(each.trouble)) for name, each in by_name.items()},
         ),
     ]
 

@@ -11,7 +11,7 @@ from rrproto.planning import read_task_file
 from rrproto.protocol import limits
 from rrproto.protocol.wire import join_pieces, parse_task, serialize_task
 from rrproto.v1 import task_pb2
-from rrproto_analyzer.tasks import registry as analyzer_tasks
+from rrproto_analyzer.tasks import signing as analyzer_tasks
 from rrproto_shuffler.tasks import admission
 from tests.fuzz.corpus import CORPUS
 from tests.limits.caps import capped

@@ -85,9 +85,13 @@ def lock_budget(connection: sa.Connection, name: str) -> Budget:
 
 
 def balance(db: Database, name: str, at_ms: int) -> Balance:
-    budget = find_budget(db, name)
     with db.read() as connection:
-        return _balance(connection, name, budget, at_ms)
+        return read_balance(connection, name, at_ms)
+
+
+def read_balance(connection: sa.Connection, name: str, at_ms: int) -> Balance:
+    row = connection.execute(sa.select(budgets).where(budgets.c.name == name)).first()
+    return _balance(connection, name, _budget(name, row), at_ms)
 
 
 def balances(db: Database, at_ms: int | None = None) -> list[Balance]:

@@ -15,6 +15,10 @@ from rrproto.protocol.task import Terms, Window
 from rrproto.service.database import ledger
 from rrproto.service.database.schema import charges, window_rounds, window_tasks, windows
 
+_WINDOW_OF_TASK = sa.select(windows, window_tasks.c.round_mu_squared).join_from(
+    window_tasks, windows, windows.c.id == window_tasks.c.window_id
+)
+
 
 @dataclass(frozen=True)
 class WindowCost:
@@ -85,10 +89,7 @@ def enter_lost(connection: sa.Connection, task_id: TaskId, terms: Terms, cost: W
 
 def spend_round(connection: sa.Connection, task_id: TaskId, number: int) -> bool:
     """Count a round against its task's window, if it has one. False if it may not open."""
-    query = sa.select(windows, window_tasks.c.round_mu_squared).join_from(
-        window_tasks, windows, windows.c.id == window_tasks.c.window_id
-    )
-    own = connection.execute(query.where(window_tasks.c.task_id == task_id)).first()
+    own = connection.execute(_WINDOW_OF_TASK.where(window_tasks.c.task_id == task_id)).first()
     if own is None:
         return True
     # Rule 21: of the windows that took each other's place in a budget, only one has rounds.
@@ -104,6 +105,12 @@ def spend_round(connection: sa.Connection, task_id: TaskId, number: int) -> bool
     connection.execute(sa.insert(window_rounds).values(**place, mu_squared=own.round_mu_squared))
     connection.execute(sa.update(windows).filter_by(id=own.id).values(opened=True))
     return True
+
+
+def stored_cost(connection: sa.Connection, task_id: TaskId) -> WindowCost:
+    """Return what a task was admitted at, which holds for its revision's later windows too."""
+    row = connection.execute(_WINDOW_OF_TASK.where(window_tasks.c.task_id == task_id)).one()
+    return WindowCost(Allowance(row.mu_squared, row.rounds), row.round_mu_squared)
 
 
 def window_id(terms: Terms) -> TaskId:

@@ -22,12 +22,13 @@ from rrproto_analyzer.schema import (
     round_keys,
     tasks,
 )
-from rrproto_analyzer.tasks.registry import end_task, lock_task
+from rrproto_analyzer.tasks.ending import end_task
+from rrproto_analyzer.tasks.records import lock_task
 
 # A restored shuffler no longer has the batch, so its missing chunks will never come.
 _ABANDONED = tasks.c.live_name.is_(None) & (batches.c.number >= tasks.c.rounds_cut)
 _READY = (
-    sa.select(batches.c.id, batches.c.task_id, batches.c.number)
+    sa.select(batches.c.id, batches.c.task_id, batches.c.number, tasks.c.series)
     .join_from(batches, tasks, tasks.c.id == batches.c.task_id)
     .where(batches.c.outcome.is_(None), batches.c.set_aside_for.is_(None))
     .where((batches.c.chunks_missing == 0) | _ABANDONED)
@@ -43,6 +44,7 @@ class ReadyBatch:
     id: int
     task_id: TaskId
     number: int
+    series: bytes | None
 
 
 def batches_to_publish(db: Database) -> list[ReadyBatch]:
@@ -81,7 +83,9 @@ def publish(db: Database, keys: Keys, batch: ReadyBatch, run: Run) -> str | None
         connection.execute(sa.delete(round_keys).where(this_key))
         connection.execute(sa.delete(headers).where(headers.c.batch_id == batch.id))
         # The round's own charge became final when its header was pinned.
-        if task.live_name is not None and batch.number + 1 == task.rounds:
+        # Where numbers can skip, only the shuffler knows which rounds are still to come.
+        last = batch.number + 1 == task.rounds and not (task.series or task.events)
+        if task.live_name is not None and last:
             end_task(connection, task, TaskState.COMPLETED, task.rounds)
     log(f"round_{outcome}", task=task.name, round=batch.number)
     return outcome

@@ -5,7 +5,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from rrproto.protocol.identifiers import TaskId
 from rrproto.service.database.connection import Database, StorageError
 from rrproto.service.database.leases import Leases
 from rrproto.service.keys import Keys
@@ -52,9 +51,9 @@ class Publisher:
         errors = (failure.error for failure in self._failures.values())
         self._monitor.note_outcome("publish a round", next(errors, ""))
         # Rule 11: a release accounts for the task's withheld rounds, so it waits for earlier ones.
-        earliest: dict[TaskId, ReadyBatch] = {}
+        earliest: dict[bytes, ReadyBatch] = {}
         for batch in ready:
-            earliest.setdefault(batch.task_id, batch)
+            earliest.setdefault(batch.series or batch.task_id, batch)
         for batch in earliest.values():
             last = self._failures.get(batch.id, _Failure("", 0))
             if batch.id not in self._running and last.retry_at <= time.monotonic():

@@ -13,7 +13,7 @@ from rrproto.protocol.durations import MAX_TIME_MS
 from rrproto.protocol.identifiers import Sealed, TaskId
 from rrproto.protocol.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
 from rrproto.protocol.sealing import report_info, round_label
-from rrproto.service.database import ledger
+from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_record
 from rrproto.service.keys import Keys
@@ -22,7 +22,7 @@ from rrproto.service.workers import Run
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.batches.decryption import OpenedChunk, open_chunk
 from rrproto_analyzer.schema import batches, headers, opened_chunks, round_keys, tasks
-from rrproto_analyzer.tasks.registry import TaskRecord, lock_task
+from rrproto_analyzer.tasks.records import TaskRecord, lock_task
 
 _MAX_CHUNKS = 1 << 24
 _MISSING_LISTED = 10_000
@@ -58,6 +58,8 @@ class Receiver:
 
     def deliver(self, request: pb.DeliverRequest) -> None:
         header = request.header
+        if header.dropped:
+            raise InputError("a round that was dropped has no chunks")
         batch = self._pin(header)
         sub_batch, count = locate_chunk(header, request.index)
         reports = Sealed(request.reports)
@@ -112,6 +114,7 @@ class Receiver:
                     raise CallError(grpc.StatusCode.NOT_FOUND, "refused_batch", "no such task")
                 if connection.execute(this_round).first() is None:
                     _check_header(header, task)
+                    _spend_round(connection, header, task)
                     _insert_batch(connection, task, header, serialized, digest)
                 row = connection.execute(this_round).one()
         batch = as_record(_PinnedBatch, row)
@@ -148,27 +151,46 @@ def _conflict(message: str) -> CallError:
 
 
 def _chunk_count(header: pb.BatchHeader) -> int:
-    return chunk_ranges(header)[-1].stop
+    return 0 if header.dropped else chunk_ranges(header)[-1].stop
 
 
 def _check_header(header: pb.BatchHeader, task: TaskRecord) -> None:
     if header.round >= (task.rounds if task.live_name else task.rounds_cut):
         raise _conflict("the task has no such round, or ended before it was cut")
+    timely = all(0 <= time <= MAX_TIME_MS for time in (header.opened_at_ms, header.closed_at_ms))
+    if not (timely and (_is_empty(header, task) if header.dropped else _sizes_fit(header, task))):
+        raise InputError("the batch's header does not fit its task")
+
+
+def _is_empty(header: pb.BatchHeader, task: TaskRecord) -> bool:
+    allowed = {"task_id", "round", "opened_at_ms", "closed_at_ms", "dropped"}
+    return task.events and all(field.name in allowed for field, _ in header.ListFields())
+
+
+def _sizes_fit(header: pb.BatchHeader, task: TaskRecord) -> bool:
     # Rule 14: every size in a header is bounded.
     fewest_reports = 0 if task.sampled else header.contributors
-    if not (
+    most_reports = header.contributors + MAX_CLIENTS * task.decoys
+    return (
         header.contributors <= 100 * MAX_CLIENTS
         and len(header.sub_batches) == task.sub_batches
         and all(len(each.seed) == SEED_BYTES for each in header.sub_batches)
-        and all(
-            fewest_reports <= each.reports <= header.contributors for each in header.sub_batches
-        )
+        and all(fewest_reports <= each.reports <= most_reports for each in header.sub_batches)
         and 0 < header.chunk_reports * task.report_bytes <= MAX_MESSAGE_BYTES
         and _chunk_count(header) <= _MAX_CHUNKS
         and len(header.masked_sum) == task.masked_bytes
-        and all(0 <= time <= MAX_TIME_MS for time in (header.opened_at_ms, header.closed_at_ms))
-    ):
-        raise InputError("the batch's header does not fit its task")
+    )
+
+
+def _spend_round(connection: sa.Connection, header: pb.BatchHeader, task: TaskRecord) -> None:
+    key = sa.select(round_keys.c.number).filter_by(task_id=task.id, number=header.round)
+    if connection.execute(key).first() is None:
+        raise _conflict("the task ended without this round")
+    if task.open_until_ms and not task.events and header.opened_at_ms >= task.open_until_ms:
+        raise _conflict("the round opened after the window of the budget that paid for it")
+    # Rule 20: the analyzer keeps the window's filter too, and opens nothing past it.
+    if not windows.spend_round(connection, task.id, header.round):
+        raise _conflict("its window has a round of this number, or cannot pay for another")
 
 
 def _insert_batch(
@@ -186,5 +208,8 @@ def _insert_batch(
     )
     batch_id = connection.scalar(insert.returning(batches.c.id))
     connection.execute(sa.insert(headers).values(batch_id=batch_id, header=serialized))
+    if task.start_ms is None and header.round == 0:
+        started = sa.update(tasks).filter_by(id=task.id).values(start_ms=header.opened_at_ms)
+        connection.execute(started)
     # Rule 10: the analyzer is about to see this batch, so nothing can refund it.
     ledger.record_cut(connection, task.id, header.round + 1)

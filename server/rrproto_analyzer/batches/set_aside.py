@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.logs import log
 from rrproto_analyzer.schema import batches, tasks
-from rrproto_analyzer.tasks.registry import find_task
+from rrproto_analyzer.tasks.records import find_task
 
 MAX_TRIES = 5
 

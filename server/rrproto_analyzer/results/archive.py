@@ -8,17 +8,17 @@ from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.planning.times import duration_ms, is_duration, moment_ms
 from rrproto.protocol.release import Status
+from rrproto.service.database import ledger
 from rrproto.service.database.connection import Database
-from rrproto.service.database.ledger import balances
 from rrproto_analyzer.schema import releases, tasks
-from rrproto_analyzer.tasks.registry import task_status
+from rrproto_analyzer.tasks.registry import task_state, task_status
 
 _DATE_DIGITS, _TIME_DIGITS = 8, 14
 
 
 def read_status(db: Database, name: str) -> Status:
     task = task_status(db, name)
-    balance = next(balance for balance in balances(db) if balance.name == task.budget)
+    balance = ledger.balance(db, task.budget, now_ms())
     return {
         "state": task.state,
         "explanation": task.explanation,
@@ -38,16 +38,15 @@ def read_status(db: Database, name: str) -> Status:
 def read_index(db: Database) -> list[dict[str, Any]]:
     """List each name with the state of its latest task, and the releases under it."""
     query = (
-        sa.select(tasks.c.name, tasks.c.state, sa.func.count(releases.c.number).label("releases"))
+        sa.select(tasks.c.name, sa.func.count(releases.c.number))
         .join_from(tasks, releases, tasks.c.id == releases.c.task_id, isouter=True)
-        .group_by(tasks.c.position, tasks.c.name, tasks.c.state)
-        .order_by(tasks.c.name, tasks.c.position)
+        .group_by(tasks.c.name)
+        .order_by(tasks.c.name)
     )
-    index: dict[str, dict[str, Any]] = {}
-    for name, state, count in db.rows(query):
-        earlier = index[name]["releases"] if name in index else 0
-        index[name] = {"name": name, "state": state, "releases": earlier + count}
-    return list(index.values())
+    return [
+        {"name": name, "state": task_state(db, name), "releases": count}
+        for name, count in db.rows(query)
+    ]
 
 
 def parse_since(text: str) -> int:

@@ -11,24 +11,34 @@ from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_ROUNDS
 from rrproto.protocol.release import Release
 from rrproto.service.database.connection import Database
-from rrproto_analyzer.schema import release_pieces, releases, tasks
-from rrproto_analyzer.tasks.registry import find_task
+from rrproto_analyzer.schema import release_pieces, releases, series, tasks
+from rrproto_analyzer.tasks.records import find_task
 
 
 def select_releases(
     db: Database, name: str, *, round_number: int | None = None, since_ms: int | None = None
 ) -> Selection:
-    """Find the releases under a name; a round's number means one of its latest task."""
+    """Find the releases under a name, in the order of their rounds.
+
+    A round's number means one of its latest task, or a standing task's latest of that number.
+    """
     latest = find_task(db, name)
     query = (
         sa.select(releases.c.task_id, releases.c.number)
         .join_from(releases, tasks, tasks.c.id == releases.c.task_id)
+        .outerjoin(series, series.c.id == tasks.c.series)
         .where(tasks.c.name == name)
-        .order_by(tasks.c.position, releases.c.number)
+        .order_by(
+            sa.func.coalesce(series.c.position, tasks.c.position),
+            tasks.c.start_ms,
+            releases.c.number,
+        )
     )
     if round_number is not None:
         number = min(max(round_number, -1), MAX_ROUNDS)
-        query = query.where(tasks.c.id == latest.id, releases.c.number == number)
+        own = tasks.c.series == latest.series if latest.series else tasks.c.id == latest.id
+        query = query.where(own, releases.c.number == number)
+        query = query.order_by(None).order_by(tasks.c.start_ms.desc()).limit(1)
     if since_ms is not None:
         query = query.where(releases.c.closed_at_ms >= since_ms)
     return Selection([partial(_open_release, db, *key) for key in db.rows(query)])

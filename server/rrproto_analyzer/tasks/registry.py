@@ -1,55 +1,44 @@
-"""Registering, stopping and ending tasks, and saying where they stand."""
+"""Registering and stopping tasks, and saying where they stand. A series counts as one task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from rrproto.accounting.task_cost import task_cost
-from rrproto.errors import InputError
+from rrproto import clock
+from rrproto.clock import format_time
 from rrproto.protocol.identifiers import TaskId
-from rrproto.protocol.limits import MAX_LIVE_TASKS
-from rrproto.protocol.sealing import report_bytes
-from rrproto.protocol.signing import sign_task, task_id
-from rrproto.protocol.task import Terms, check_name
-from rrproto.randomness import CERTAIN
-from rrproto.service.database import ledger
+from rrproto.protocol.task import Terms
 from rrproto.service.database.connection import Database
-from rrproto.service.database.records import as_record, as_records
-from rrproto.service.database.signed_tasks import store_pieces
+from rrproto.service.database.records import as_records
 from rrproto.service.keys import Keys
-from rrproto.service.states import TaskState, explain_round, explain_task
-from rrproto.v1 import analyzer_pb2 as pb
-from rrproto_analyzer.schema import batches, releases, round_keys, tasks
+from rrproto.service.states import TaskState, explain_task
+from rrproto_analyzer.schema import batches, releases, series, tasks
+from rrproto_analyzer.tasks import records
+from rrproto_analyzer.tasks.ending import end_series
+from rrproto_analyzer.tasks.explaining import explain_outlook, explain_revision, explain_rounds
+from rrproto_analyzer.tasks.outlook import outlook
+from rrproto_analyzer.tasks.records import Notes, Series, TaskRecord
+from rrproto_analyzer.tasks.revising import Plan, commit, propose_addition
+
+_WILL_STOP = "It will stop when the shuffler next calls."
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskRecord:
-    """A row of `tasks`, where the columns are explained."""
+class Standing:
+    """What only a standing task has. Times are RFC 3339."""
 
-    id: TaskId
-    name: str
-    live_name: str | None
-    state: str
-    reason: str
-    stop_requested: bool
-    last_word: bytes
-    rounds_cut: int
-    budget: str
-    epsilon: float
-    delta: float
-    local_epsilon: float
-    rounds: int
-    min_batch: int
-    close_at: int | None
-    sampled: bool
-    sub_batches: int
-    report_bytes: int
-    masked_bytes: int
+    per: str
+    revision: int
+    window_start: str
+    window_end: str
+    releases: int  # of all its windows
+    signed_until: str | None = None
+    budget_runs_out: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskStatus:
-    """A task as the analyst sees it."""
+    """A task as the analyst sees it. A standing task's figures are those of its present window."""
 
     name: str
     task_id: str
@@ -61,112 +50,130 @@ class TaskStatus:
     delta: float
     local_epsilon: float
     sampled: bool
+    decoys: bool
     min_batch: int
     rounds: int
     rounds_released: int
+    standing: Standing | None = None
 
 
 def register_task(db: Database, keys: Keys, terms: Terms, now_ms: int) -> TaskId:
     """Reserve a task's cost, make its keys and sign it; all of that or nothing. Returns its id."""
-    cost = task_cost(terms, ledger.find_budget(db, terms.promise.budget).rule)
-    # Rule 7: each round gets one key, and the signature binds it to the task.
-    pairs = [keys.new_round_key() for _ in range(terms.schedule.rounds)]
-    signed = sign_task(terms, [public for public, _ in pairs], keys.identity)
-    new_id = task_id(signed)
-    insert = db.insert(tasks).values(id=new_id, created_at_ms=now_ms, **_columns(terms))
-    with db.write() as connection:
-        if connection.scalar(insert.on_conflict_do_nothing().returning(tasks.c.id)) is None:
-            raise InputError(
-                f"a live task is named {terms.name!r} already; choose another name, or end it "
-                f"with `rrproto task stop {terms.name}`"
-            )
-        if (connection.scalar(sa.select(sa.func.count(tasks.c.live_name))) or 0) > MAX_LIVE_TASKS:
-            raise InputError(f"at most {MAX_LIVE_TASKS:,} tasks can be live; stop one first")
-        # Rule 10: the task exists only together with its charge.
-        ledger.reserve(connection, new_id, terms, cost, now_ms)
-        store_pieces(connection, new_id, signed)
-        connection.execute(
-            sa.insert(round_keys),
-            [
-                {"task_id": new_id, "number": number, "wrapped_key": wrapped}
-                for number, (_, wrapped) in enumerate(pairs)
-            ],
-        )
-    return new_id
+    proposal = propose_addition(db, Plan(terms, Notes()), now_ms)
+    return commit(db, keys, proposal, now_ms).tasks[0].id
 
 
 def request_stop(db: Database, name: str) -> None:
     """Ask the shuffler to stop a task. It ends, and frees budget, only on the shuffler's word."""
-    task = find_task(db, name)
+    records.find_task(db, name)
     with db.write() as connection:
-        live = (tasks.c.id == task.id) & tasks.c.live_name.is_not(None)
-        connection.execute(sa.update(tasks).where(live).values(stop_requested=True))
+        records.lock_name(db, connection, name)
+        connection.execute(sa.update(tasks).filter_by(live_name=name).values(stop_requested=True))
+        if running := records.running_series(connection, name):
+            end_series(connection, running.id, TaskState.STOPPED, "")
 
 
-def lock_task(connection: sa.Connection, wanted_id: TaskId) -> TaskRecord | None:
-    query = sa.select(tasks).where(tasks.c.id == wanted_id).with_for_update()
-    row = connection.execute(query).first()
-    return as_record(TaskRecord, row) if row else None
+def task_state(db: Database, name: str) -> TaskState:
+    task = records.find_task(db, name)
+    if task.series is None:
+        return TaskState(task.state)
+    with db.read() as connection:
+        return _series_state(connection, records.read_series(connection, task.series))
 
 
-def end_task(
-    connection: sa.Connection, task: TaskRecord, state: TaskState, rounds_cut: int
-) -> None:
-    """End a locked, live task: delete the keys of rounds never cut and settle its charge."""
-    ended = {"state": state, "live_name": None, "rounds_cut": rounds_cut, "last_word": b""}
-    connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(ended))
-    never_cut = (round_keys.c.task_id == task.id) & (round_keys.c.number >= rounds_cut)
-    connection.execute(sa.delete(round_keys).where(never_cut))
-    ledger.record_cut(connection, task.id, rounds_cut)
-    ledger.settle(connection, task.id, refund=state != TaskState.RECOVERED)
+def task_status(db: Database, name: str, now_ms: int | None = None) -> TaskStatus:
+    return _status(db, records.find_task(db, name), now_ms or clock.now_ms())
 
 
-def find_task(db: Database, name: str) -> TaskRecord:
-    """The latest task that had this name."""
-    check_name(name, "task")
-    query = sa.select(tasks).where(tasks.c.name == name).order_by(tasks.c.position.desc())
-    task = db.row(query.limit(1))
-    if task is None:
-        raise InputError(f"there is no task named {name!r}; see `rrproto task list`")
-    return as_record(TaskRecord, task)
+def list_tasks(db: Database, now_ms: int | None = None) -> list[TaskStatus]:
+    first = tasks.c.series.is_(None) | tasks.c.position.in_(sa.select(series.c.position))
+    rows = db.rows(sa.select(tasks).where(first).order_by(tasks.c.position))
+    return [_status(db, task, now_ms or clock.now_ms()) for task in as_records(TaskRecord, rows)]
 
 
-def task_status(db: Database, name: str) -> TaskStatus:
-    return _status(db, find_task(db, name))
-
-
-def list_tasks(db: Database) -> list[TaskStatus]:
-    rows = db.rows(sa.select(tasks).order_by(tasks.c.position))
-    return [_status(db, task) for task in as_records(TaskRecord, rows)]
-
-
-def _columns(terms: Terms) -> dict[str, object]:
-    return {
-        "name": terms.name,
-        "live_name": terms.name,
-        "state": TaskState.PENDING,
-        "budget": terms.promise.budget,
-        "epsilon": terms.promise.epsilon,
-        "delta": terms.promise.delta,
-        "local_epsilon": terms.questionnaire.local_epsilon,
-        "rounds": terms.schedule.rounds,
-        "min_batch": terms.schedule.min_batch,
-        "close_at": terms.schedule.close_at,
-        "sampled": terms.promise.sample_weight < CERTAIN,
-        "sub_batches": terms.questionnaire.sub_batches,
-        "report_bytes": report_bytes(terms.questionnaire),
-        "masked_bytes": terms.questionnaire.masked_bytes,
-    }
-
-
-def _status(db: Database, task: TaskRecord) -> TaskStatus:
-    query = sa.select(releases.c.number).where(releases.c.task_id == task.id)
-    released = {row.number for row in db.rows(query)}
+def _status(db: Database, task: TaskRecord, now_ms: int) -> TaskStatus:
+    if task.series:
+        return _series_status(db, task.series, now_ms)
     sentences = [explain_task(TaskState(task.state), task.reason)]
     if task.stop_requested and task.live_name:
-        sentences.append("It will stop when the shuffler next calls.")
-    waiting = _unreleased_rounds(db, task)
-    sentences += [waiting[number] for number in sorted(waiting.keys() - released)][:10]
+        sentences.append(_WILL_STOP)
+    if task.live_name:
+        sentences += _explain_predecessors(db, task.name, task.position)
+    sentences += explain_rounds(db, task)
+    if task.open_until_ms and task.live_name:
+        when = format_time(task.open_until_ms)
+        sentences.append(f"It opens no round from {when} on, when its budget renews.")
+    return _describe(task, sentences, _released(db, tasks.c.id == task.id))
+
+
+def _series_status(db: Database, series_id: bytes, now_ms: int) -> TaskStatus:
+    with db.read() as connection:
+        own = records.read_series(connection, series_id)
+        state = _series_state(connection, own)
+        task = records.series_in_force(connection, own, now_ms)
+        revision = records.read_revision(connection, series_id, task.revision or 0)
+        newest = records.latest_revision(connection, series_id, even_refused=True) or revision
+        ahead = None if own.ended_as else outlook(connection, own, now_ms)
+        unreleased = records.with_unreleased_rounds(connection, series_id)
+    reason = own.reason if own.ended_as else ""
+    sentences = [explain_task(state, reason)]
+    if own.ended_as and task.live_name:
+        sentences.append(_WILL_STOP)
+    if task.live_name:
+        sentences += _explain_predecessors(db, own.name, task.position)
+    sentences += [words for each in unreleased for words in explain_rounds(db, each)]
+    start, end = map(format_time, task.window_ms)
+    standing = Standing(
+        per=str(revision.per),
+        revision=revision.number,
+        window_start=start,
+        window_end=end,
+        releases=_released(db, tasks.c.series == series_id),
+    )
+    if ahead:
+        if newest.number != revision.number:
+            sentences.append(explain_revision(newest, now_ms))
+        sentences += explain_outlook(ahead, now_ms)
+        standing = replace(
+            standing,
+            signed_until=_date(ahead.signed_until_ms),
+            budget_runs_out=_date(ahead.budget_runs_out_ms),
+        )
+    in_window = (tasks.c.series == series_id) & (tasks.c.end_ms == task.end_ms)
+    status = _describe(task, sentences, _released(db, in_window))
+    return replace(status, state=state, reason=reason, standing=standing)
+
+
+def _series_state(connection: sa.Connection, own: Series) -> TaskState:
+    live = [task for task in records.live_tasks(connection, own.name) if task.series == own.id]
+    if own.ended_as and not live:
+        return TaskState(own.ended_as)
+    first = records.read_revision(connection, own.id, 0)
+    waiting = first.state == TaskState.PENDING and any(task.id == first.task_id for task in live)
+    return TaskState.PENDING if waiting else TaskState.ACTIVE
+
+
+def _explain_predecessors(db: Database, name: str, position: int) -> list[str]:
+    with db.read() as connection:
+        live = records.live_tasks(connection, name)
+    return [
+        " ".join([f"It follows the task {each.id.hex()[:8]}:", *explain_rounds(db, each)])
+        for each in live
+        if each.series is None and each.position < position
+    ]
+
+
+def _released(db: Database, which: sa.ColumnElement[bool]) -> int:
+    """By batches too, since old releases may have been deleted."""
+    ids = sa.select(tasks.c.id).where(which)
+    kept = sa.select(releases.c.task_id, releases.c.number).where(releases.c.task_id.in_(ids))
+    done = sa.select(batches.c.task_id, batches.c.number).where(
+        batches.c.task_id.in_(ids), batches.c.outcome.is_not(None)
+    )
+    return int(db.scalar(sa.select(sa.func.count()).select_from(kept.union(done).subquery())))
+
+
+def _describe(task: TaskRecord, sentences: list[str], released: int) -> TaskStatus:
     return TaskStatus(
         name=task.name,
         task_id=task.id.hex(),
@@ -178,31 +185,12 @@ def _status(db: Database, task: TaskRecord) -> TaskStatus:
         delta=task.delta,
         local_epsilon=task.local_epsilon,
         sampled=task.sampled,
+        decoys=task.decoys,
         min_batch=task.min_batch,
         rounds=task.rounds,
-        rounds_released=len(released),
+        rounds_released=released,
     )
 
 
-def _unreleased_rounds(db: Database, task: TaskRecord) -> dict[int, str]:
-    """What each round waits for, by the freshest account of it."""
-    statuses = [
-        *pb.TaskStatus.FromString(task.last_word).rounds,
-        *(pb.RoundStatus(number=cut, state=pb.ROUND_STATE_CUT) for cut in range(task.rounds_cut)),
-    ]
-    words = {
-        status.number: explain_round(status, task.min_batch, task.close_at) for status in statuses
-    }
-    query = sa.select(batches).where(batches.c.task_id == task.id, batches.c.outcome.is_(None))
-    for batch in db.rows(query):
-        if batch.set_aside_for:
-            doing = (
-                f"is set aside after {batch.tries} failed tries ({batch.set_aside_for}). Mend "
-                f"that, and run `rrproto round retry {task.name}` with the analyzer's config"
-            )
-        elif batch.chunks_missing:
-            doing = f"lacks {batch.chunks_missing:,} of its chunks"
-        else:
-            doing = "is being estimated"
-        words[batch.number] = f"Round {batch.number} {doing}."
-    return words
+def _date(time_ms: int | None) -> str | None:
+    return None if time_ms is None else format_time(time_ms)

@@ -1,0 +1,44 @@
+"""Ending tasks and series."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from rrproto.service.database import ledger
+from rrproto.service.database.schema import task_pieces
+from rrproto.service.states import TaskState
+from rrproto_analyzer.schema import batches, revisions, round_keys, series, tasks
+from rrproto_analyzer.tasks.records import IS_LIVE, TaskRecord
+
+
+def end_task(
+    connection: sa.Connection,
+    task: TaskRecord,
+    state: TaskState,
+    rounds_cut: int,
+    skipped: Collection[int] = (),
+) -> None:
+    """End a locked, live task: delete the keys of rounds never cut and settle its charge."""
+    ended = {"state": state, "live_name": None, "rounds_cut": rounds_cut, "last_word": b""}
+    connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(ended))
+    seen = set(connection.scalars(sa.select(batches.c.number).filter_by(task_id=task.id)))
+    number = round_keys.c.number
+    never_cut = (number >= rounds_cut) | number.in_(set(skipped) - seen)
+    connection.execute(sa.delete(round_keys).where(round_keys.c.task_id == task.id, never_cut))
+    ledger.record_cut(connection, task.id, rounds_cut)
+    ledger.settle(connection, task.id, refund=state != TaskState.RECOVERED)
+    if task.series and state in (TaskState.REFUSED, TaskState.SUPERSEDED):
+        copied = sa.select(revisions).filter_by(
+            series=task.series, number=task.revision, task_id=task.id
+        )
+        if not (rounds_cut or seen or connection.execute(copied).first()):
+            connection.execute(sa.delete(task_pieces).filter_by(task_id=task.id))
+
+
+def end_series(connection: sa.Connection, series_id: bytes, state: TaskState, reason: str) -> None:
+    """Under a locked name: sign no more windows, and have the shuffler stop those that it has."""
+    running = sa.update(series).filter_by(id=series_id, ended_as=None)
+    connection.execute(running.values(ended_as=state, reason=reason))
+    if state != TaskState.EXPIRED:  # then the shuffler ends them by its own clock
+        live = sa.update(tasks).where(IS_LIVE, tasks.c.series == series_id)
+        connection.execute(live.values(stop_requested=True))

@@ -1,0 +1,75 @@
+"""Where in time a task starts, and where a standing task's windows lie."""
+
+import os
+from dataclasses import replace
+
+from rrproto.accounting.budgets import Budget, Renewal
+from rrproto.clock import format_time
+from rrproto.errors import InputError
+from rrproto.protocol.durations import Duration
+from rrproto.protocol.task import SERIES_BYTES, Terms
+from rrproto_analyzer.tasks.records import Series
+
+_CALENDAR_MONTHS = Renewal(Duration(months=1), 0)
+# The ledger checks every window. This many are checked at the start, to refuse a misfit early.
+_WINDOWS_CHECKED = 400
+_YEARS_CHECKED_MS = 5 * 365 * 86_400_000
+
+
+def with_start(terms: Terms, start_ms: int) -> Terms:
+    """Give the terms this start, unless they have one."""
+    return replace(terms, schedule=terms.schedule.anchored(start_ms))
+
+
+def next_period(period: Duration | None, start_ms: int | None, now_ms: int) -> int:
+    """The end of a task's present period, or else now."""
+    if period is None or start_ms is None:
+        return now_ms
+    return period.after(start_ms, max(period.count(start_ms, now_ms) + 1, 0))
+
+
+def begin_series(terms: Terms, budget: Budget, now_ms: int) -> tuple[Series, Terms]:
+    """Return a new standing task, and the terms of its first window."""
+    assert terms.promise.per
+    grid = budget.renewal or (_CALENDAR_MONTHS if terms.promise.per.months else None)
+    start_ms = terms.schedule.start_ms or (grid.window_at(now_ms)[0] if grid else now_ms)
+    began_ms = terms.schedule.start_ms or now_ms
+    new = Series(id=os.urandom(SERIES_BYTES), name=terms.name, start_ms=start_ms, began_ms=began_ms)
+    return new, in_series(terms, new, 0, window_from(terms, budget, start_ms, now_ms))
+
+
+def window_from(terms: Terms, budget: Budget, first_ms: int, now_ms: int) -> int:
+    """Of the windows from `first_ms` on, return the start of the first that has not passed."""
+    assert terms.promise.per
+    own = Renewal(terms.promise.per, first_ms)
+    start_ms, _ = own.window_at(max(first_ms, now_ms))
+    if budget.renewal:
+        _check_inside(own.every, start_ms, budget.renewal, terms.promise.budget)
+    return start_ms
+
+
+def in_series(terms: Terms, series: Series, revision: int, start_ms: int) -> Terms:
+    dated = terms.schedule.anchored(series.began_ms)
+    if dated.expires_at_ms and dated.expires_at_ms <= start_ms:
+        raise InputError(
+            f"the task would expire before its window from {format_time(start_ms)}; set "
+            "collection.expires later"
+        )
+    placed = replace(terms, schedule=replace(dated, start_ms=start_ms))
+    return placed.in_window(series.id, revision, start_ms)
+
+
+def _check_inside(per: Duration, first_ms: int, renewal: Renewal, budget: str) -> None:
+    start_ms = first_ms
+    for _ in range(_WINDOWS_CHECKED):
+        end_ms = per.after(start_ms)
+        if end_ms > (renews_ms := renewal.window_at(start_ms)[1]):
+            raise InputError(
+                f"the budget {budget!r} renews every {renewal.every}, such as at "
+                f"{format_time(renews_ms)}, inside the task's window from {format_time(start_ms)}. "
+                f"Choose a privacy.per that divides {renewal.every}, and let both start together: "
+                f"leave collection.start out, or add a budget with --start {format_time(first_ms)}"
+            )
+        if end_ms - first_ms > _YEARS_CHECKED_MS:
+            return
+        start_ms = end_ms
