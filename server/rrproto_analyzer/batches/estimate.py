@@ -1,6 +1,5 @@
 """From a batch's opened reports to its release. This only reads, and runs in a worker."""
 
-import json
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from itertools import pairwise
 import numpy as np
 import sqlalchemy as sa
 
-from rrproto.accounting.task_cost import round_privacy
 from rrproto.clock import format_time
 from rrproto.errors import SpoiledBatchError
 from rrproto.estimation.batch import estimate_batch
@@ -18,19 +16,19 @@ from rrproto.mechanisms.base import Reports
 from rrproto.presentation.pieces import split_release
 from rrproto.protocol.batch import batch_digest, chunk_ranges
 from rrproto.protocol.identifiers import TaskId
-from rrproto.protocol.release import SCHEMA_VERSION, Release
+from rrproto.protocol.release import SCHEMA_VERSION, Privacy, Release
 from rrproto.protocol.sealing import round_label
 from rrproto.protocol.task import Terms
-from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.questions.decoy_draws import decoy_range
 from rrproto.questions.decoy_noise import batch_decoys
 from rrproto.randomness import SYSTEM
 from rrproto.service.database.connection import Database
-from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.v1.analyzer_pb2 import BatchHeader
+from rrproto_analyzer.batches import history
 from rrproto_analyzer.batches.honest_count import honest_contributors
 from rrproto_analyzer.batches.noise import batch_randomness
-from rrproto_analyzer.schema import batches, opened_chunks, releases
+from rrproto_analyzer.schema import opened_chunks
+from rrproto_analyzer.tasks.records import TaskRecord, read_terms, task_record
 
 _CHUNKS_A_READ = 16
 
@@ -42,23 +40,66 @@ class PackedRelease:
     state: str
     outline: str
     compressed_pieces: list[bytes]
+    short_epsilon: float | None
 
 
 def estimate_at(
     url: sa.URL, batch_id: int, header: bytes, round_key: bytes | None
 ) -> PackedRelease:
     """`round_key` is None once it was deleted."""
+    parsed = BatchHeader.FromString(header)
     with Database(url) as db:
-        release = _release(db, batch_id, BatchHeader.FromString(header), round_key)
+        with db.read() as connection:
+            task = task_record(connection, TaskId(parsed.task_id))
+        terms = read_terms(db, task.id)
+        if parsed.dropped:
+            release, honest = _dropped(db, task, terms, parsed), terms.honest_clients
+        else:
+            release, honest = _release(db, task, terms, batch_id, parsed, round_key)
+    history.label(release, task, terms, parsed)
     # Compressed, even the largest fits one short transaction.
     pieces: list[bytes] = []
     outline = split_release(release, lambda text: pieces.append(zlib.compress(text.encode(), 1)))
-    return PackedRelease(release["state"], outline, pieces)
+    return PackedRelease(release["state"], outline, pieces, history.short_epsilon(terms, honest))
 
 
-def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes | None) -> Release:
-    task_id = TaskId(header.task_id)
-    terms = parse_task(join_pieces(read_pieces(db, task_id)).task).terms
+def _without_estimates(terms: Terms, header: BatchHeader, privacy: Privacy) -> Release:
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "task": terms.name,
+        "task_id": header.task_id.hex(),
+        "round": header.round,
+        "state": "published",
+        "opened_at": format_time(header.opened_at_ms),
+        "closed_at": format_time(header.closed_at_ms),
+        "reports": header.contributors,
+        "invalid": 0,
+        "privacy": privacy,
+        "questions": [],
+    }
+
+
+def _dropped(db: Database, task: TaskRecord, terms: Terms, header: BatchHeader) -> Release:
+    """No report of the round left the shuffler, so the promise is met."""
+    privacy = history.privacy_of(db, task, terms, terms.honest_clients)
+    release = _without_estimates(terms, header, privacy)
+    release["state"] = "withheld"
+    release["reason"] = (
+        f"its period had fewer than {terms.schedule.min_batch:,} contributors, so the shuffler "
+        "deleted their reports"
+    )
+    return release
+
+
+def _release(
+    db: Database,
+    task: TaskRecord,
+    terms: Terms,
+    batch_id: int,
+    header: BatchHeader,
+    round_key: bytes | None,
+) -> tuple[Release, int]:
+    """Return the release, and how many contributors are known to be honest."""
     questionnaire = terms.questionnaire
     # First, so that what is counted below is a whole batch or none that is published.
     flaw = _flaw_in_chunks(db, batch_id, header) or _flaw_in_decoys(terms, header)
@@ -72,19 +113,8 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
     counts = list(zip(valid_by_sub_batch, delivered, strict=True))
     # Rule 11: nothing is known of the contributors to a batch that is not what its header says.
     honest = 0 if flaw else min(honest_contributors(terms, header.contributors, *c) for c in counts)
-    release: Release = {
-        "schema_version": SCHEMA_VERSION,
-        "task": terms.name,
-        "task_id": header.task_id.hex(),
-        "round": header.round,
-        "state": "published",
-        "opened_at": format_time(header.opened_at_ms),
-        "closed_at": format_time(header.closed_at_ms),
-        "reports": header.contributors,
-        "invalid": sum(delivered) - sum(valid),
-        "privacy": round_privacy(terms, honest, _withheld_sizes(db, task_id)),
-        "questions": [],
-    }
+    release = _without_estimates(terms, header, history.privacy_of(db, task, terms, honest))
+    release["invalid"] = sum(delivered) - sum(valid)
     try:
         if flaw := flaw or _flaw_in_counts(terms, honest, release["invalid"]):
             raise SpoiledBatchError(flaw)
@@ -99,7 +129,7 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
             streams,
             valid=valid,
             contributors=min(real) if terms.decoys else contributors,
-            label=round_label(task_id, header.round),
+            label=round_label(task.id, header.round),
             masked_sum=header.masked_sum,
             publish_epsilon=terms.promise.publish_epsilon,
             randomness=batch_randomness(round_key, header, len(valid)) if round_key else SYSTEM,
@@ -107,7 +137,7 @@ def _release(db: Database, batch_id: int, header: BatchHeader, round_key: bytes 
         )
     except SpoiledBatchError as error:
         release["state"], release["reason"] = "withheld", str(error)
-    return release
+    return release, honest
 
 
 def _plaintexts(db: Database, batch_id: int, indexes: range, width: int) -> Iterator[Reports]:
@@ -124,14 +154,6 @@ def _plaintexts(db: Database, batch_id: int, indexes: range, width: int) -> Iter
         joined = b"".join(row.plaintexts for row in rows)
         yield np.frombuffer(joined, dtype=np.uint8).reshape(-1, width)
         start = rows[-1].position + 1
-
-
-def _withheld_sizes(db: Database, task_id: TaskId) -> list[int]:
-    """The honest clients of the task's withheld rounds; none where a release does not say."""
-    same_round = (batches.c.task_id == releases.c.task_id) & (batches.c.number == releases.c.number)
-    query = sa.select(releases.c.document).join_from(releases, batches, same_round)
-    rows = db.rows(query.where(batches.c.task_id == task_id, batches.c.outcome == "withheld"))
-    return [json.loads(row.document)["privacy"].get("honest_clients", 0) for row in rows]
 
 
 def _flaw_in_chunks(db: Database, batch_id: int, header: BatchHeader) -> str | None:

@@ -70,7 +70,11 @@ def publish(db: Database, keys: Keys, batch: ReadyBatch, run: Run) -> str | None
     closed_at_ms = BatchHeader.FromString(stored.header).closed_at_ms
     # Rule 10: one claim wins, and commits the whole release as it deletes the round's key.
     unreleased = (batches.c.id == batch.id) & batches.c.outcome.is_(None)
-    claim = sa.update(batches).where(unreleased).values(outcome=outcome, to_purge=True)
+    claim = (
+        sa.update(batches)
+        .where(unreleased)
+        .values(outcome=outcome, to_purge=True, short_epsilon=release.short_epsilon)
+    )
     with db.write() as connection:
         task = lock_task(connection, batch.task_id)
         if task is None or not connection.execute(claim).rowcount:

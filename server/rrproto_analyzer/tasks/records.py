@@ -27,8 +27,6 @@ class Notes:
     """What a task file and its plan say beyond the signed terms."""
 
     descriptions: dict[str, str] = field(default_factory=dict)
-    # Each question's expected error.
-    errors: dict[str, float] = field(default_factory=dict)
     # A digest of the keys that steer the planner.
     source: str = ""
 

@@ -1,0 +1,82 @@
+"""A round's place in its task: which period it is for, and what the rounds before it cost."""
+
+import json
+
+import sqlalchemy as sa
+
+from rrproto.accounting.task_cost import History, round_privacy, standing_privacy
+from rrproto.accounting.windows import Allowance
+from rrproto.clock import format_time
+from rrproto.protocol.release import Privacy, Release
+from rrproto.protocol.task import Terms
+from rrproto.service.database.connection import Database
+from rrproto.service.database.schema import charges, windows
+from rrproto.v1.analyzer_pb2 import BatchHeader
+from rrproto_analyzer.schema import batches, releases, tasks
+from rrproto_analyzer.tasks.records import Notes, TaskRecord
+
+
+def privacy_of(db: Database, task: TaskRecord, terms: Terms, honest: int) -> Privacy:
+    if task.series:
+        return standing_privacy(terms, honest, _history(db, task))
+    return round_privacy(terms, honest, _withheld_sizes(db, task))
+
+
+def short_epsilon(terms: Terms, honest: int) -> float | None:
+    """What a standing task's round adds to every later total, because it hid nobody."""
+    short = terms.window and not terms.decoys and honest < terms.honest_clients
+    return terms.questionnaire.local_epsilon if short else None
+
+
+def label(release: Release, task: TaskRecord, terms: Terms, header: BatchHeader) -> None:
+    """Add a release's period, window, revision and descriptions."""
+    period = terms.schedule.period
+    # With `close_at` a period can have many rounds, so it names none.
+    if period and task.start_ms is not None and not task.close_at:
+        passed = max(period.count(task.start_ms, header.opened_at_ms), 0)
+        number = header.round if task.series or task.events else passed
+        release["period_start"] = format_time(period.after(task.start_ms, number))
+    if terms.window:
+        release["window_start"] = format_time(task.window_ms[0])
+        release["revision"] = terms.window.revision
+    descriptions = Notes.from_json(task.notes).descriptions
+    for question in release["questions"]:
+        if question["name"] in descriptions:
+            question["description"] = descriptions[question["name"]]
+
+
+def _withheld_sizes(db: Database, task: TaskRecord) -> list[int]:
+    """The honest clients of the task's withheld rounds; none where a release does not say."""
+    same_round = (batches.c.task_id == releases.c.task_id) & (batches.c.number == releases.c.number)
+    query = sa.select(releases.c.document).join_from(releases, batches, same_round)
+    rows = db.rows(query.where(batches.c.task_id == task.id, batches.c.outcome == "withheld"))
+    return [json.loads(row.document)["privacy"].get("honest_clients", 0) for row in rows]
+
+
+def _history(db: Database, task: TaskRecord) -> History:
+    """Each query gives a few rows, however old the series is."""
+    _, end_ms = task.window_ms
+    allowance = (windows.c.mu_squared, windows.c.rounds, charges.c.delta)
+    so_far = db.rows(
+        sa.select(*allowance, sa.func.count().label("total"))
+        .join_from(windows, charges, charges.c.task_id == windows.c.id)
+        .where(windows.c.series == task.series, windows.c.end_ms <= end_ms, windows.c.opened)
+        .group_by(*allowance)
+        .order_by(sa.func.min(windows.c.end_ms))
+    )
+    in_window = (tasks.c.series == task.series) & (tasks.c.end_ms == end_ms)
+    had_a_round = sa.exists().where(batches.c.task_id == tasks.c.id)
+    largest = sa.select(sa.func.max(tasks.c.local_epsilon)).where(in_window, had_a_round)
+    its_task = sa.select(tasks.c.id).where(tasks.c.id == batches.c.task_id)
+
+    def short(which: sa.ColumnElement[bool]) -> float:
+        total = sa.select(sa.func.sum(batches.c.short_epsilon)).where(batches.c.short_epsilon > 0)
+        return float(db.scalar(total.where(its_task.where(which).exists())) or 0)
+
+    return History(
+        windows=[(Allowance(row.mu_squared, row.rounds), row.total) for row in so_far],
+        first_delta=so_far[0].delta,
+        local_epsilon=db.scalar(largest),
+        short_in_window=short(in_window),
+        short_to_date=short(tasks.c.series == task.series),
+    )
