@@ -9,6 +9,7 @@ import typer
 
 from rrproto.errors import RRProtoError
 from rrproto_cli.commands import (
+    applying,
     backup,
     budgets,
     init,
@@ -68,7 +69,7 @@ def _group(name: str, summary: str, example: str) -> typer.Typer:
 
 analyzer = _group("analyzer", "Set up and run the analyzer.", "analyzer init DIR")
 shuffler = _group("shuffler", "Set up and run the shuffler.", "shuffler init DIR")
-task = _group("task", "Draft, add, watch and stop tasks.", "task draft people.csv")
+task = _group("task", "Draft, add, revise, watch and stop tasks.", "task draft people.csv")
 db = _group("db", "Look after a service's database.", "db upgrade --config FILE")
 source = _group("source", "Admit and revoke app backends.", "source list --config FILE")
 budget = _group(
@@ -130,7 +131,8 @@ _command(db, "backup", backup.backup, "db backup monday.db --config analyzer/con
 _command(analyzer, "serve", serve.analyzer, "analyzer serve --config analyzer/config.toml")
 _command(shuffler, "serve", serve.shuffler, "shuffler serve --config shuffler/config.toml")
 _command(shuffler, "recover", maintenance.recover, "shuffler recover --config shuffler/config.toml")
-_command(task, "add", tasks.add, "task add census.toml --config analyzer/config.toml")
+_command(task, "add", applying.add, "task add census.toml --config analyzer/config.toml")
+_command(task, "apply", applying.apply, "task apply daily.toml --dry-run --config FILE")
 _command(task, "list", tasks.list_all, "task list --config analyzer/config.toml")
 _command(task, "status", tasks.status, "task status census --config analyzer/config.toml")
 _command(task, "stop", tasks.stop, "task stop census --config analyzer/config.toml")

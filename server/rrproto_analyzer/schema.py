@@ -34,7 +34,7 @@ tasks = sa.Table(
     column("sub_batches", sa.Integer),
     column("report_bytes", sa.Integer),
     column("masked_bytes", sa.Integer),
-    column("decoys", sa.Boolean, server_default=sa.false()),
+    column("decoys", sa.Text, server_default="off"),
     column("events", sa.Boolean, server_default=sa.false()),
     # As in LiveTask.
     column("successor", sa.Boolean, server_default=sa.false()),

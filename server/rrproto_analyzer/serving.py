@@ -43,7 +43,12 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
     if config.results_listen:
         from rrproto_analyzer.results.listener import results_app  # aiohttp is slow to import
 
-        https = config.results_listen, results_app(db, public=config.public_results)
+        https = (
+            config.results_listen,
+            results_app(
+                db, public=config.public_results, keep_releases_days=config.keep_releases_days
+            ),
+        )
     service = Service(
         config=config,
         db=db,

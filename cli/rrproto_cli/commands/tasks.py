@@ -1,18 +1,16 @@
-"""`task add`, `task list`, `task status` and `task stop`, with the analyzer's config.
+"""`task list`, `task status` and `task stop`, with the analyzer's config.
 
 The shuffler's operator can stop a task too.
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
 from rrproto.clock import now_ms
-from rrproto.errors import RRProtoError
 from rrproto.rounding import round_up
 from rrproto_cli.commands.rounds import stop_at_shuffler
 from rrproto_cli.output.terminal import (
@@ -23,44 +21,17 @@ from rrproto_cli.output.terminal import (
     print_json,
     print_table,
     say,
-    warn,
 )
 
 if TYPE_CHECKING:
     from rrproto.service.database.connection import Database
+    from rrproto_analyzer.tasks.forfeits import Forfeit
     from rrproto_analyzer.tasks.registry import TaskStatus
 
 _Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The task's name.")]
-_Wait: TypeAlias = Annotated[
+WaitOption: TypeAlias = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the shuffler's word.")
 ]
-
-
-def add(
-    task_file: Annotated[Path, typer.Argument(metavar="TASK.toml", help="The task file.")],
-    config: AnalyzerConfigOption,
-    wait: _Wait = 30,
-    as_json: JsonOption = False,
-) -> None:
-    """Plan and sign a task, charge its budget, and wait for the shuffler to admit it."""
-    from rrproto.planning import plan_task, read_task_file
-    from rrproto.planning.expiry import expiry_warning
-    from rrproto.service.keys import Keys
-    from rrproto_analyzer.config import AnalyzerConfig
-    from rrproto_analyzer.tasks.registry import register_task
-    from rrproto_cli.databases import analyzer_database
-
-    keys = Keys.load(AnalyzerConfig.load(config))
-    with err.status("Planning"):
-        terms = plan_task(read_task_file(task_file))
-    if warning := expiry_warning(terms.schedule, now_ms()):
-        warn(warning)
-    with analyzer_database(config) as db:
-        register_task(db, keys, terms, now_ms())
-        current = _wait_while(db, terms.name, {"pending"}, wait)
-        if current.state == "refused":
-            raise RRProtoError(f"the shuffler refused {terms.name!r}: {current.reason}")
-        _show(db, current, as_json)
 
 
 def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
@@ -80,8 +51,10 @@ def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
                 task.name,
                 task.task_id[:8],
                 task.state,
-                f"{task.rounds_released} of {task.rounds}",
-                round_up(task.epsilon),
+                f"{task.standing.releases:,}"
+                if task.standing
+                else f"{task.rounds_released} of {task.rounds}",
+                round_up(task.epsilon) + (f" per {task.standing.per}" if task.standing else ""),
                 round_up(task.delta),
                 round_up(task.local_epsilon),
             )
@@ -93,59 +66,105 @@ def list_all(config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
 
 def status(name: _Name, config: AnalyzerConfigOption, as_json: JsonOption = False) -> None:
     """Say where a task stands, and what its next result is waiting for."""
-    from rrproto_analyzer.tasks.registry import task_status
     from rrproto_cli.databases import analyzer_database
 
     with analyzer_database(config) as db:
-        _show(db, task_status(db, name), as_json)
+        show(db, name, as_json)
 
 
 def stop(
-    name: _Name, config: ServiceConfigOption, wait: _Wait = 30, as_json: JsonOption = False
+    name: _Name, config: ServiceConfigOption, wait: WaitOption = 30, as_json: JsonOption = False
 ) -> None:
     """Stop a task. Reports that were never cut are deleted; cut rounds are still published."""
     from rrproto.config import read_toml
+    from rrproto_analyzer.tasks.forfeits import forfeit_on_stop
+    from rrproto_analyzer.tasks.records import live_tasks, task_in_force
     from rrproto_analyzer.tasks.registry import request_stop
     from rrproto_cli.databases import analyzer_database
 
     if read_toml(config).get("role") == "shuffler":
         stop_at_shuffler(name, config, as_json)
         return
+
+    def ended() -> bool:
+        with db.read() as connection:
+            return not live_tasks(connection, name)
+
     with analyzer_database(config) as db:
+        running = task_in_force(db, name, now_ms())
         request_stop(db, name)
-        _show(db, _wait_while(db, name, {"pending", "active"}, wait), as_json)
+        wait_until(ended, wait)
+        forfeit = forfeit_on_stop(db, running) if running.live_name else None
+        if as_json:
+            print_json({**status_document(db, name), "forfeited": forfeit and asdict(forfeit)})
+            return
+        show(db, name, as_json)
+        if forfeit or (running.live_name and ended()):
+            say(forfeit_words(forfeit))
 
 
-def _wait_while(db: "Database", name: str, states: Collection[str], seconds: float) -> "TaskStatus":
-    from rrproto_analyzer.tasks.registry import task_status
-
+def wait_until(done: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     with err.status("Waiting for the shuffler"):
-        while (current := task_status(db, name)).state in states and time.monotonic() < deadline:
+        while not done() and time.monotonic() < deadline:
             time.sleep(0.1)
-    return current
 
 
-def _limits_of_promise(tasks: Collection["TaskStatus"]) -> str:
-    words = "Forged users defeat a promise, and so do services that collude"
-    if sampled := ", ".join(dict.fromkeys(task.name for task in tasks if task.sampled)):
-        words += f". Where it samples ({sampled}), so can a shuffler that reads the results"
-    return f"{words}. The local epsilon is then left."
+def forfeit_words(forfeit: "Forfeit | None") -> str:
+    if forfeit is None:
+        return "No budget is forfeited."
+    return (
+        f"Forfeited: the budget {forfeit.budget!r} keeps all of epsilon "
+        f"{round_up(forfeit.epsilon)}, though {forfeit.rounds_unused:,} of the "
+        f"{forfeit.rounds:,} rounds that it paid for will not run."
+    )
 
 
-def _show(db: "Database", task: "TaskStatus", as_json: bool) -> None:
+def status_document(db: "Database", name: str) -> dict[str, object]:
     from rrproto_analyzer.status import problems
+    from rrproto_analyzer.tasks.registry import task_status
 
-    troubles = problems(db, now_ms())
+    return {**asdict(task_status(db, name)), "problems": problems(db, now_ms())}
+
+
+def show(db: "Database", name: str, as_json: bool) -> None:
+    from rrproto_analyzer.status import problems
+    from rrproto_analyzer.tasks.registry import task_status
+
     if as_json:
-        print_json({**asdict(task), "problems": troubles})
+        print_json(status_document(db, name))
         return
-    say(f"{task.name}: {task.state}, {task.rounds_released} of {task.rounds} rounds released")
+    task = task_status(db, name)
+    released = f"{task.rounds_released} of {task.rounds} rounds released"
+    if standing := task.standing:
+        released = (
+            f"revision {standing.revision}, {released} in the window from "
+            f"{standing.window_start} to {standing.window_end}, and {standing.releases:,} in all"
+        )
+    say(f"{task.name}: {task.state}, {released}")
     say(f"Id {task.task_id}")
+    each = f" for each window of {standing.per}" if standing else ""
     say(
-        f"Promise: epsilon {round_up(task.epsilon)} and delta {round_up(task.delta)}, on the "
+        f"Promise: epsilon {round_up(task.epsilon)} and delta {round_up(task.delta)}{each}, on the "
         f"budget {task.budget!r}; local epsilon {round_up(task.local_epsilon)} a round."
     )
     say(_limits_of_promise([task]))
-    for sentence in (task.explanation, *troubles):
+    for sentence in (task.explanation, *problems(db, now_ms())):
         say(sentence)
+
+
+def _limits_of_promise(tasks: Collection["TaskStatus"]) -> str:
+    def names(chosen: Iterable["TaskStatus"]) -> str:
+        return ", ".join(dict.fromkeys(task.name for task in chosen))
+
+    words = "Services that collude defeat a promise"
+    if any(task.decoys == "off" for task in tasks):
+        words = "Forged users defeat a promise, and so do services that collude"
+    if sampled := names(task for task in tasks if task.sampled):
+        words += f". Where it samples ({sampled}), so can a shuffler that reads the results"
+    if known := names(task for task in tasks if task.decoys == "shuffler"):
+        words += f". Where only the shuffler adds decoys ({known}), so can that alone"
+    words += ". The local epsilon is then left."
+    if any(task.standing for task in tasks):
+        words += " Windows add up: each release gives the total to date."
+    return words

@@ -170,7 +170,7 @@ def _is_empty(header: pb.BatchHeader, task: TaskRecord) -> bool:
 def _sizes_fit(header: pb.BatchHeader, task: TaskRecord) -> bool:
     # Rule 14: every size in a header is bounded.
     fewest_reports = 0 if task.sampled else header.contributors
-    most_reports = header.contributors + MAX_CLIENTS * task.decoys
+    most_reports = header.contributors + MAX_CLIENTS * (task.decoys != "off")
     return (
         header.contributors <= 100 * MAX_CLIENTS
         and len(header.sub_batches) == task.sub_batches

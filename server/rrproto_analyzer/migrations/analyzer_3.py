@@ -13,7 +13,7 @@ def upgrade() -> None:
     with op.batch_alter_table("tasks", naming_convention=naming) as tasks:
         tasks.drop_constraint("tasks_live_name_key", type_="unique")
     for added in (
-        sa.Column("decoys", sa.Boolean(), nullable=False, server_default=sa.false()),
+        sa.Column("decoys", sa.Text(), nullable=False, server_default="off"),
         sa.Column("events", sa.Boolean(), nullable=False, server_default=sa.false()),
         sa.Column("successor", sa.Boolean(), nullable=False, server_default=sa.false()),
         sa.Column("open_until_ms", sa.BigInteger(), nullable=True),

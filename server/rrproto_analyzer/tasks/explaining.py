@@ -64,11 +64,12 @@ def explain_outlook(outlook: Outlook, now_ms: int) -> list[str]:
         sentences = ["No window is signed for now, so it opens no round."]
     if outlook.trouble:
         sentences.append(outlook.trouble.rstrip(".") + ".")
-    if outlook.budget_runs_out_ms is not None:
-        when = f"runs out at {format_time(outlook.budget_runs_out_ms)}"
-        when = when if outlook.budget_runs_out_ms > now_ms else "has run out"
-        sentences.append(
-            f"Its budget does not renew, and {when}; to go on, apply the file with another "
-            "privacy.budget."
-        )
-    return sentences
+    return sentences + explain_budget(outlook, now_ms)
+
+
+def explain_budget(outlook: Outlook | None, now_ms: int) -> list[str]:
+    if outlook is None or outlook.budget_runs_out_ms is None:
+        return []
+    ahead = outlook.budget_runs_out_ms > now_ms
+    when = f"runs out at {format_time(outlook.budget_runs_out_ms)}" if ahead else "has run out"
+    return [f"Its budget does not renew, and {when}; to go on, apply the file with another."]

@@ -63,7 +63,7 @@ class TaskRecord:
     sub_batches: int
     report_bytes: int
     masked_bytes: int
-    decoys: bool
+    decoys: str
     events: bool
     successor: bool
     open_until_ms: int | None

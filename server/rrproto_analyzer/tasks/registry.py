@@ -50,7 +50,7 @@ class TaskStatus:
     delta: float
     local_epsilon: float
     sampled: bool
-    decoys: bool
+    decoys: str
     min_batch: int
     rounds: int
     rounds_released: int

@@ -95,7 +95,7 @@ def _columns(terms: Terms) -> dict[str, object]:
         "sub_batches": terms.questionnaire.sub_batches,
         "report_bytes": report_bytes(terms.questionnaire),
         "masked_bytes": terms.questionnaire.masked_bytes,
-        "decoys": bool(terms.decoys),
+        "decoys": terms.promise.decoys,
         "events": terms.questionnaire.takes_events,
         "start_ms": terms.schedule.start_ms,
     }

@@ -1,0 +1,189 @@
+"""`task add` and `task apply`, with the analyzer's config."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+
+import typer
+
+from rrproto.clock import format_time, now_ms
+from rrproto.errors import RRProtoError
+from rrproto_cli.commands.tasks import WaitOption, forfeit_words, show, status_document, wait_until
+from rrproto_cli.output.terminal import AnalyzerConfigOption, JsonOption, err, print_json, say, warn
+
+if TYPE_CHECKING:
+    from rrproto.planning.task_file import TaskFile
+    from rrproto.service.database.connection import Database
+    from rrproto_analyzer.tasks.revising import Committed, Plan, Proposal
+
+_File: TypeAlias = Annotated[Path, typer.Argument(metavar="TASK.toml", help="The task file.")]
+
+
+def add(
+    task_file: _File,
+    config: AnalyzerConfigOption,
+    wait: WaitOption = 30,
+    as_json: JsonOption = False,
+) -> None:
+    """Plan and sign a task, charge its budget, and wait for the shuffler to admit it."""
+    from rrproto_analyzer.tasks.revising import propose_addition
+    from rrproto_cli.databases import analyzer_database
+    from rrproto_cli.output.changes import pins_of, print_pins
+
+    with analyzer_database(config) as db:
+        _, plan = _plan(task_file)
+        proposal = propose_addition(db, plan, now_ms())
+        committed = _commit(db, config, proposal, dry_run=False)
+        for warning in _cut_short(proposal, committed):
+            warn(warning)
+        _await_verdict(db, config, proposal, committed, wait)
+        show(db, plan.terms.name, as_json)
+    if not as_json:
+        print_pins(plan.terms.name, pins_of(plan.terms))
+
+
+def apply(
+    task_file: _File,
+    config: AnalyzerConfigOption,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    wait: WaitOption = 30,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a name run what its file says. It is added, left alone, or revised from the next round.
+
+    A task without `per` gets a successor, which has a charge of its own.
+    """
+    from rrproto_analyzer.tasks.explaining import explain_budget
+    from rrproto_analyzer.tasks.revising import propose
+    from rrproto_cli.databases import analyzer_database
+    from rrproto_cli.task_plans import plan_within
+
+    with analyzer_database(config) as db:
+        file, plan = _plan(task_file)
+        with err.status("Comparing"):
+            proposal = propose(db, plan, partial(plan_within, file), now_ms())
+            committed = _commit(db, config, proposal, dry_run=dry_run)
+        document = _document(db, proposal, committed, dry_run=dry_run)
+        for warning in document["warnings"]:
+            warn(warning)
+        if not as_json:
+            _print(document)
+        if not dry_run:
+            _await_verdict(db, config, proposal, committed, wait)
+        if as_json:
+            print_json({**document, "status": None if dry_run else status_document(db, file.name)})
+        elif dry_run:
+            for sentence in explain_budget(committed.outlook, now_ms()):
+                say(sentence)
+            say("This was a dry run: nothing was signed or charged.")
+        else:
+            show(db, file.name, as_json)
+
+
+def _plan(path: Path) -> tuple["TaskFile", "Plan"]:
+    from rrproto.planning import read_task_file
+    from rrproto.planning.expiry import expiry_warning
+    from rrproto_cli.task_plans import make_plan
+
+    with err.status("Planning"):
+        task_file = read_task_file(path)
+        plan = make_plan(task_file)
+    terms = plan.terms
+    if warning := expiry_warning(terms.schedule, now_ms(), standing=bool(terms.promise.per)):
+        warn(warning)
+    return task_file, plan
+
+
+def _commit(db: "Database", config: Path, proposal: "Proposal", *, dry_run: bool) -> "Committed":
+    from rrproto.service.keys import Keys
+    from rrproto_analyzer.config import AnalyzerConfig
+    from rrproto_analyzer.tasks.revising import commit
+
+    return commit(db, Keys.load(AnalyzerConfig.load(config)), proposal, now_ms(), dry_run=dry_run)
+
+
+def _await_verdict(
+    db: "Database", config: Path, proposal: "Proposal", committed: "Committed", seconds: float
+) -> None:
+    """Raise if the shuffler refuses a new task, and otherwise sign the windows that follow."""
+    from rrproto.service.keys import Keys
+    from rrproto_analyzer.config import AnalyzerConfig
+    from rrproto_analyzer.tasks.records import TaskRecord, task_record
+    from rrproto_analyzer.tasks.signing_ahead import WindowSigner
+
+    def current() -> list[TaskRecord]:
+        with db.read() as connection:
+            return [task_record(connection, task.id) for task in committed.tasks]
+
+    name = proposal.plan.terms.name
+    wait_until(lambda: all(task.state != "pending" for task in current()), seconds)
+    for task in current():
+        if task.state == "refused":
+            what = f"revision {task.revision} of {name!r}" if task.revision else repr(name)
+            rest = " What was admitted before goes on." if proposal.basis else ""
+            raise RRProtoError(f"the shuffler refused {what}: {task.reason.rstrip('.')}.{rest}")
+    settings = AnalyzerConfig.load(config)
+    signer = WindowSigner(db, Keys.load(settings), now_ms, settings.sign_ahead_days)
+    signer.sign_for(name, retry_now=True)
+
+
+def _cut_short(proposal: "Proposal", committed: "Committed") -> list[str]:
+    """Warn of a task whose last rounds would open after its budget has renewed."""
+    warnings = []
+    for step, task in zip(proposal.steps, committed.tasks, strict=True):
+        schedule = step.after.terms.schedule
+        if task.open_until_ms and schedule.period:
+            in_time = (
+                schedule.period.count(schedule.start_ms or now_ms(), task.open_until_ms - 1) + 1
+            )
+            if in_time < schedule.rounds:
+                warnings.append(
+                    f"Its budget renews at {format_time(task.open_until_ms)}, and it opens no "
+                    f"round after that: about {in_time:,} of its {schedule.rounds:,} will run. "
+                    "A task with privacy.per goes on."
+                )
+    return warnings
+
+
+def _document(
+    db: "Database", proposal: "Proposal", committed: "Committed", *, dry_run: bool
+) -> dict[str, Any]:
+    from rrproto_analyzer.tasks.forfeits import forfeit_to_successor
+    from rrproto_cli.output import changes
+
+    forfeit = None
+    if proposal.action == "succeed" and proposal.basis:
+        forfeit = forfeit_to_successor(db, proposal.basis)
+    runs_out_ms = committed.outlook and committed.outlook.budget_runs_out_ms
+    return {
+        "name": proposal.plan.terms.name,
+        "action": proposal.action,
+        "dry_run": dry_run,
+        "steps": list(map(changes.describe_step, proposal.steps)),
+        "warnings": [*changes.permanent_warnings(proposal.steps), *_cut_short(proposal, committed)],
+        "pins": changes.pins_of(proposal.plan.terms),
+        "forfeited": forfeit and asdict(forfeit),
+        "budget_runs_out": format_time(runs_out_ms) if runs_out_ms else None,
+    }
+
+
+def _print(document: dict[str, Any]) -> None:
+    from rrproto_analyzer.tasks.forfeits import Forfeit
+    from rrproto_cli.output import changes
+
+    name, action = document["name"], document["action"]
+    if action == "nothing":
+        say(f"Nothing has changed in {name!r}.")
+    elif action == "describe":
+        say(f"Only descriptions have changed in {name!r}, which needs no revision.")
+    elif action == "add":
+        say(f"{name!r} is a new task.")
+        changes.print_errors(document["steps"][0], compared=False)
+    elif action == "succeed":
+        changes.print_step(document["steps"][0], f"A successor to {name!r}, with its own charge")
+        say(forfeit_words(document["forfeited"] and Forfeit(**document["forfeited"])))
+    else:
+        for step in document["steps"]:
+            changes.print_step(step, f"Revision {step['revision']} of {name!r}")
+    changes.print_pins(name, document["pins"])

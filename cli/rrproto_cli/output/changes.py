@@ -1,0 +1,186 @@
+"""What `task apply` changes, as a document and in words."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import TypedDict
+
+from rrproto.clock import format_time
+from rrproto.planning.predicted_error import predicted_rmse
+from rrproto.protocol.task import Terms
+from rrproto.questions.base import Breakdown, Question
+from rrproto.rounding import round_up
+from rrproto_analyzer.tasks.revising import Plan, Step
+from rrproto_cli.output.terminal import print_table, say
+
+_VALUES_NAMED = 5
+
+
+class ErrorChange(TypedDict):
+    """A question's expected error at `min_batch`. None where it is not asked."""
+
+    question: str
+    before: float | None
+    after: float | None
+
+
+class StepDocument(TypedDict):
+    revision: int | None
+    # None for the next round.
+    starts: str | None
+    changes: list[str]
+    errors: list[ErrorChange]
+
+
+def describe_step(step: Step) -> StepDocument:
+    after = predicted_rmse(step.after.terms)
+    before = predicted_rmse(step.before.terms) if step.before else {}
+    window = step.after.terms.window
+    return {
+        "revision": window.revision if window else None,
+        "starts": format_time(step.waits_until_ms) if step.waits_until_ms else None,
+        "changes": list(_changes(step.before, step.after)) if step.before else [],
+        "errors": [
+            {"question": name, "before": before.get(name), "after": after.get(name)}
+            for name in before | after
+        ],
+    }
+
+
+def permanent_warnings(steps: Sequence[Step]) -> Iterator[str]:
+    for step in steps:
+        if step.before is None:
+            continue
+        old, new = pins_of(step.before.terms), step.after.terms.questionnaire
+        pins = pins_of(step.after.terms)
+        for question in new.questions:
+            name = question.name
+            if name in old and name in pins and pins[name] != old[name]:
+                yield (
+                    f"{name!r} gets a new permanent draw, so an answer that never changes costs "
+                    f"up to epsilon {round_up(question.permanent_epsilon or 0)} more. Clients that "
+                    "pin the old one refuse the whole task until they have the new pin."
+                )
+            elif name in old and name not in pins:
+                yield f"{name!r} loses its permanent noise. Clients that pin it refuse the task."
+        for name in old.keys() - {question.name for question in new.questions}:
+            yield f"{name!r} is no longer asked. Clients that pin it refuse the task."
+
+
+def pins_of(terms: Terms) -> dict[str, str]:
+    return terms.questionnaire.pins(terms.name)
+
+
+def print_step(step: StepDocument, title: str) -> None:
+    when = f"the window that starts at {step['starts']}" if step["starts"] else "the next round"
+    say(f"{title}, from {when}:")
+    for change in step["changes"]:
+        say(f"  {change}")
+    print_errors(step, compared=True)
+
+
+def print_errors(step: StepDocument, *, compared: bool) -> None:
+    rows = [
+        (each["question"], _error(each["before"]), _error(each["after"])) for each in step["errors"]
+    ]
+    if compared:
+        print_table(("question", "error before", "after"), rows)
+    else:
+        print_table(("question", "expected error"), [(name, after) for name, _, after in rows])
+
+
+def print_pins(name: str, pins: Mapping[str, str]) -> None:
+    if pins:
+        say("To hold the task to this permanent noise, put these lines in each client's config:")
+        say(f"[permanent_pins.{json.dumps(name)}]")
+        for question, pin in pins.items():
+            say(f'{json.dumps(question, ensure_ascii=False)} = "{pin}"')
+
+
+def _error(rmse: float | None) -> str:
+    return "not asked" if rmse is None else f"{rmse:.3g}"
+
+
+def _changes(before: Plan, after: Plan) -> Iterator[str]:
+    old, new = (
+        {question.name: question for question in plan.terms.questionnaire.questions}
+        for plan in (before, after)
+    )
+    found = [f"adds the question {name!r}" for name in new if name not in old]
+    found += [f"removes the question {name!r}" for name in old if name not in new]
+    for name in (name for name in new if name in old):
+        found += [f"{name!r}: {change}" for change in _question_changes(old[name], new[name])]
+        if before.notes.descriptions.get(name) != after.notes.descriptions.get(name):
+            found.append(f"{name!r}: a new description")
+    found += _differences(_settings(before.terms), _settings(after.terms))
+    yield from found or ["the mechanisms, or the order of the questions"]
+
+
+def _question_changes(old: Question, new: Question) -> Iterator[str]:
+    if old.type != new.type:
+        yield f"type from {old.type} to {new.type}"
+        return
+    yield from _differences(_keys(old), _keys(new))
+    old_by, new_by = ({each.name: each for each in question.by} for question in (old, new))
+    for name in old_by | new_by:
+        if name not in old_by or name not in new_by:
+            yield f"{'adds' if name in new_by else 'removes'} the breakdown {name!r}"
+        else:
+            changes = _differences(_keys(old_by[name]), _keys(new_by[name]))
+            yield from (f"breakdown {name!r}: {change}" for change in changes)
+
+
+def _keys(item: Question | Breakdown) -> dict[str, object]:
+    keys = {field.name: getattr(item, field.name) for field in fields(item)}
+    if isinstance(item, Question):
+        del keys["by"], keys["permanent_weight"]
+        keys["permanent_epsilon"] = item.permanent_epsilon and round_up(item.permanent_epsilon)
+    return keys
+
+
+def _settings(terms: Terms) -> dict[str, object]:
+    promise, schedule = terms.promise, terms.schedule
+    expires = schedule.expires_at_ms and format_time(schedule.expires_at_ms)
+    return {
+        "epsilon": promise.epsilon,
+        "delta": promise.delta,
+        "per": promise.per,
+        "budget": promise.budget,
+        "decoys": promise.decoys,
+        "honest_fraction": promise.honest_fraction,
+        "sample_rate": round(promise.sample_rate, 9),
+        "publish_epsilon": promise.publish_epsilon,
+        "rounds": None if promise.per else schedule.rounds,
+        "min_batch": schedule.min_batch,
+        "close_at": schedule.close_at,
+        "period": schedule.period,
+        "grace": schedule.grace or None,
+        "expires": schedule.lifetime or expires,
+        "ask": terms.questionnaire.ask,
+    }
+
+
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
+    for key, value in new.items():
+        was = old[key]
+        if was == value:
+            continue
+        if isinstance(was, tuple) and isinstance(value, tuple):
+            added, removed = _not_in(value, was), _not_in(was, value)
+            parts = [f"adds {added}"] * bool(added) + [f"removes {removed}"] * bool(removed)
+            yield f"{key}: {' and '.join(parts) or 'a new order'}"
+        else:
+            yield f"{key} from {_text(was)} to {_text(value)}"
+
+
+def _not_in(values: Sequence[object], others: Sequence[object]) -> str:
+    known = set(others)
+    extra = [value for value in values if value not in known]
+    more = f" and {len(extra) - _VALUES_NAMED:,} more" * (len(extra) > _VALUES_NAMED)
+    return ", ".join(map(repr, extra[:_VALUES_NAMED])) + more
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return repr(value)
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()

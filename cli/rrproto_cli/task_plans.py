@@ -1,0 +1,48 @@
+"""From a task file to the plan that the analyzer signs."""
+
+import hashlib
+from dataclasses import replace
+
+from rrproto.planning import plan_task
+from rrproto.planning.task_file import TaskFile
+from rrproto.protocol.durations import periods_in
+from rrproto.protocol.task import Terms
+from rrproto_analyzer.tasks.records import Notes
+from rrproto_analyzer.tasks.revising import Plan
+
+
+def make_plan(task_file: TaskFile) -> Plan:
+    notes = Notes(descriptions=task_file.descriptions, source=_steering(task_file))
+    return Plan(plan_task(task_file), notes)
+
+
+def plan_within(task_file: TaskFile, present: Terms) -> Plan:
+    """Plan the file's questions under the promise and the period of a window that has begun."""
+    promise, old = present.promise, present.schedule
+    assert promise.per
+    kept = task_file.with_privacy(
+        delta=promise.delta,
+        budget=promise.budget,
+        honest_fraction=promise.honest_fraction,
+        sample_rate=promise.sample_rate,
+        publish_epsilon=promise.publish_epsilon,
+        decoys=promise.decoys,
+        per=promise.per,
+    )
+    schedule = replace(
+        task_file.schedule,
+        period_ms=old.period_ms,
+        period_months=old.period_months,
+        rounds=periods_in(promise.per, old.period),
+    )
+    if task_file.schedule.period != old.period:
+        schedule = replace(schedule, grace_ms=old.grace_ms, grace_months=old.grace_months)
+    return make_plan(replace(kept.with_epsilon(promise.epsilon), schedule=schedule))
+
+
+def _steering(task_file: TaskFile) -> str:
+    """A digest of the keys that the planner heeds and the signed terms do not repeat."""
+    privacy = task_file.privacy
+    limits = (privacy.local_epsilon, privacy.ceiling, privacy.max_decoys, *task_file.asks)
+    mechanisms = [(each.mechanism, repr(each.fixed)) for each in task_file.requests]
+    return hashlib.sha256(repr((limits, mechanisms)).encode()).hexdigest()
