@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from rrproto.protocol.identifiers import Sealed
 from rrproto.protocol.task import Task
+from rrproto.questions.permanent import Respondents
 from rrproto.service.workers import Workers
 from rrproto_client.answers import Row, seal_rows
 
@@ -27,21 +28,22 @@ class ParallelSealer:
         self._seals = 0
         self._pickled: dict[bytes, bytes] = {}
 
-    def __call__(self, task: Task, number: int, rows: Sequence[Row]) -> tuple[list[Sealed], int]:
+    def __call__(
+        self, task: Task, number: int, rows: Sequence[Row], users: Respondents
+    ) -> tuple[list[Sealed], int]:
         sub_batches = task.terms.questionnaire.sub_batches
         self._seals += len(rows) * sub_batches
         if self._seals <= _SEALS_BEFORE_WORKERS:
-            return seal_rows(task, number, rows)
+            return seal_rows(task, number, rows, users)
         if task.id not in self._pickled:
             self._pickled[task.id] = pickle.dumps(task)
         pickled = self._pickled[task.id]
         step = math.ceil(max(len(rows) / self._cores, _LEAST_SEALS_EACH / sub_batches))
         # Rule 5: each row goes to one process, once. A share that fails is not sealed again.
-        shares = [
-            self._threads.submit(self._workers.run, _seal, pickled, number, rows[at : at + step])
-            for at in range(step, len(rows), step)
-        ]
-        results = [seal_rows(task, number, rows[:step]), *(share.result() for share in shares)]
+        parts = [slice(at, at + step) for at in range(0, len(rows), step)]
+        own, *others = [(number, rows[part], users.part(part)) for part in parts]
+        shares = [self._threads.submit(self._workers.run, _seal, pickled, *each) for each in others]
+        results = [seal_rows(task, *own), *(share.result() for share in shares)]
         return [each for sealed, _ in results for each in sealed], sum(bad for _, bad in results)
 
     def close(self) -> None:
@@ -53,5 +55,7 @@ class ParallelSealer:
 _task_from = lru_cache(maxsize=1)(pickle.loads)
 
 
-def _seal(pickled_task: bytes, number: int, rows: Sequence[Row]) -> tuple[list[Sealed], int]:
-    return seal_rows(_task_from(pickled_task), number, rows)
+def _seal(
+    pickled_task: bytes, number: int, rows: Sequence[Row], users: Respondents
+) -> tuple[list[Sealed], int]:
+    return seal_rows(_task_from(pickled_task), number, rows, users)

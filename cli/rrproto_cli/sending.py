@@ -10,12 +10,13 @@ import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from rrproto.errors import RRProtoError
-from rrproto.protocol.limits import MIB
+from rrproto.protocol.limits import MAX_CLIENTS, MIB
 from rrproto.questions.base import Answers
 from rrproto_cli.files.answers import Block
 from rrproto_cli.output.terminal import err, warn
 from rrproto_cli.parallel_sealing import ParallelSealer
 from rrproto_client import Client, ClientConfig
+from rrproto_client.stats import REPEAT
 
 # A piece is acknowledged before the next is queued, so a refusal stops the rest.
 _PIECE_CLIENTS = 5_000
@@ -23,7 +24,10 @@ _PIECE_BYTES = 4 * MIB
 _POLL_SECONDS = 0.25
 _LINE_SECONDS = 10
 
+_SETTINGS = {"outbox": None, "close_seconds": 0, "max_remembered_mib": 8 * MAX_CLIENTS / MIB}
+
 _REFUSALS = {
+    "no_such_round": "the round closed",
     "round_closed": "the round closed, or the task ended",
     "round_not_open": "the round has not opened yet",
     "quota_spent": "this source has spent its quota for the round; the shuffler's operator sets it",
@@ -41,7 +45,7 @@ def quiet_client(config: Path) -> Iterator[Client]:
     """A client that keeps nothing for later, so that what it reports as accepted is all."""
     # Its warnings are for a server's log; here the command says what went wrong.
     logging.getLogger("rrproto_client").setLevel(logging.CRITICAL)
-    settings = ClientConfig.load(config).model_copy(update={"outbox": None, "close_seconds": 0})
+    settings = ClientConfig.load(config).model_copy(update=_SETTINGS)
     with closing(ParallelSealer()) as seal_rows, Client(settings) as client:
         client._seal_rows = seal_rows
         yield client
@@ -106,6 +110,7 @@ def _wait_until_accepted(
         client.flush(_POLL_SECONDS)
         stats = client.stats()
         lost = {**stats["dropped"], **stats["refused"]}
+        lost.pop(REPEAT, None)
         if not stats["queued"] and not lost:
             return
         if stats["accepted"] > accepted:

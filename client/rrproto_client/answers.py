@@ -16,6 +16,7 @@ from rrproto.protocol.sealing import round_label, seal
 from rrproto.protocol.task import Task
 from rrproto.questions.answers import is_missing, unboxed
 from rrproto.questions.base import Answers, Question
+from rrproto.questions.permanent import Respondents
 
 UserId: TypeAlias = str | int | UUID
 # One user's answers, by the name of the question or breakdown.
@@ -85,13 +86,17 @@ def rows_of(answers: Answers, count: int) -> Iterator[Row]:
 
 def check_rows(questions: Sequence[Question], rows: Sequence[Row]) -> None:
     """Raise InputError, quoting no answer, for what would otherwise be replaced or ignored."""
-    names = names_of(questions)
-    if any(name not in names for row in rows for name in row):
-        raise InputError(f"an answer's name is not one of the task's: {', '.join(names)}")
+    check_names(questions, rows)
     columns = _columns(questions, rows)
     for question in questions:
         if question.encode(columns, len(rows)).bad.any():
             raise InputError(f"the answer to {question.name!r} must be {question.expected()}")
+
+
+def check_names(questions: Sequence[Question], rows: Sequence[Row]) -> None:
+    names = names_of(questions)
+    if any(name not in names for row in rows for name in row):
+        raise InputError(f"an answer's name is not one of the task's: {', '.join(names)}")
 
 
 def unknown_names(
@@ -115,7 +120,9 @@ def unknown_names(
     return len(odd), sorted(messages)
 
 
-def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[Sealed], int]:
+def seal_rows(
+    task: Task, round_number: int, rows: Sequence[Row], respondents: Respondents | None = None
+) -> tuple[list[Sealed], int]:
     """Randomize once and seal. Return each row's sealed bytes, and how many had a bad answer."""
     questionnaire, label = task.terms.questionnaire, round_label(task.id, round_number)
     questions = questionnaire.questions
@@ -125,8 +132,11 @@ def seal_rows(task: Task, round_number: int, rows: Sequence[Row]) -> tuple[list[
     bad = 0
     for start in range(0, len(rows), step):
         some = rows[start : start + step]
+        users = respondents and respondents.part(slice(start, start + step))
         # Rule 5: the randomized values end here, so nothing can seal them for another round.
-        randomized = questionnaire.randomize(_columns(questions, some), len(some), label)
+        randomized = questionnaire.randomize(
+            _columns(questions, some), len(some), label, respondents=users
+        )
         bad += int(randomized.bad.sum())
         try:
             sealed += seal(task, round_number, randomized)

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from rrproto.config import (
     CEILING,
+    FLOOR,
     SOURCE_TOKEN_PREFIX,
     Address,
     Config,
@@ -20,11 +21,21 @@ from rrproto.config import (
 # It travels in a header, where any other character is an error that would quote it.
 _Token: TypeAlias = Annotated[str, Field(pattern=r"^[!-~]*$")]
 
-_TASK_POLICY = {
+# For each task's name, the pin of each question whose permanent noise must not change.
+_Pins: TypeAlias = dict[str, dict[str, Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]]]
+
+
+def _drops_a_pin(new: _Pins, old: _Pins) -> bool:
+    return any(not pins.items() <= new.get(name, {}).items() for name, pins in old.items())
+
+
+_TASK_POLICY: dict[str, Loosens] = {
     "analyzer_identities": adds_a_pin,
     "shuffler_identities": adds_a_pin,
     "max_local_epsilon": CEILING,
     "allow_secure_aggregation": CEILING,
+    "require_decoys": FLOOR,
+    "permanent_pins": _drops_a_pin,
 }
 
 
@@ -37,6 +48,7 @@ class ClientConfig(Config):
         "enabled": CEILING,
         "max_queued_mib": CEILING,
         "max_outbox_mib": CEILING,
+        "max_remembered_mib": CEILING,
         "max_age_seconds": CEILING,
     }
 
@@ -49,17 +61,23 @@ class ClientConfig(Config):
 
     token: _Token = Field(default="", repr=False)
     tag_secret: Key = Field(repr=False)
+    # What permanent noise is drawn from. Without it, the tag secret is.
+    permanent_secret: Key | None = Field(default=None, repr=False)
     # The Ed25519 private key that signs the tokens of devices that upload directly.
     device_key: Key | None = Field(default=None, repr=False)
 
     # The client's own policy, which every task must meet whatever the services say.
     max_local_epsilon: float = Field(default=10, gt=0)
     allow_secure_aggregation: bool = False
+    require_decoys: bool = False
+    permanent_pins: _Pins = Field(default={})
 
     # False turns reporting off, and empties the outbox.
     enabled: bool = True
     # The memory for reports that the shuffler has not acknowledged, in each process.
     max_queued_mib: float = Field(default=64, gt=0)
+    # The memory for whom each process has sealed for, in the rounds of tasks with decoys.
+    max_remembered_mib: float = Field(default=128, gt=0)
     # How long a report may wait, in memory or in the outbox.
     max_age_seconds: float = Field(default=7 * 86_400, gt=0)
     # A folder that keeps sealed reports through a crash. A source's processes may share it.
@@ -82,6 +100,8 @@ class DeviceConfig(Config):
     max_local_epsilon: float = Field(gt=0)
     max_total_epsilon: float = Field(gt=0, allow_inf_nan=True)
     allow_secure_aggregation: bool
+    require_decoys: bool
+    permanent_pins: _Pins
 
 
 class ReaderConfig(Config):

@@ -1,6 +1,8 @@
 """Which tasks a client answers, whatever the services say."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Self
 
 from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.identifiers import TaskId
@@ -8,6 +10,7 @@ from rrproto.protocol.signing import verify_task
 from rrproto.protocol.task import Task
 from rrproto.rounding import round_up
 from rrproto.v1 import task_pb2
+from rrproto_client.config import ClientConfig, DeviceConfig
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,12 @@ class Policy:
     analyzer_identities: tuple[bytes, ...]
     max_local_epsilon: float
     allow_secure_aggregation: bool
+    require_decoys: bool
+    permanent_pins: Mapping[str, Mapping[str, str]]
+
+    @classmethod
+    def of(cls, config: ClientConfig | DeviceConfig) -> Self:
+        return cls(**{each.name: getattr(config, each.name) for each in fields(cls)})
 
     def accept(self, signed: task_pb2.SignedTask, name: str, task_id: TaskId) -> Task:
         """Return the task if it is the one asked for and is safe. Raises UntrustedTaskError."""
@@ -36,6 +45,12 @@ class Policy:
                 f"task {name!r} has a local epsilon of {round_up(questionnaire.local_epsilon)}, "
                 f"above this client's max_local_epsilon of {self.max_local_epsilon:g}"
             )
+        if self.require_decoys and not task.terms.decoys:
+            raise UntrustedTaskError(
+                f"task {name!r} has no decoys, and this client has require_decoys; set "
+                'privacy.decoys = "both" in its task file'
+            )
+        questionnaire.check_pins(name, self.permanent_pins.get(name, {}))
         return task
 
 

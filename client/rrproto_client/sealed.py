@@ -75,7 +75,6 @@ def relayed_bytes(task: Task) -> int:
     return contribution_bytes(task.terms.questionnaire) + SEAL_OVERHEAD
 
 
-def contributions_per_message(task: Task) -> int:
-    """How many of a task's contributions, relayed or not, fit in one upload's bytes."""
-    each = TAG_BYTES + relayed_bytes(task) + _CONTRIBUTION_FRAMING
-    return (MAX_MESSAGE_BYTES - _MESSAGE_FRAMING) // each
+def contributions_per_message(length: int) -> int:
+    """How many contributions of this length fit in one upload's bytes."""
+    return (MAX_MESSAGE_BYTES - _MESSAGE_FRAMING) // (TAG_BYTES + length + _CONTRIBUTION_FRAMING)

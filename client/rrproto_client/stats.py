@@ -9,6 +9,9 @@ from typing import TypedDict
 from rrproto.errors import RRProtoError
 from rrproto_client.errors import DeniedError
 
+# Why a second report of a user in a round was dropped. That is no loss: their first counts.
+REPEAT = "repeat"
+
 _log = logging.getLogger("rrproto_client")
 
 
@@ -42,11 +45,11 @@ class Tally:
 
     @property
     def lost(self) -> int:
-        return self.dropped.total() + self.refused.total()
+        return self.dropped.total() - self.dropped[REPEAT] + self.refused.total()
 
     @property
     def queued(self) -> int:
-        return self.reported + self.recovered - self.accepted - self.lost
+        return self.reported + self.recovered - self.accepted - self.lost - self.dropped[REPEAT]
 
     def stats(self, problems: list[str]) -> Stats:
         return {
@@ -94,12 +97,16 @@ class Problems:
             self._warned.add(kind)
             _log.warning("%s (%s in stats() counts these)", message, kind)
 
+    def advise(self, message: str) -> None:
+        """Log a message once. There must be few different ones."""
+        if message not in self._warned:
+            self._warned.add(message)
+            _log.warning("%s", message)
+
     def warn_of_names(self, messages: Iterable[str], counter: str = "in stats()") -> None:
-        """Log each of the messages from `unknown_names` once. A task has few."""
+        """Log each of the messages from `unknown_names` once."""
         for message in messages:
-            if message not in self._warned:
-                self._warned.add(message)
-                _log.warning("%s (unknown_names %s counts these)", message, counter)
+            self.advise(f"{message} (unknown_names {counter} counts these)")
 
     def messages(self) -> list[str]:
         with self._lock:

@@ -21,6 +21,7 @@ from rrproto_client.answers import (
     user_id_text,
 )
 from rrproto_client.backend.client import Client
+from rrproto_client.backend.relaying import Delivery
 from rrproto_client.config import ClientConfig
 from rrproto_client.sealed import RelayedReport
 from rrproto_client.stats import Stats
@@ -88,6 +89,11 @@ class FakeClient(Client):
             return False
         self.relayed.append((name, user_id, bytes(payload)))
         return True
+
+    def deliver(self, name: str, user_id: UserId, payload: bytes, timeout: float = 10) -> Delivery:
+        RelayedReport.parse(user_id_text(user_id), payload)
+        self.relay(name, user_id, payload)
+        return "stored"
 
     def stats(self) -> Stats:
         count = len(self.reports) + len(self.relayed)

@@ -91,10 +91,13 @@ class Transport:
         self._closed = False
 
     # Rule 14: each call has a deadline.
-    def get_round(self, name: str, timeout: float) -> shuffler_pb2.Round:
+    def get_rounds(self, name: str, timeout: float) -> shuffler_pb2.GetRoundResponse:
         request = shuffler_pb2.GetRoundRequest(task_name=name)
         with self._call(name) as stub:
-            return stub.GetRound(request, timeout=timeout, metadata=self._metadata).round
+            return stub.GetRound(request, timeout=timeout, metadata=self._metadata)
+
+    def get_round(self, name: str, timeout: float) -> shuffler_pb2.Round:
+        return self.get_rounds(name, timeout).round
 
     def get_task(self, name: str, task_id: TaskId, timeout: float) -> task_pb2.SignedTask:
         request = shuffler_pb2.GetTaskRequest(task_id=task_id)

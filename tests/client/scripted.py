@@ -84,14 +84,22 @@ class ServedTask:
         self.id = task_id(self.signed)
         self.outer_key = X25519PrivateKey.generate()
         self.number = self.opens_in_ms = 0
+        self.earlier = []  # the rounds that are listed before its own
         self._shuffler = shuffler
 
-    def round(self):
-        label = round_label(self.id, self.number)
+    def round(self, number=None):
+        number = self.number if number is None else number
+        label = round_label(self.id, number)
+        schedule, times = self.terms.schedule, {}
+        if schedule.period and schedule.start_ms:
+            start, end = (schedule.period.after(schedule.start_ms, number + n) for n in (0, 1))
+            closes = schedule.grace.after(end)
+            times = {"period_start_ms": start, "period_end_ms": end, "closes_at_ms": closes}
         return shuffler_pb2.Round(
             task_id=self.id,
-            number=self.number,
+            number=number,
             opens_in_ms=self.opens_in_ms,
+            **times,
             outer_key=sign_outer_key(public(self.outer_key), label, self._shuffler),
         )
 
@@ -114,6 +122,7 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
         self.tasks, self.before = {}, {}
         self.calls = []  # (method, request, seconds to its deadline)
         self.stored = {}
+        self.served, self.clock = {}, lambda: 0
         authority, key = Authority.create("shuffler"), new_key()
         self.authority = certificate_pem(authority.certificate).decode()
         self.key = key_pem(key)
@@ -136,7 +145,7 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
     def serve(self, terms=None, analyzer=None, opens_in_ms=0):
         task = ServedTask(terms or terms_of(), analyzer or self.analyzer, self.identity)
         task.opens_in_ms = opens_in_ms
-        self.tasks[task.terms.name] = task
+        self.tasks[task.terms.name] = self.served[task.id] = task
         return task
 
     def settings(self, **overrides):
@@ -190,11 +199,18 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
             return answer
         if request.task_name not in self.tasks:
             context.abort(grpc.StatusCode.NOT_FOUND, "")
-        return shuffler_pb2.GetRoundResponse(round=self.tasks[request.task_name].round())
+        task = self.tasks[request.task_name]
+        return shuffler_pb2.GetRoundResponse(
+            round=task.round(), earlier=task.earlier, now_ms=self.clock()
+        )
 
     def GetTask(self, request, context):  # noqa: N802
         self._begin("GetTask", request, context)
-        task = next(task for task in self.tasks.values() if task.id == request.task_id)
+        task = next(
+            each
+            for each in (*self.tasks.values(), *self.served.values())
+            if each.id == request.task_id
+        )
         for piece in split_pieces(task.signed.SerializeToString()):
             yield shuffler_pb2.GetTaskResponse(piece=piece)
 

@@ -30,7 +30,7 @@ def test_a_device_gives_one_report_for_a_round_through_threads_and_restarts(shuf
     assert device.seal("poll", task.invitation(), RED) == payload
     assert task.open(0, relayed=RelayedContribution.FromString(payload).relayed) == 2
     assert device.spent_epsilon == task.terms.questionnaire.local_epsilon
-    assert b"planted" not in state.read_bytes()
+    assert b"planted" not in state.read_bytes().replace(task.signed.task, b"")
 
 
 @pytest.mark.filterwarnings("error")

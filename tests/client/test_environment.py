@@ -23,6 +23,7 @@ SETTINGS = [
     (ClientConfig, "shuffler_identities", [A], [A, B]),
     (ClientConfig, "shuffler_authorities", ["ours"], ["ours", "theirs"]),
     (ClientConfig, "shuffler_authorities", ["ours"], []),
+    (ClientConfig, "require_decoys", True, False),
     (ClientConfig, "enabled", False, True),
     (ClientConfig, "max_queued_mib", 1, 2),
     (ClientConfig, "max_outbox_mib", 1, 2),

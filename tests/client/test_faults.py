@@ -316,7 +316,7 @@ def test_no_log_count_error_or_repr_holds_a_secret(shuffler, connect, caplog, mo
         shown += [client.stats(), client, shuffler.config(), queue.lanes(), held]
         shown += [getattr(each, "report", None) or each.upload for each in held]
     del shuffler.before["Upload"]
-    monkeypatch.setattr(client._pipeline()._sealer, "_seal_rows", Hostile()._raise)
+    monkeypatch.setattr(client._pipeline()._sealer._sealing, "_seal_rows", Hostile()._raise)
     client.report("poll", user, secret)
     eventually(lambda: "internal_error" in client.stats()["dropped"])
     text = repr([*shown, client.stats(), caplog.text])

@@ -17,7 +17,7 @@ from rrproto.protocol.task import Schedule
 from rrproto.service.database.ledger import add_budget
 from rrproto_cli import parallel_sealing
 from rrproto_client import Client, ClientConfig, UnavailableError, tokens
-from rrproto_client.backend import sealer
+from rrproto_client.backend import sealer, sealing
 from rrproto_shuffler.ingest.sources import add_source
 from rrproto_shuffler.schema import sources
 from tests.client.scripted import COLOURS, RED, eventually, terms_of
@@ -54,7 +54,7 @@ def client_with(config, **settings):
 def test_an_outbox_does_not_seal_for_rounds_that_will_be_over(
     deployment, config, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(sealer, "_LARGEST_UPLOAD", 100)
+    monkeypatch.setattr(sealing, "_LARGEST_UPLOAD", 100)
     monkeypatch.setattr(sealer, "_CLOSING_SECONDS", 60)
     monkeypatch.setattr(sealer, "_LOOK_UP_SECONDS", 60)
     schedule = Schedule(min_batch=2, rounds=4, close_at=100)

@@ -1,7 +1,7 @@
 """The client for code that runs in an event loop."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from rrproto.protocol.task import Task
 from rrproto.questions.base import Answers
 from rrproto_client.answers import Row, UserId
 from rrproto_client.backend.client import Client
+from rrproto_client.backend.relaying import Delivery
 from rrproto_client.stats import Stats
 
 
@@ -61,8 +62,17 @@ class AsyncClient:
             timeout=timeout,
         )
 
-    async def invitation(self, name: str, timeout: float = 3) -> bytes:
-        return await asyncio.to_thread(self._client.invitation, name, timeout)
+    async def invitation(
+        self, name: str, timeout: float = 3, *, known_tasks: Iterable[str | bytes] = ()
+    ) -> bytes:
+        return await asyncio.to_thread(
+            self._client.invitation, name, timeout, known_tasks=known_tasks
+        )
+
+    async def deliver(
+        self, name: str, user_id: UserId, payload: bytes, timeout: float = 10
+    ) -> Delivery:
+        return await asyncio.to_thread(self._client.deliver, name, user_id, payload, timeout)
 
     async def device_token(
         self, name: str, user_id: UserId, *, seconds: int = 300, timeout: float = 3

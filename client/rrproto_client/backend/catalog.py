@@ -1,6 +1,7 @@
-"""Which task holds a name now, and which round it is in."""
+"""Which task holds a name now, and which of its rounds take reports."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Self, TypeAlias
 
@@ -10,21 +11,44 @@ from rrproto.protocol.task import Task
 from rrproto.v1 import shuffler_pb2, task_pb2
 from rrproto_client.backend.forks import between_forks
 from rrproto_client.backend.raw_answers import Needs
-from rrproto_client.errors import UnavailableError
+from rrproto_client.errors import UnavailableError, UnknownTaskError
 from rrproto_client.policy import Policy, check_round
+from rrproto_client.rounds import MOST_EARLIER_ROUNDS
 from rrproto_client.transport import Transport
 
-_Accepted: TypeAlias = tuple[Task, task_pb2.SignedTask, Needs]
+# A task, or why it was refused.
+_Verdict: TypeAlias = tuple[Task, task_pb2.SignedTask, Needs] | str
 
 
 @dataclass(frozen=True, repr=False)
-class Current:
-    """A task that met the policy, and its round as the shuffler last gave it."""
+class Listed:
+    """A round as the shuffler last gave it, and its task, which met the policy."""
 
     task: Task
     signed: task_pb2.SignedTask
     needs: Needs
     round: shuffler_pb2.Round
+
+
+@dataclass(frozen=True, repr=False)
+class Current(Listed):
+    """A name's newest round, and the older ones that still take reports."""
+
+    earlier: tuple[Listed, ...]
+    listed_at_ms: int  # by the shuffler's clock
+    _seen: float = field(default_factory=monotonic)
+
+    @property
+    def listed(self) -> tuple[Listed, ...]:
+        return *self.earlier, self
+
+    @property
+    def shuffler_ms(self) -> int:
+        """About what the shuffler's clock says now."""
+        return self.listed_at_ms + round((monotonic() - self._seen) * 1000)
+
+    def numbered(self, number: int) -> Listed | None:
+        return next((each for each in self.listed[::-1] if each.round.number == number), None)
 
     def at_last_round(self) -> Self:
         last = shuffler_pb2.Round(task_id=self.task.id, number=len(self.task.round_keys) - 1)
@@ -39,8 +63,7 @@ class Catalog:
         self._policy = policy
         self._deadline_seconds = deadline_seconds
         self._known: dict[str, Current] = {}
-        # For each name, the id last seen and either its task or why that was refused.
-        self._verdicts: dict[str, tuple[TaskId, _Accepted | str]] = {}
+        self._verdicts: dict[str, dict[bytes, _Verdict]] = {}  # of each name's listed tasks
         self._outage_until = 0.0
         self._outage_cause = ""
 
@@ -49,11 +72,22 @@ class Catalog:
 
     def look_up(self, name: str, timeout: float) -> Current:
         """Ask the shuffler. Fetching a task that is new has a deadline of its own."""
-        current = self._transport.get_round(name, timeout)
-        self._outage_until = 0.0
-        task, signed, needs = self._task(name, TaskId(current.task_id))
-        check_round(task, current.number)
-        self._known[name] = found = Current(task, signed, needs, current)
+        answer = self._transport.get_rounds(name, timeout)
+        seen, self._outage_until = monotonic(), 0.0
+        older = answer.earlier[-MOST_EARLIER_ROUNDS:]
+        ids, verdicts = {each.task_id for each in (*older, answer.round)}, self._verdicts.get(name)
+        verdicts = {each: verdict for each, verdict in dict(verdicts or {}).items() if each in ids}
+        self._verdicts[name] = verdicts
+        if answer.round.task_id not in verdicts:
+            self._known.pop(name, None)
+        newest, earlier = self._listed(name, answer.round, verdicts), []
+        for each in older:
+            # An earlier revision that the policy refuses does not hold up the later ones.
+            with suppress(UntrustedTaskError, UnknownTaskError):
+                earlier.append(self._listed(name, each, verdicts))
+        self._known[name] = found = Current(
+            **vars(newest), earlier=tuple(earlier), listed_at_ms=answer.now_ms, _seen=seen
+        )
         return found
 
     def look_up_or_recall(self, name: str, timeout: float) -> Current:
@@ -69,18 +103,21 @@ class Catalog:
             return known
         raise UnavailableError(self._outage_cause)
 
-    def _task(self, name: str, task_id: TaskId) -> _Accepted:
-        judged_id, verdict = self._verdicts.get(name, (None, ""))
-        if judged_id != task_id:
-            self._known.pop(name, None)
-            try:
-                signed = self._transport.get_task(name, task_id, self._deadline_seconds)
-                with between_forks():
-                    task = self._policy.accept(signed, name, task_id)
-                    verdict = task, signed, Needs.of(task.terms.questionnaire.questions)
-            except UntrustedTaskError as error:
-                verdict = str(error)
-            self._verdicts[name] = task_id, verdict
-        if isinstance(verdict, str):
+    def _listed(
+        self, name: str, listed: shuffler_pb2.Round, verdicts: dict[bytes, _Verdict]
+    ) -> Listed:
+        if listed.task_id not in verdicts:
+            verdicts[listed.task_id] = self._judge(name, TaskId(listed.task_id))
+        if isinstance(verdict := verdicts[listed.task_id], str):
             raise UntrustedTaskError(verdict)
-        return verdict
+        check_round(verdict[0], listed.number)
+        return Listed(*verdict, listed)
+
+    def _judge(self, name: str, task_id: TaskId) -> _Verdict:
+        try:
+            signed = self._transport.get_task(name, task_id, self._deadline_seconds)
+            with between_forks():
+                task = self._policy.accept(signed, name, task_id)
+                return task, signed, Needs.of(task.terms.questionnaire.questions)
+        except UntrustedTaskError as error:
+            return str(error)

@@ -14,10 +14,8 @@ from numpy.typing import NDArray
 from rrproto.config import read_toml
 from rrproto.errors import InputError, RRProtoError
 from rrproto.protocol.limits import MAX_LIVE_TASKS, MAX_ROUNDS
-from rrproto.protocol.signing import verify_outer_key
 from rrproto.protocol.task import Task, check_name
 from rrproto.questions.base import Answers
-from rrproto.v1 import device_pb2
 from rrproto_client.answers import (
     Row,
     UserId,
@@ -30,10 +28,11 @@ from rrproto_client.answers import (
 )
 from rrproto_client.backend.catalog import Current
 from rrproto_client.backend.forks import process_key
+from rrproto_client.backend.lanes import Route
 from rrproto_client.backend.pipeline import Pipeline
-from rrproto_client.backend.queue import Route
 from rrproto_client.backend.raw_answers import LEAST_ROOM, Needs, RawAnswers
-from rrproto_client.backend.sealer import SealRows
+from rrproto_client.backend.relaying import Delivery, invitation_to, known_ids
+from rrproto_client.backend.sealing import SealRows
 from rrproto_client.backoff import retry_until
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
@@ -161,14 +160,17 @@ class Client:
             else:
                 self._enqueue(route, report, linger, raising=raising, patience=patience)
 
-    def invitation(self, name: str, timeout: float = 3) -> bytes:
-        """Return what a device needs for `Device.seal`. It is the same for every user.
+    def invitation(
+        self, name: str, timeout: float = 3, *, known_tasks: Iterable[str | bytes] = ()
+    ) -> bytes:
+        """Return the rounds that take reports, and their tasks, for a `Device`.
 
-        It asks the shuffler. In an outage it gives the last known round, or else raises.
+        It leaves out the tasks in `known_tasks`, which the device gives. It asks the shuffler. In
+        an outage it gives the last known rounds, or else raises.
         """
+        known = known_ids(known_tasks)
         current = self._look_up_or_recall(name, timeout)
-        verify_outer_key(current.round, self._config.shuffler_identities)
-        return device_pb2.Invitation(task=current.signed, round=current.round).SerializeToString()
+        return invitation_to(current, known, self._config.shuffler_identities)
 
     def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
         """Queue the bytes from a user's `Device.seal`, and say whether they were queued.
@@ -192,6 +194,16 @@ class Client:
             wrong = InputError("a device's report does not have the task's length")
             return self._turn_away("wrong_length", wrong, raising=self._strict)
         return self._enqueue(route, report, self._config.linger_seconds, raising=self._strict)
+
+    def deliver(self, name: str, user_id: UserId, payload: bytes, timeout: float = 10) -> Delivery:
+        """Take a device's bytes to the shuffler now, and return what the device should be told.
+
+        After "stored" or "closed" it can forget them, and after "retry" it sends them again later.
+        Raises InputError for a bad argument, or for bytes that are no report.
+        """
+        self._route(name, None)
+        report = RelayedReport.parse(user_id_text(user_id), payload)
+        return self._pipeline().deliver(name, report, timeout) if self._enabled else "closed"
 
     def device_token(
         self, name: str, user_id: UserId, *, seconds: int = 300, timeout: float = 3

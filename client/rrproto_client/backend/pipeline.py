@@ -2,15 +2,20 @@
 
 import threading
 
+from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.limits import MIB
-from rrproto_client.backend.catalog import Catalog
+from rrproto_client.backend.catalog import Catalog, Current
 from rrproto_client.backend.forks import grpc_is_unusable
 from rrproto_client.backend.outbox import Outbox, OutboxError
 from rrproto_client.backend.queue import ReportQueue
-from rrproto_client.backend.sealer import Sealer, SealRows
+from rrproto_client.backend.relaying import Delivery, lone_upload
+from rrproto_client.backend.sealer import Sealer
+from rrproto_client.backend.sealing import AnswerSealing, SealRows
 from rrproto_client.backend.uploader import Uploader
 from rrproto_client.config import ClientConfig
+from rrproto_client.errors import DeniedError, UnavailableError, UnknownTaskError
 from rrproto_client.policy import Policy
+from rrproto_client.sealed import RelayedReport
 from rrproto_client.stats import Problems, Stats
 from rrproto_client.transport import Transport
 
@@ -21,12 +26,10 @@ class Pipeline:
     """Making one opens nothing, so a server may do so before it forks."""
 
     def __init__(self, config: ClientConfig, seal_rows: SealRows) -> None:
-        policy = Policy(
-            config.analyzer_identities, config.max_local_epsilon, config.allow_secure_aggregation
-        )
         self._transport = Transport(
             config.shuffler_address, config.shuffler_authorities, config.token
         )
+        self._config = config
         self._outbox = None
         # A process that cannot send must not take over the uploads of others.
         if config.outbox and not grpc_is_unusable():
@@ -35,9 +38,10 @@ class Pipeline:
         self.queue = ReportQueue(
             int(config.max_queued_mib * MIB), config.max_age_seconds, self.problems
         )
-        self.catalog = Catalog(self._transport, policy, config.deadline_seconds)
+        self.catalog = Catalog(self._transport, Policy.of(config), config.deadline_seconds)
+        sealing = AnswerSealing(config, self.problems, seal_rows)
         self._sealer = Sealer(
-            config, self.catalog, self.queue, self._outbox, self.problems, seal_rows
+            config, self.catalog, self.queue, self._outbox, self.problems, sealing
         )
         uploader = Uploader(
             self._transport, config.deadline_seconds, self.queue, self._outbox, self.problems
@@ -60,6 +64,22 @@ class Pipeline:
             else:
                 self._started = True
                 self.problems.end("starting")
+
+    def deliver(self, name: str, report: RelayedReport, timeout: float) -> Delivery:
+        """Take one device's report to the shuffler, past the queue."""
+        try:
+            if not self._is_listed(name, report.task_id, timeout):
+                self.queue.count_unqueued(1, dropped={"unknown_task": 1})
+                return "closed"
+            refused = self._transport.upload(lone_upload(report, self._config.tag_secret), timeout)
+        except (UnavailableError, DeniedError) as error:
+            self.problems.start("delivering", UnavailableError(str(error)))  # which ends no wait
+            return "retry"
+        self.problems.end("delivering")
+        if refused["round_not_open"]:
+            return "retry"
+        self.queue.count_unqueued(1, refused=refused)
+        return "closed" if refused else "stored"
 
     def flush(self, timeout: float) -> bool:
         lost_before = self._lost_at_last_flush
@@ -106,6 +126,19 @@ class Pipeline:
         problems = self.problems.messages()
         with self.queue.lock:
             return self.queue.tally.stats(problems)
+
+    def _is_listed(self, name: str, task_id: bytes, timeout: float) -> bool:
+        """A device's word must not let its user into a task of another name."""
+
+        def lists(current: Current | None) -> bool:
+            return current is not None and any(each.task.id == task_id for each in current.listed)
+
+        try:
+            return lists(self.catalog.last_known(name)) or lists(
+                self.catalog.look_up(name, timeout)
+            )
+        except (UnknownTaskError, UntrustedTaskError):
+            return False
 
     def _drain(self, timeout: float) -> bool:
         if not self.queue.stopped:

@@ -4,7 +4,7 @@ The queue gives each report room without looking at it. Answers are then made to
 so their size can change what their own report says, and nothing else.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -79,10 +79,10 @@ def _shorten(row: Row, excess: int) -> Row:
     """Cut text, then make answers invalid, then drop names: each from the largest down."""
     kept = dict(row)
     for smaller in (_unpadded, _cut, lambda _: UNREADABLE):
-        for name in sorted(kept, key=lambda name: getsizeof(kept[name]), reverse=True):
+        for name in sorted(kept, key=lambda name: _bytes(kept[name]), reverse=True):
             if excess > 0:
                 value = smaller(kept[name])
-                if (saved := getsizeof(kept[name]) - getsizeof(value)) > 0:
+                if (saved := _bytes(kept[name]) - _bytes(value)) > 0:
                     kept[name] = value
                     excess -= saved
     for name in sorted(kept, key=len, reverse=True):
@@ -92,6 +92,9 @@ def _shorten(row: Row, excess: int) -> Row:
 
 
 def _unpadded(value: object) -> object:
+    if isinstance(value, tuple):  # a set, whose repeats say nothing
+        texts = dict.fromkeys(_unpadded(each) for each in value if isinstance(each, str))
+        return *texts, *(each for each in value if not isinstance(each, str))
     if isinstance(value, str):
         return value[:MAX_TEXT_BYTES] + value[MAX_TEXT_BYTES:].rstrip()
     return value
@@ -111,7 +114,7 @@ def _plain_name(name: Any) -> str:
     return str.__str__(name) if issubclass(type(name), str) else _OTHER_NAME
 
 
-def _plain(value: Any) -> object:
+def _plain(value: Any, *, nested: bool = False) -> object:
     """Return what every question reads as it would read `value`."""
     try:
         if type(value) in IMMUTABLE or type(value) is Decimal:
@@ -121,6 +124,12 @@ def _plain(value: Any) -> object:
         for kind, exact in _SUBCLASSED:
             if isinstance(value, kind):
                 return exact(value)
+        if nested:
+            return UNREADABLE
+        if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "OSTU":
+            value = value.tolist()
+        if isinstance(value, Set) or (isinstance(value, list | tuple) and _names_items(value)):
+            return tuple(_plain(each, nested=True) for each in value)
         array = np.asarray(value)
         if not array.ndim:
             return np.array(float(value))  # a number, which no list of values has
@@ -132,6 +141,13 @@ def _plain(value: Any) -> object:
     return UNREADABLE
 
 
+def _names_items(values: Sequence[object]) -> bool:
+    """Whether a list is a set's items. One of numbers alone waits as an array, which is smaller."""
+    return not values or any(
+        issubclass(kind, str | bytes | Enum) for kind in set(map(type, values))
+    )
+
+
 _SUBCLASSED: list[tuple[type, Any]] = [
     (str, str.__str__),
     (bytes, bytes.__bytes__),
@@ -140,8 +156,12 @@ _SUBCLASSED: list[tuple[type, Any]] = [
 ]
 
 
+def _bytes(value: object) -> int:
+    return getsizeof(value) + (sum(map(getsizeof, value)) if type(value) is tuple else 0)
+
+
 def _size(name: str, value: object) -> int:
-    return _SLOT_BYTES + getsizeof(name) + getsizeof(value)
+    return _SLOT_BYTES + getsizeof(name) + _bytes(value)
 
 
 def _row_size(row: Row) -> int:

@@ -3,35 +3,27 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import TypeAlias
 
 from rrproto.errors import RRProtoError, UntrustedTaskError
-from rrproto.protocol.identifiers import Sealed
-from rrproto.protocol.sealing import contributor_tag, round_label
+from rrproto.protocol.sealing import round_label
 from rrproto.protocol.task import Task
-from rrproto_client.answers import Row, unknown_names
 from rrproto_client.backend.catalog import Catalog, Current
-from rrproto_client.backend.forks import between_forks
+from rrproto_client.backend.lanes import Lane, Route
 from rrproto_client.backend.outbox import Outbox, OutboxError, Stored
-from rrproto_client.backend.queue import FULL_UPLOAD, Lane, ReportQueue, Route
+from rrproto_client.backend.queue import ReportQueue
 from rrproto_client.backend.raw_answers import RawAnswers
+from rrproto_client.backend.relaying import pack
+from rrproto_client.backend.sealing import AnswerSealing, Outcome, largest_upload
 from rrproto_client.backend.worker import Worker, is_outage
 from rrproto_client.backoff import Backoff
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import UnknownTaskError
-from rrproto_client.sealed import (
-    RelayedReport,
-    SealedUpload,
-    contributions_per_message,
-    relayed_bytes,
-)
+from rrproto_client.rounds import takes_summaries
+from rrproto_client.sealed import RelayedReport, SealedUpload
 from rrproto_client.stats import Problems
 
-# Far below the protocol's limit, because a round may close while a longer upload is sealed.
-_LARGEST_UPLOAD = 2 * FULL_UPLOAD
 # Short, because reports are not in the outbox before the look-up has passed or failed.
 _LOOK_UP_SECONDS = 3.0
 _OUTAGE_RETRY_WITH_OUTBOX = 1.0
@@ -39,16 +31,10 @@ _ADOPT_SECONDS = 2.0
 # A round that has `close_at` reports closes a moment later, unless some of them were repeats.
 _CLOSING_SECONDS = 3.0
 _CLOSING_POLL_SECONDS = 0.1
-
-_FLAWS = {
-    "bad_answers": "an invalid answer was replaced by a random one; try strict=True",
-    "shortened": "answers were cut to fit the queue; give only those that the task asks for",
-}
+# How near to the end of a standing task's period an upload could find its round closed.
+_SWITCH_MS = 2_000
 
 SEALER = "sealer"
-
-# `answers.seal_rows`, or what spreads it over several processes.
-SealRows: TypeAlias = Callable[[Task, int, Sequence[Row]], tuple[list[Sealed], int]]
 
 
 @dataclass
@@ -75,7 +61,7 @@ class Sealer(Worker):
         queue: ReportQueue,
         outbox: Outbox | None,
         problems: Problems,
-        seal_rows: SealRows,
+        sealing: AnswerSealing,
     ) -> None:
         super().__init__(SEALER, queue, problems)
         self.busy = False
@@ -83,7 +69,7 @@ class Sealer(Worker):
         self._look_up_seconds = min(config.deadline_seconds, _LOOK_UP_SECONDS)
         self._catalog = catalog
         self._outbox = outbox
-        self._seal_rows = seal_rows
+        self._sealing = sealing
         self._turn = threading.RLock()  # held to take reports, since a closing thread does too
         self._fillings: dict[str, _Filling] = {}
         self._next_adoption = 0.0
@@ -105,7 +91,11 @@ class Sealer(Worker):
         with self._turn:
             for lane in self._queue.lanes():
                 known = self._catalog.last_known(lane.route.task)
-                if known and _is_open(lane.route, known):
+                if (
+                    known
+                    and _is_open(lane.route, known)
+                    and (closing or not _is_past(lane.route, known))
+                ):
                     newest = self._queue.serial
                     while _fits_outbox(lane) and (closing or not self._is_full(lane, known)):
                         if not self._seal(lane, newest, known, fresh=False):
@@ -139,7 +129,7 @@ class Sealer(Worker):
             self._problems.start(("task", name), error)
             if is_due:
                 with self._turn:
-                    reports = self._queue.take(lane, _LARGEST_UPLOAD, newest)
+                    reports = self._queue.take(lane, lane.unsealed, newest)
                     self._queue.advance(lane, (), {"untrusted_task": len(reports)})
             return
         except RRProtoError as error:
@@ -153,7 +143,9 @@ class Sealer(Worker):
         lane.stuck = not _is_open(lane.route, current)
         if lane.stuck:
             raise RRProtoError(f"reports for task {name!r} wait for their round to open")
-        if is_due and self._is_about_to_close(lane, current):
+        if is_due and (
+            self._is_about_to_close(lane, current) or _is_switching(lane.route, current)
+        ):
             lane.held_until = monotonic() + (
                 _ADOPT_SECONDS if lane.uploads else _CLOSING_POLL_SECONDS
             )
@@ -192,85 +184,44 @@ class Sealer(Worker):
 
     def _seal(self, lane: Lane, newest: int, current: Current, *, fresh: bool) -> int:
         """Turn as many of a lane's first reports as fit into uploads. Return how many."""
-        most = min(_LARGEST_UPLOAD, contributions_per_message(current.task))
+        target = _target(lane.route, current)
         with self._queue.lock:
             self._queue.charge_for(lane, current.needs.room)
-            reports = self._queue.take(lane, most, newest)
+            reports = self._queue.take(
+                lane, largest_upload(target[0] if target else current.task), newest
+            )
         if not reports:
             return 0
         answers = [report for report in reports if isinstance(report, RawAnswers)]
         relayed = [report for report in reports if isinstance(report, RelayedReport)]
-        round_number = current.round.number if lane.route.round is None else lane.route.round
-        uploads: list[SealedUpload] = []
-        dropped: Counter[str] = Counter()
-        flawed: dict[str, int] = {}
         self.busy = True
         try:
             if relayed:
-                uploads, dropped = self._pack(relayed, current, fresh=fresh)
-            elif round_number < len(current.task.round_keys):
-                upload, flawed = self._seal_answers(answers, current, round_number)
-                uploads = [upload]
+                outcome = pack(relayed, current, self._tag_secret, fresh=fresh)
+            elif target:
+                self._warn_if_events(lane.route, current)
+                # Rule 5: these answers leave the queue now, and are sealed for this round alone.
+                with self._sealing.seal(*target, answers) as outcome:
+                    pass
             else:
-                dropped["no_such_round"] = len(reports)
+                outcome = Outcome(dropped=Counter(no_such_round=len(reports)))
         except Exception as error:  # trying the same reports again would block the lane for good
             self._problems.start(("task", lane.route.task), error)
             reason = "untrusted_task" if isinstance(error, UntrustedTaskError) else "internal_error"
-            dropped[reason] = len(reports)
-        if round_number == current.round.number:
-            self._filling(current).count += sum(upload.count for upload in uploads)
-        for flaw, message in _FLAWS.items():
-            if flawed.get(flaw):
-                self._problems.warn_once(flaw, message)
-        kept = [self._keep(upload) for upload in uploads]
-        self._queue.advance(lane, kept, dropped, flawed)
+            outcome = Outcome(dropped=Counter({reason: len(reports)}))
+        if lane.route.round in (None, current.round.number):
+            self._filling(current).count += sum(upload.count for upload in outcome.uploads)
+        kept = [self._keep(upload) for upload in outcome.uploads]
+        self._queue.advance(lane, kept, outcome.dropped, outcome.flawed)
         self.busy = False
         return len(reports)
 
-    def _seal_answers(
-        self, answers: Sequence[RawAnswers], current: Current, round_number: int
-    ) -> tuple[SealedUpload, dict[str, int]]:
-        rows = [each.row for each in answers]
-        # Rule 5: these answers leave the queue now, so they are sealed once, for this round alone.
-        with between_forks():
-            bodies, bad_answers = self._seal_rows(current.task, round_number, rows)
-        label = round_label(current.task.id, round_number)
-        upload = SealedUpload.of(current.task.id, round_number)
-        for each, body in zip(answers, bodies, strict=True):
-            upload.add(contributor_tag(self._tag_secret, label, each.user_id), body)
-        terms = current.task.terms
-        unknown, messages = unknown_names(terms.name, terms.questionnaire.questions, rows)
-        self._problems.warn_of_names(messages)
-        shortened = sum(each.shortened for each in answers)
-        return upload, {
-            "bad_answers": bad_answers,
-            "unknown_names": unknown,
-            "shortened": shortened,
-        }
-
-    def _pack(
-        self, reports: Sequence[RelayedReport], current: Current, *, fresh: bool
-    ) -> tuple[list[SealedUpload], Counter[str]]:
-        """Group devices' reports by round. What cannot be valid costs the shuffler no call."""
-        task = current.task
-        length = relayed_bytes(task)
-        last_round = current.round.number if fresh else len(task.round_keys) - 1
-        by_round: dict[int, SealedUpload] = {}
-        dropped: Counter[str] = Counter()
-        for report in reports:
-            if report.task_id != task.id:
-                dropped["unknown_task"] += 1
-            elif report.round > last_round:
-                dropped["no_such_round"] += 1
-            elif len(report.body) != length:
-                dropped["wrong_length"] += 1
-            else:
-                label = round_label(task.id, report.round)
-                tag = contributor_tag(self._tag_secret, label, report.user_id)
-                if report.round not in by_round:
-                    by_round[report.round] = SealedUpload.of(task.id, report.round)
-                by_round[report.round].add_relayed(tag, report.body)
-        return list(by_round.values()), dropped
+    def _warn_if_events(self, route: Route, current: Current) -> None:
+        if route.round is None and takes_summaries(current.task):
+            self._problems.advise(
+                f"task {route.task!r} takes events, and a user's first `report` stands for their "
+                "whole period; call `record` for each event"
+            )
 
     def _keep(self, upload: SealedUpload) -> SealedUpload | Stored:
         """Put an upload in the outbox. Where that fails it is still sent, from memory."""
@@ -299,4 +250,34 @@ def _is_open(route: Route, current: Current) -> bool:
     number = current.round.number
     if route.round is None or route.round == number:
         return not current.round.opens_in_ms
-    return not number < route.round < len(current.task.round_keys)
+    return bool(current.task.terms.window) or not (
+        number < route.round < len(current.task.round_keys)
+    )
+
+
+def _target(route: Route, current: Current) -> tuple[Task, int] | None:
+    """The task and the round that a route's answers are sealed for, if there is one."""
+    if route.round is None:
+        return current.task, current.round.number
+    if current.task.terms.window:  # its numbers come again in each window, so none is awaited
+        listed = current.numbered(route.round)
+        return (listed.task, route.round) if listed else None
+    return (current.task, route.round) if route.round < len(current.task.round_keys) else None
+
+
+def _since_period_ms(route: Route, current: Current) -> float:
+    """How long ago the period ended, for answers that a standing task's next round would take."""
+    if route == Route(route.task) and current.task.terms.window and current.round.period_end_ms:
+        return current.shuffler_ms - current.round.period_end_ms
+    return -math.inf
+
+
+def _is_past(route: Route, known: Current) -> bool:
+    return _since_period_ms(route, known) >= 0
+
+
+def _is_switching(route: Route, current: Current) -> bool:
+    length_ms = current.round.period_end_ms - current.round.period_start_ms
+    margin_ms = min(_SWITCH_MS, length_ms // 4)
+    graced = current.task.terms.schedule.grace.longest_ms >= margin_ms
+    return not graced and abs(_since_period_ms(route, current)) < margin_ms

@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 
+from rrproto_client.backend.lanes import Lane
 from rrproto_client.backend.outbox import DamagedUploadError, Outbox, OutboxError, Stored
-from rrproto_client.backend.queue import Lane, ReportQueue
+from rrproto_client.backend.queue import ReportQueue
 from rrproto_client.backend.sealer import SEALER
 from rrproto_client.backend.worker import Worker
 from rrproto_client.backoff import Backoff

@@ -4,7 +4,8 @@ import math
 import threading
 from abc import ABC, abstractmethod
 
-from rrproto_client.backend.queue import Lane, ReportQueue
+from rrproto_client.backend.lanes import Lane
+from rrproto_client.backend.queue import ReportQueue
 from rrproto_client.backoff import Backoff
 from rrproto_client.errors import DeniedError, FailedCallError, UnavailableError
 from rrproto_client.stats import Problems

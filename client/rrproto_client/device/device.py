@@ -2,28 +2,35 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
-from rrproto.errors import InputError, UntrustedTaskError
-from rrproto.protocol.identifiers import Sealed, Tag, TaskId
-from rrproto.protocol.limits import MAX_TASK_BYTES, MIB
+from rrproto.clock import format_time, now_ms
+from rrproto.errors import BudgetError, InputError, UntrustedTaskError
+from rrproto.protocol.durations import MAX_TIME_MS, Duration
+from rrproto.protocol.identifiers import Sealed, Tag
 from rrproto.protocol.sealing import round_label, seal_outer
-from rrproto.protocol.signing import verify_outer_key
 from rrproto.protocol.task import Task, check_name
-from rrproto.v1 import device_pb2, shuffler_pb2, task_pb2
+from rrproto.questions.permanent import Respondents
+from rrproto.v1.device_pb2 import Invitation
 from rrproto_client.answers import Row, check_rows, copy_row, seal_rows, unknown_names
 from rrproto_client.backend.raw_answers import plain_row
 from rrproto_client.backoff import retry_until
 from rrproto_client.config import DeviceConfig
+from rrproto_client.device import memory, waiting
+from rrproto_client.device.cap import Cap
+from rrproto_client.device.invitations import Offer, Trust, parse_invitation
+from rrproto_client.device.memory import State
 from rrproto_client.errors import RefusedError, UnavailableError
-from rrproto_client.policy import Policy, check_round
+from rrproto_client.events import check_event, event_json
+from rrproto_client.policy import Policy
+from rrproto_client.rounds import Period, listed_period, takes_summaries
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.stats import Problems
 from rrproto_client.tokens import read_token
@@ -34,9 +41,10 @@ class Device:
     """One person's device. It trusts nothing but the identities that it ships with.
 
     It draws one report for a round and gives the same bytes to whoever asks again. It stops once
-    its reports' local epsilons would add up to more than `max_total_epsilon`. Both hold across
-    restarts only with `state`, a file that it keeps them in, so it warns without one. The
-    environment can tighten its policy, and never loosen it.
+    its reports' local epsilons would add up to more than `max_total_epsilon`, in its life or in
+    any stretch of `per`. Both hold across restarts only with `state`, a file that it keeps them in.
+    Without one it warns, and refuses decoys, permanent noise and events. The environment can
+    tighten its policy, and never loosen it.
 
     With `strict`, for development, a bad answer or an unknown name raises. Otherwise a random valid
     answer takes a bad one's place, and `bad_answers` and `unknown_names` count such reports.
@@ -50,11 +58,12 @@ class Device:
         max_total_epsilon: float,
         max_local_epsilon: float = 10,
         allow_secure_aggregation: bool = False,
+        require_decoys: bool = False,
+        permanent_pins: Mapping[str, Mapping[str, str]] | None = None,
+        per: str | None = None,
         state: str | Path | None = None,
         strict: bool = False,
     ) -> None:
-        from rrproto_client.device.memory import DeviceMemory  # a backend needs no sqlite3
-
         if not (0 < max_local_epsilon < math.inf and max_total_epsilon > 0):
             raise InputError("max_local_epsilon and max_total_epsilon must be numbers above 0")
         try:
@@ -64,12 +73,18 @@ class Device:
                 max_local_epsilon=float(max_local_epsilon),
                 max_total_epsilon=float(max_total_epsilon),
                 allow_secure_aggregation=bool(allow_secure_aggregation),
+                require_decoys=bool(require_decoys),
+                permanent_pins=permanent_pins or {},
             )
         except ValidationError as error:
             first = error.errors()[0]
-            raise InputError(f"RRPROTO_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+            setting = str(first["loc"][0])
+            raise InputError(f"{setting} or RRPROTO_{setting.upper()}: {first['msg']}") from None
         except SettingsError as error:
             raise InputError(f"{error}; a list in the environment is written in JSON") from None
+        self._cap = Cap(config.max_total_epsilon, None if per is None else _duration(per))
+        if state is None and per:
+            raise InputError("`per` needs `state`, a file in which the device keeps what it spent")
         if state is None:
             warnings.warn(
                 "this Device has no `state`, so each restart forgets what it has revealed: it can "
@@ -77,38 +92,81 @@ class Device:
                 "known. Pass state= a file that is kept",
                 stacklevel=2,
             )
-        self.bad_answers = self.unknown_names = 0
-        self._policy = Policy(
-            config.analyzer_identities, config.max_local_epsilon, config.allow_secure_aggregation
-        )
-        self._shuffler_identities = config.shuffler_identities
+        self.bad_answers = self.unknown_names = self.dropped_summaries = 0
+        self._trust = Trust(Policy.of(config), config.shuffler_identities)
         self._strict = strict
         self._problems = Problems()
-        self._memory = DeviceMemory(
-            None if state is None else Path(state).absolute(), config.max_total_epsilon
-        )
+        self._memory = memory.DeviceMemory(None if state is None else Path(state).absolute())
+        self._forecast: set[str] = set()
 
     @property
     def spent_epsilon(self) -> float:
-        """The sum of the local epsilons of all its reports, apart from secure aggregation."""
-        return self._memory.spent()
+        """The sum of its reports' local epsilons, in the last `per` or else in its life."""
+        with self._memory.transaction() as state:
+            return self._cap.spent(memory.charges(state, now := now_ms()), now)
+
+    def cap_runs_out(self, name: str) -> datetime | None:
+        """Return when the cap will first refuse a report for this name, if one comes each period.
+
+        It is None if that will not happen, or if the device has seen no such task with a period.
+        """
+        with self._memory.transaction() as state:
+            tasks, now = self._known(state, name), now_ms()
+            at_ms = tasks and self._cap.runs_out_ms(tasks[-1], memory.charges(state, now), now)
+        return datetime.fromtimestamp(at_ms / 1000, UTC) if at_ms else None
+
+    def known_tasks(self, name: str) -> list[str]:
+        """Return the ids, in hexadecimal, of the tasks that `Client.invitation` can leave out."""
+        with self._memory.transaction() as state:
+            return [task.id.hex() for task in self._known(state, name)]
 
     def seal(self, name: str, invitation: bytes, answers: Row) -> bytes:
         """Turn `Client.invitation` into the bytes for `Client.relay`, with no network.
 
         Raises an RRProtoError for an invitation that it does not trust or cannot afford.
         """
-        try:
-            if len(invitation) > MAX_TASK_BYTES + MIB:
-                raise DecodeError
-            invited = device_pb2.Invitation.FromString(invitation)
-        except DecodeError:
-            raise UntrustedTaskError("these bytes are not an Invitation") from None
-        return device_pb2.RelayedContribution(
-            task_id=invited.round.task_id,
-            round=invited.round.number,
-            relayed=self._report(name, invited.task, invited.round, answers),
-        ).SerializeToString()
+        offer, relayed = self._answer(name, parse_invitation(invitation), answers)
+        return offer.payload(relayed)
+
+    def record(self, name: str, values: Row | None = None) -> None:
+        """Keep an event for its period's summary. With no values, it marks the user as active."""
+        check_name(name, "task")
+        self._require_state("recording events")
+        with self._memory.transaction() as state:
+            if self._strict and (tasks := self._known(state, name)):
+                check_event(tasks[-1].terms.questionnaire.questions, copy_row(values or {}))
+            waiting.add_event(state, name, now_ms(), event_json(values))
+
+    def seal_summaries(self, name: str, invitation: bytes) -> list[bytes]:
+        """Seal each period that is over and can still be counted. Return all that are pending.
+
+        Send each to `Client.deliver`, and `forget` it unless the answer is "retry". Call this on a
+        timer, and never because of an event. Periods that are too late are dropped at no cost.
+        """
+        invited, now = parse_invitation(invitation), now_ms()
+        # The backend could have changed this clock, so it can only keep a report from being drawn.
+        later_ms = max(now, invited.issued_at_ms)
+        with self._memory.transaction() as state:
+            offers = self._offers(state, name, invited)
+            if not takes_summaries(offers[-1].task):
+                raise InputError(f"task {name!r} takes no events by period; use `seal`")
+            for offer in (each for each in offers if takes_summaries(each.task)):
+                period = listed_period(offer.task, offer.round)
+                # Rule 23: a summary is sealed once, after its period, and deleted in the same step.
+                if period.end_ms <= now and later_ms < period.too_late_ms:
+                    self._seal_summary(state, offer, period)
+            self.dropped_summaries += waiting.drop_late_events(state, offers[-1].task, now)
+            return waiting.pending(state, name)
+
+    def forget(self, payload: bytes) -> None:
+        """Stop giving bytes from `seal_summaries` that were stored, or whose round is closed."""
+        with self._memory.transaction() as state:
+            waiting.forget(state, payload)
+
+    def discard_pending(self) -> None:
+        """Delete all events and unsent summaries, as when the user turns reporting off."""
+        with self._memory.transaction() as state:
+            waiting.discard(state)
 
     def upload(
         self,
@@ -130,13 +188,14 @@ class Device:
         task_id, round_number = read_token(token)
 
         def attempt(seconds: float) -> None:
-            relayed = self._memory.recall(task_id, round_number)
+            with self._memory.transaction() as state:
+                relayed = memory.recall(state, task_id, round_number)
             if relayed is None:
                 current = transport.get_round(name, seconds)
                 if (current.task_id, current.number) != (task_id, round_number):
                     raise RefusedError("the token's round is over; ask the backend for a new one")
                 signed = transport.get_task(name, task_id, seconds)
-                relayed = self._report(name, signed, current, answers)
+                _, relayed = self._answer(name, Invitation(task=signed, round=current), answers)
             upload = SealedUpload.of(task_id, round_number)
             upload.add_relayed(Tag(b""), Sealed(relayed))  # the token has the tag
             for reason in transport.upload(upload, seconds):
@@ -146,34 +205,91 @@ class Device:
         with closing(Transport(shuffler_address, shuffler_authorities, token)) as transport:
             retry_until(timeout, attempt)
 
-    def _report(
-        self, name: str, signed: task_pb2.SignedTask, current: shuffler_pb2.Round, answers: Row
-    ) -> bytes:
-        """Return the round's one report. It has the outer seal whichever way it travels."""
-        task = self._policy.accept(signed, name, TaskId(current.task_id))
-        check_round(task, current.number)
-        outer_key = verify_outer_key(current, self._shuffler_identities)
-        questionnaire = task.terms.questionnaire
-        row = copy_row(answers)
-        if self._strict:
-            check_rows(questionnaire.questions, [row])
-        row = plain_row(row)
-        # The opt-in to secure aggregation stands in for both limits.
-        cost = 0 if questionnaire.masked_bytes else questionnaire.local_epsilon
-        draw = partial(self._draw, task, current.number, outer_key, row)
-        return self._memory.recall_or_draw(task.id, current.number, cost, draw)
+    def _known(self, state: State, name: str) -> list[Task]:
+        """The stored tasks that still meet the policy, the newest last."""
+        tasks = []
+        for task_id, signed in memory.known_tasks(state, name).items():
+            with suppress(UntrustedTaskError):
+                tasks.append(self._trust.task(name, task_id, signed))
+        return tasks
 
-    def _draw(self, task: Task, round_number: int, outer_key: bytes, row: Row) -> bytes:
-        (sealed,), bad = seal_rows(task, round_number, [row])
+    def _offers(self, state: State, name: str, invitation: Invitation) -> list[Offer]:
+        offers = self._trust.offers(name, invitation, memory.known_tasks(state, name))
+        memory.keep_tasks(state, name, {each.task.id: each.signed for each in offers})
+        return offers
+
+    def _answer(self, name: str, invitation: Invitation, answers: Row) -> tuple[Offer, bytes]:
+        with self._memory.transaction() as state:
+            offer, row = self._offers(state, name, invitation)[-1], copy_row(answers)
+            if takes_summaries(offer.task):
+                raise InputError(f"task {name!r} takes events; use `record` and `seal_summaries`")
+            if self._strict:
+                check_rows(offer.task.terms.questionnaire.questions, [row])
+            return offer, self._report(state, offer, row)
+
+    def _seal_summary(self, state: State, offer: Offer, period: Period) -> None:
+        task, name = offer.task, offer.task.terms.name
+        if not (events := waiting.events_in(state, name, period)):
+            return
+        if not memory.has_drawn(state, task, offer.round.number):
+            try:
+                relayed = self._report(state, offer, waiting.answers_from(task, events))
+            except BudgetError as error:  # the cap may allow it before its round closes
+                self._problems.start("cap", error)
+                return
+            self._note_unknown_names(task, events)
+            waiting.add_pending(state, name, offer.payload(relayed))
+        waiting.delete_events(state, name, period)
+
+    def _report(self, state: State, offer: Offer, copied: Row) -> bytes:
+        """Return the round's one report. It has the outer seal whichever way it travels."""
+        task, terms, now = offer.task, offer.task.terms, now_ms()
+        if terms.decoys or terms.questionnaire.has_permanent_noise:
+            self._require_state(f"task {terms.name!r}, with its decoys or permanent noise,")
+        draw = partial(self._draw, state, offer, plain_row(copied))
+        relayed = memory.recall_or_draw(state, task, offer.round.number, self._cap, now, draw)
+        if terms.name not in self._forecast:
+            self._forecast.add(terms.name)
+            if at_ms := self._cap.runs_out_ms(task, memory.charges(state, now), now):
+                self._problems.advise(
+                    f"max_total_epsilon will refuse reports for {terms.name!r} from about "
+                    f"{format_time(at_ms)}; raise it, or give it a shorter `per`"
+                )
+        return relayed
+
+    def _draw(self, state: State, offer: Offer, row: Row) -> bytes:
+        task, number = offer.task, offer.round.number
+        secret = memory.permanent_secret(state)
+        user = Respondents(secret=secret, task_name=task.terms.name, user_ids=[""])
+        (sealed,), bad = seal_rows(task, number, [row], user)
         self.bad_answers += bad
-        terms = task.terms
-        unknown, messages = unknown_names(terms.name, terms.questionnaire.questions, [row])
-        self.unknown_names += unknown
-        self._problems.warn_of_names(messages, "of the Device")
+        self._note_unknown_names(task, [row])
         try:
-            return seal_outer(sealed, outer_key, round_label(task.id, round_number))
+            return seal_outer(sealed, offer.outer_key, round_label(task.id, number))
         except ValueError:  # such as a point of small order
             raise UntrustedTaskError("the round's outer key is unusable") from None
+
+    def _note_unknown_names(self, task: Task, rows: Sequence[Row]) -> None:
+        unknown, messages = unknown_names(task.terms.name, task.terms.questionnaire.questions, rows)
+        self.unknown_names += unknown
+        self._problems.warn_of_names(messages, "of the Device")
+
+    def _require_state(self, subject: str) -> None:
+        # Rules 19 and 25: each restart would draw again.
+        if not self._memory.is_kept:
+            raise InputError(f"{subject} needs a Device with `state`, a file that is kept")
+
+
+def _duration(per: str) -> Duration:
+    from rrproto.planning.times import read_duration
+
+    try:
+        duration = read_duration(per)
+    except InputError:
+        duration = Duration()
+    if not 0 < duration.longest_ms <= MAX_TIME_MS:
+        raise InputError('`per` is a length of time, such as "30d" or "1mo"')
+    return duration
 
 
 def _identities(given: Iterable[str | bytes]) -> tuple[bytes, ...]:

@@ -1,0 +1,155 @@
+"""One contribution for a person in a round, whatever the shuffler says; and permanent noise."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.protocol.signing import verify_task
+from rrproto.v1.device_pb2 import RelayedContribution
+from rrproto_client import RRProtoError
+from rrproto_client.backend.contributors import Contributors
+from tests.client.newer import colour_terms, standing, with_decoys
+from tests.client.scripted import BLUE, COLOURS, RED, terms_of
+
+
+def send(client, users, answers=RED, **options):
+    for user in users:
+        client.report("poll", user, answers, **options)
+    return client.flush(60)
+
+
+def test_require_decoys_refuses_a_task_without_them(shuffler, connect, tmp_path):
+    client = connect(require_decoys=True)
+    device = shuffler.device(require_decoys=True, state=tmp_path / "state")
+    plain = shuffler.serve()
+    assert not send(client, [1]) and client.stats()["dropped"] == {"untrusted_task": 1}
+    with pytest.raises(UntrustedTaskError, match="require_decoys"):
+        device.seal("poll", plain.invitation(), RED)
+    task = shuffler.serve(with_decoys(terms_of()))
+    assert client.relay("poll", 2, device.seal("poll", task.invitation(), BLUE))
+    assert send(client, [1]) and sorted(shuffler.received(task)) == [(0, 0), (0, 2)]
+
+
+def test_a_round_that_never_ends_gets_a_users_first_report_alone(shuffler, connect):
+    task, client = shuffler.serve(with_decoys(terms_of())), connect(linger_seconds=600)
+    client.report("poll", 17, BLUE)
+    for day in range(30):
+        assert send(client, ["17", f"new on day {day}"])
+    assert shuffler.received(task) == [(0, 2)] + [(0, 0)] * 30
+    assert client.stats()["dropped"] == {"repeat": 30}
+    task.number = 1
+    assert send(client, [17]) and shuffler.received(task)[-1] == (1, 0)
+
+
+def test_going_back_to_an_old_round_or_task_stacks_nothing(shuffler, connect):
+    task, client = shuffler.serve(with_decoys(terms_of(rounds=6))), connect()
+    for task.number in [*range(6), *range(6)]:
+        send(client, [1])
+    assert client.stats()["dropped"] == {"old_round": 2, "repeat": 4}
+    for _ in range(5):
+        shuffler.serve(with_decoys(terms_of()))
+        assert send(client, [1])
+    shuffler.tasks["poll"] = task
+    assert not send(client, [1])
+    assert shuffler.received(task) == [(number, 0) for number in range(6)]
+
+
+def test_revisions_of_one_period_share_a_users_one_report(shuffler, connect, tmp_path):
+    client, device = connect(), shuffler.device(state=tmp_path / "state")
+    first = shuffler.serve(standing(with_decoys(terms_of())))
+    assert send(client, [1])
+    device.seal("poll", first.invitation(), RED)
+    revised = shuffler.serve(standing(with_decoys(terms_of()), revision=1))
+    assert send(client, [1]) and not shuffler.received(revised)
+    with pytest.raises(RRProtoError, match="another revision"):
+        device.seal("poll", revised.invitation(), RED)
+    following = shuffler.serve(standing(with_decoys(terms_of()), window=1, revision=1))
+    assert send(client, [1]) and shuffler.received(following) == [(0, 0)]
+    assert device.seal("poll", following.invitation(), RED)
+
+
+def test_at_the_bound_old_rounds_go_first_and_then_new_users(shuffler, connect):
+    task = shuffler.serve(with_decoys(terms_of()))
+    client = connect(max_remembered_mib=10 * 8 / 2**20, linger_seconds=600)
+    assert send(client, range(6))
+    task.number = 1
+    assert not send(client, [*range(12), 0])
+    assert not send(client, [99], round=0)
+    assert client.stats()["dropped"] == {"too_many_users": 2, "repeat": 1, "old_round": 1}
+    assert Counter(shuffler.received(task)) == {(0, 0): 6, (1, 0): 10}
+
+
+def test_the_memory_of_users_agrees_with_a_set_and_undoes_a_failure(shuffler):
+    signed = shuffler.serve(with_decoys(terms_of())).signed
+    task, contributors, seen = verify_task(signed, [signed.identity]), Contributors(10**6), set()
+    with pytest.raises(OSError), contributors.admit(task, 0, ["0"]):
+        raise OSError
+    for step in range(1, 80):
+        users = [str(step * user * user % 1_009) for user in range(step % 37)]
+        with contributors.admit(task, 0, users) as reasons:
+            for user, reason in zip(users, reasons, strict=True):
+                assert reason == ("repeat" if user in seen else "")
+                seen.add(user)
+    (held,) = contributors._rounds.values()
+    assert held.size == 8 * len(seen) and len(held.runs) < 10
+
+
+@pytest.mark.parametrize("terms", [with_decoys(terms_of()), colour_terms(permanent_epsilon=1)])
+def test_a_device_needs_state_for_decoys_and_permanent_noise(shuffler, terms):
+    device = shuffler.device()
+    with pytest.raises(InputError, match="`state`"):
+        device.seal("poll", shuffler.serve(terms).invitation(), RED)
+    assert device.spent_epsilon == 0
+
+
+def test_hosts_agree_on_permanent_noise_in_every_round_until_the_secret_changes(shuffler, connect):
+    task = shuffler.serve(colour_terms(permanent_epsilon=0.5, rounds=4))
+    secrets = [{}, {}, {"permanent_secret": bytes(32)}, {"permanent_secret": bytes(32)}]
+    secrets[3]["tag_secret"] = bytes(range(32))
+    for task.number, settings in enumerate(secrets):
+        assert send(connect(**settings), range(60))
+    drawn = [[value for at, value in shuffler.received(task) if at == n] for n in range(4)]
+    assert drawn[0] == drawn[1] != drawn[2] == drawn[3]
+    assert set(drawn[0]) == {0, 1, 2}
+
+
+def test_a_device_keeps_its_permanent_noise_across_restarts(shuffler, tmp_path):
+    values = (*COLOURS, *map(str, range(200)))
+    task = shuffler.serve(colour_terms(20, permanent_epsilon=0.1, values=values, rounds=3))
+    drawn = {}
+    for task.number in range(3):
+        for name in "abcde":
+            payload = shuffler.device(state=tmp_path / name, max_local_epsilon=21).seal(
+                "poll", task.invitation(), RED
+            )
+            relayed = RelayedContribution.FromString(payload).relayed
+            drawn.setdefault(name, []).append(task.open(task.number, relayed=relayed))
+    # Fresh noise tells a lie in 4 of 10 million reports, so one may differ.
+    assert sum(len(set(each)) for each in drawn.values()) <= 6
+    assert len({each[0] for each in drawn.values()}) > 1
+
+
+@pytest.mark.parametrize(
+    "revised",
+    [
+        colour_terms(permanent_epsilon=1.01),
+        colour_terms(permanent_epsilon=1, values=(*COLOURS, "mauve")),
+        colour_terms(),
+    ],
+)
+def test_a_pinned_client_refuses_what_would_draw_again(
+    shuffler, connect, tmp_path, monkeypatch, revised
+):
+    terms = colour_terms(permanent_epsilon=1)
+    pins = {"poll": terms.questionnaire.pins("poll")}
+    loosened = {"poll": revised.questionnaire.pins("poll")}
+    monkeypatch.setenv("RRPROTO_PERMANENT_PINS", json.dumps(loosened))
+    client = connect(permanent_pins=pins)
+    device = shuffler.device(permanent_pins=pins, state=tmp_path / "state")
+    assert device.seal("poll", shuffler.serve(terms).invitation(), RED) and send(client, [1])
+    task = shuffler.serve(revised)
+    assert not send(client, [1]) and "pins" in client.stats()["problems"][0]
+    with pytest.raises(UntrustedTaskError, match="pins"):
+        device.seal("poll", task.invitation(), RED)
