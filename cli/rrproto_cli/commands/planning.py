@@ -9,8 +9,10 @@ from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto_cli.output.terminal import (
     EncodingOption,
+    EventIdsOption,
     JsonOption,
     SheetOption,
+    UsersOption,
     err,
     print_json,
     warn,
@@ -77,17 +79,19 @@ def simulate(
     json: JsonOption = False,
     encoding: EncodingOption = None,
     sheet: SheetOption = None,
+    id_column: EventIdsOption = None,
+    users: UsersOption = None,
 ) -> None:
     """Measure a task's error on a file, without network or encryption."""
     from rrproto.planning import plan_task, read_task_file, simulation
     from rrproto.planning.forecast import forecast
-    from rrproto_cli.files.answers import check_file
+    from rrproto_cli.files.people import people_to_try
     from rrproto_cli.files.source import DataFile
     from rrproto_cli.output.forecasts import print_simulation, progress
 
     task_file = read_task_file(task)
-    file = check_file(
-        DataFile(data, encoding, sheet), task_file.questions, count_column=count_column
+    file = people_to_try(
+        DataFile(data, encoding, sheet), task_file.questions, count_column, id_column, users
     )
     if file.clients < task_file.min_batch:
         warn(

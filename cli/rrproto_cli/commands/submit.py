@@ -11,6 +11,7 @@ from rrproto_cli.output.terminal import (
     EncodingOption,
     JsonOption,
     SheetOption,
+    UsersOption,
     print_json,
     say,
     warn,
@@ -35,12 +36,16 @@ def submit(
     as_json: JsonOption = False,
     encoding: EncodingOption = None,
     sheet: SheetOption = None,
+    users: UsersOption = None,
+    summaries: Annotated[
+        bool, typer.Option("--summaries", help="Each row is a user's summary, and not an event.")
+    ] = False,
 ) -> None:
     """Randomize, seal and upload a file's rows to a task's open round.
 
     The file is checked whole first. Running it again in the same round counts nobody twice.
     """
-    from rrproto_cli.files.answers import check_file
+    from rrproto_cli.files.people import people_to_submit
     from rrproto_cli.files.source import DataFile
     from rrproto_cli.sending import SendingError, quiet_client, send
 
@@ -52,7 +57,9 @@ def submit(
                 "nothing was sent"
             )
         questions = task.terms.questionnaire.questions
-        file = check_file(DataFile(data, encoding, sheet), questions, id_column=id_column)
+        file = people_to_submit(
+            DataFile(data, encoding, sheet), questions, id_column, users, summaries
+        )
         try:
             send(client, name, current, file.blocks(), file.clients, wait)
         except SendingError as error:

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from rrproto_cli.output.terminal import DataArgument, EncodingOption, JsonOption, SheetOption
+from rrproto_cli.output.terminal import (
+    DataArgument,
+    EncodingOption,
+    EventIdsOption,
+    JsonOption,
+    SheetOption,
+    UsersOption,
+)
 
 
 def demo(as_json: JsonOption = False) -> None:
@@ -24,6 +31,8 @@ def run(
     as_json: JsonOption = False,
     encoding: EncodingOption = None,
     sheet: SheetOption = None,
+    id_column: EventIdsOption = None,
+    users: UsersOption = None,
 ) -> None:
     """Run a task on your own file, through both real services on loopback.
 
@@ -32,4 +41,4 @@ def run(
     from rrproto_cli.files.source import DataFile
     from rrproto_cli.trial.one_round import run_file
 
-    run_file(task, DataFile(data, encoding, sheet), count_column, as_json)  # type: ignore[arg-type]
+    run_file(task, DataFile(data, encoding, sheet), count_column, id_column, users, as_json)

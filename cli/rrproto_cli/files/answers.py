@@ -46,7 +46,7 @@ class AnswerFile:
     ) -> None:
         """Check the whole file. Raises InputError, which names row, column and value."""
         named = [name for name in (id_column, count_column) if name is not None]
-        self._table = table = Table(path, _headings(questions) + named)
+        self._table = table = Table(path, likely_headings(questions) + named)
         self._columns = _find_columns(table, questions)
         self._id_position = None if id_column is None else table.position(id_column)
         self._count_position = None if count_column is None else table.position(count_column)
@@ -83,21 +83,15 @@ class AnswerFile:
             scope = f" in the first {len(id_hashes):,}" if len(id_hashes) < self.clients else ""
             self.notes.append(
                 f"Rows that repeat an earlier id{scope}: {repeats:,}. "
-                "An id is one person, and only their first row counts."
+                "An id is one person, and only their first row counts. "
+                "Only a task with an aggregate folds events."
             )
 
     def _read(self, chunk: Chunk, remarks: Remarks) -> Block:
         answers = {name: each.read(chunk, remarks) for name, each in self._columns}
-        return Block(answers, self._read_counts(chunk), self._read_ids(chunk))
-
-    def _read_ids(self, chunk: Chunk) -> list[str] | None:
-        if self._id_position is None:
-            return None
-        ids = chunk.cells(self._id_position)
-        if "" in ids:
-            number = chunk.numbers[ids.index("")]
-            raise self._table.error(number, self._id_position, "the id is blank; fill it in")
-        return ids
+        position = self._id_position
+        ids = None if position is None else read_ids(self._table, chunk, position)
+        return Block(answers, self._read_counts(chunk), ids)
 
     def _read_counts(self, chunk: Chunk) -> NDArray[np.int64]:
         if self._count_position is None:
@@ -126,7 +120,25 @@ def check_file(
     return file
 
 
-def _headings(questions: Sequence[Question]) -> list[str]:
+def read_ids(table: Table, chunk: Chunk, position: int) -> list[str]:
+    ids = chunk.cells(position)
+    if "" in ids:
+        raise table.error(chunk.numbers[ids.index("")], position, "the id is blank; fill it in")
+    return ids
+
+
+def breakdown_questions(questions: Sequence[Question]) -> list[CategoryQuestion]:
+    """Return each breakdown as the question that its column answers."""
+    columns = {question.name: question.column for question in questions}
+    return [
+        CategoryQuestion(
+            name=by.name, column=columns.get(by.name, by.name), values=by.values, other=by.other
+        )
+        for by in dict.fromkeys(each for question in questions for each in question.by)
+    ]
+
+
+def likely_headings(questions: Sequence[Question]) -> list[str]:
     """List the names that a header for these questions is likely to have."""
     names = [breakdown.name for question in questions for breakdown in question.by]
     return names + [name for each in questions for name in each.jobs().column.headings(each.column)]
@@ -136,14 +148,9 @@ def _find_columns(
     table: Table, questions: Sequence[Question]
 ) -> list[tuple[str, AnswerColumn[Any]]]:
     """Pair each name in `Answers` with its column. A shared breakdown is checked for each use."""
-    columns = {question.name: question.column for question in questions}
-    breakdowns: list[tuple[str, AnswerColumn[Any]]] = []
-    for breakdown in dict.fromkeys(each for question in questions for each in question.by):
-        column = columns.get(breakdown.name, breakdown.name)
-        alone = CategoryQuestion(
-            name=breakdown.name, column=column, values=breakdown.values, other=breakdown.other
-        )
-        breakdowns.append((breakdown.name, BreakdownColumn(table, alone)))
+    breakdowns: list[tuple[str, AnswerColumn[Any]]] = [
+        (each.name, BreakdownColumn(table, each)) for each in breakdown_questions(questions)
+    ]
     return breakdowns + [
         (each.name, each.jobs().column(table, replace(each, by=()))) for each in questions
     ]

@@ -38,6 +38,13 @@ EncodingOption: TypeAlias = Annotated[
 SheetOption: TypeAlias = Annotated[
     str | None, typer.Option(metavar="NAME", help="The workbook's sheet; else its first.")
 ]
+EventIdsOption: TypeAlias = Annotated[
+    str | None, typer.Option(metavar="C", help="Users' ids, by which to fold a file of events.")
+]
+UsersOption: TypeAlias = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Every active user, for events that leave some out."),
+]
 JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 

@@ -14,7 +14,9 @@ from rrproto.planning import TaskFile, plan_task, read_task_file
 from rrproto.protocol.release import Release
 from rrproto.protocol.task import Schedule
 from rrproto.rounding import round_up
-from rrproto_cli.files.answers import Block, check_file
+from rrproto_cli.files.answers import Block
+from rrproto_cli.files.people import people_to_try
+from rrproto_cli.files.source import DataFile
 from rrproto_cli.files.truth import Truth
 from rrproto_cli.local import LocalDeployment
 from rrproto_cli.output.release import print_release
@@ -44,12 +46,19 @@ def run_demo(as_json: bool) -> None:
     _run(task_file, [block], int(counts.sum()), as_json)
 
 
-def run_file(task_path: Path, data_path: Path, count_column: str | None, as_json: bool) -> None:
+def run_file(
+    task_path: Path,
+    data: DataFile,
+    count_column: str | None,
+    id_column: str | None,
+    users: Path | None,
+    as_json: bool,
+) -> None:
     task_file = read_task_file(task_path)
-    file = check_file(data_path, task_file.questions, count_column=count_column)
+    file = people_to_try(data, task_file.questions, count_column, id_column, users)
     if file.clients < task_file.min_batch:
         raise InputError(
-            f"{data_path} has {file.clients:,} people, and the task's min_batch is "
+            f"{data} has {file.clients:,} people, and the task's min_batch is "
             f"{task_file.min_batch:,}; lower min_batch, which adds noise, or give more rows"
         )
     _run(task_file, file.blocks(), file.clients, as_json)
