@@ -1,10 +1,6 @@
-"""Makes proto/vectors/protocol.json: python -m tests.client.vectors > proto/vectors/protocol.json
-
-Run it only for a new protocol version. Clients in other languages rely on the committed file.
-"""
+"""Makes proto/vectors/protocol.json: signatures, seals and tags."""
 
 import hashlib
-import json
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -148,7 +144,3 @@ def make_vectors():
             for name, parameters, value, draws, report in ENCODINGS
         ],
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(make_vectors(), indent=2))

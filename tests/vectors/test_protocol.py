@@ -2,8 +2,6 @@
 
 import hashlib
 import hmac
-import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,21 +12,15 @@ from rrproto.estimation.decoding import count_support
 from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.signing import verify_outer_key, verify_task
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
-from tests.client.vectors import make_vectors, mechanism_of
+from tests.vectors.files import committed
+from tests.vectors.protocol import mechanism_of
 
-VECTORS = json.loads((Path(__file__).parents[2] / "proto/vectors/protocol.json").read_text())
+VECTORS = committed("protocol")
 ANALYZER, SHUFFLER = (
     bytes.fromhex(VECTORS[f"{role}_identity"]) for role in ("analyzer", "shuffler")
 )
 raw = bytes.fromhex
 each_task = pytest.mark.parametrize("vector", VECTORS["tasks"], ids=lambda vector: vector["name"])
-
-
-def test_the_product_still_makes_the_same_bytes():
-    def rounded(document):  # a logarithm's last bit varies between machines
-        return json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 9))
-
-    assert rounded(make_vectors()) == rounded(VECTORS)
 
 
 @each_task

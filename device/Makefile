@@ -1,0 +1,77 @@
+# Builds the device library's packages into ../build/device; docs/devices.md describes them.
+# The compilers come from conda-forge, through micromamba, and JNA from Debian.
+TOOLS := $(abspath ../build/tools)
+OUT := $(abspath ../build/device)
+RUST_VERSION := 1.93.1
+export CARGO_TARGET_DIR := $(OUT)/target
+export PATH := $(TOOLS)/rust/bin:$(PATH)
+
+CARGO := $(TOOLS)/rust/bin/cargo
+KOTLINC := $(TOOLS)/kotlin/libexec/kotlin/bin/kotlinc
+JNA := $(TOOLS)/jna/usr/share/java/jna.jar
+BINDGEN := $(CARGO) run --locked --quiet --package rrproto-bindgen --
+export JAVA_HOME := $(TOOLS)/kotlin/lib/jvm
+
+# The tests take the native library from the build that they already have.
+PROFILE := release
+NATIVE = $(CARGO_TARGET_DIR)/$(subst dev,debug,$(PROFILE))
+
+.PHONY: web kotlin swift native test lint bench fuzz
+
+web: $(CARGO)
+	$(CARGO) build --locked --release --target wasm32-unknown-unknown
+	$(BINDGEN) web $(CARGO_TARGET_DIR)/wasm32-unknown-unknown/release/rrproto.wasm $(OUT)/web
+	cp web/* $(OUT)/web
+
+kotlin: native $(KOTLINC) $(JNA)
+	$(BINDGEN) kotlin $(NATIVE)/librrproto.so $(OUT)/kotlin/src
+	cp kotlin/*.kt $(OUT)/kotlin/src/uniffi/rrproto
+	$(KOTLINC) -nowarn -classpath $(JNA) -d $(OUT)/kotlin/rrproto.jar $(OUT)/kotlin/src
+	cp $(NATIVE)/librrproto.so $(OUT)/kotlin
+
+swift: native
+	$(CARGO) rustc --locked --profile $(PROFILE) --lib --features mobile --crate-type staticlib
+	mkdir -p $(OUT)/swift/Sources/RRProto
+	$(BINDGEN) swift $(NATIVE)/librrproto.so $(OUT)/swift/include
+	cd $(OUT)/swift/include && mv rrproto.swift ../Sources/RRProto && \
+		mv rrprotoFFI.modulemap module.modulemap
+	cp swift/Literals.swift $(OUT)/swift/Sources/RRProto
+	cp swift/Package.swift $(NATIVE)/librrproto.a $(OUT)/swift
+
+native: $(CARGO)
+	$(CARGO) build --locked --profile $(PROFILE) --features mobile
+
+# `make device-test`, one directory up, goes on to run the apps.
+test: PROFILE := dev
+test: lint web kotlin
+	$(CARGO) test --locked --features mobile
+
+lint: $(CARGO)
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --all-targets --features mobile -- --deny warnings
+	$(CARGO) clippy --locked --target wasm32-unknown-unknown -- --deny warnings
+
+bench: $(CARGO)
+	$(CARGO) bench --locked --bench report -- /dev/shm $(OUT)
+
+# The flags that cargo-fuzz would give, less the sanitizer that needs a nightly compiler.
+FUZZ_SECONDS := 300
+FUZZ_FLAGS := --cfg fuzzing -Cdebug-assertions -Cpasses=sancov-module $(addprefix \
+	-Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)
+fuzz: $(CARGO)
+	CORPUS=$(OUT)/corpus $(CARGO) test --locked --features mobile -- --ignored fuzzers_corpus
+	RUSTFLAGS='$(FUZZ_FLAGS)' CARGO_PROFILE_RELEASE_LTO=off $(CARGO) run --locked --release \
+		--package rrproto-fuzz --target host-tuple -- \
+		$(OUT)/corpus -artifact_prefix=$(OUT)/ -timeout=20 -max_total_time=$(FUZZ_SECONDS)
+
+$(CARGO):
+	micromamba create -qy -p $(TOOLS)/rust -c conda-forge \
+		rust=$(RUST_VERSION) rust-std-wasm32-unknown-unknown=$(RUST_VERSION)
+
+$(KOTLINC):
+	micromamba create -qy -p $(TOOLS)/kotlin -c conda-forge kotlin=2.3.20
+
+$(JNA):
+	mkdir -p $(TOOLS)/jna
+	cd $(TOOLS)/jna && apt-get download -qq libjna-java libjna-jni && \
+		for package in libjna-jni_*.deb libjna-java_*.deb; do dpkg -x $$package . || exit; done

@@ -1,0 +1,161 @@
+//! Raw answers, and finding them in a list of values. No answer causes an error.
+
+use std::collections::{BTreeMap, HashMap};
+
+use caseless::Caseless;
+use unicode_normalization::UnicodeNormalization;
+
+use crate::error::{Result, require};
+
+/// The largest number that a question's range or an event can have.
+pub const MAX_MAGNITUDE: f64 = 1e100;
+
+/// One raw value. It has no `Debug`, so that no log can hold it (rule 12).
+#[derive(Clone)]
+#[cfg_attr(feature = "mobile", derive(uniffi::Enum))]
+pub enum Answer {
+    Flag(bool),
+    Number(f64),
+    Text(String),
+    /// The answer to a set question.
+    Items(Vec<String>),
+}
+
+/// By the name of a question or breakdown. An absent name is "no answer".
+pub type Answers = HashMap<String, Answer>;
+
+impl Answer {
+    pub(crate) fn number(&self) -> Option<f64> {
+        let number = match self {
+            Self::Flag(flag) => f64::from(*flag),
+            Self::Number(number) => *number,
+            Self::Text(text) => text.trim_matches(is_space).parse().ok()?,
+            Self::Items(_) => return None,
+        };
+        (!number.is_nan()).then_some(number)
+    }
+
+    /// The answer as a set, in which a lone value is the one item. None is "no answer".
+    pub(crate) fn items(&self) -> Option<Vec<String>> {
+        match self {
+            Self::Items(items) => Some(items.clone()),
+            _ => self.text().filter(|text| !is_blank(text)).map(|text| vec![text]),
+        }
+    }
+
+    /// The text that is looked for in a list of values.
+    pub(crate) fn text(&self) -> Option<String> {
+        match self {
+            Self::Flag(flag) => Some(flag.to_string()),
+            Self::Number(number) => Some(number_text(*number)),
+            Self::Text(text) => Some(text.clone()),
+            Self::Items(_) => None,
+        }
+    }
+}
+
+fn number_text(number: f64) -> String {
+    if number.is_nan() {
+        String::new()
+    } else if number.fract() == 0.0 {
+        format!("{:.0}", number + 0.0) // adding 0 turns -0 into 0
+    } else if number.abs() >= 1e-4 {
+        number.to_string()
+    } else {
+        let text = format!("{number:e}");
+        let (digits, exponent) = text.split_once("e-").unwrap_or_default();
+        format!("{digits}e-{exponent:0>2}")
+    }
+}
+
+pub fn is_space(character: char) -> bool {
+    character.is_whitespace() || ('\u{1c}'..='\u{1f}').contains(&character)
+}
+
+pub fn is_blank(text: &str) -> bool {
+    text.chars().all(is_space)
+}
+
+pub fn tidy(text: &str) -> String {
+    let words: Vec<_> = text.split(is_space).filter(|word| !word.is_empty()).collect();
+    words.join(" ").nfc().collect()
+}
+
+fn fold(text: &str) -> String {
+    text.nfd().default_case_fold().collect()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Found {
+    At(u64),
+    Blank,
+    Unlisted,
+}
+
+/// A list of values, in which spaces, letter case and Unicode form are forgiven.
+pub struct Vocabulary {
+    pub size: u64,
+    /// The position of the value that stands for unlisted answers.
+    pub other: Option<u64>,
+    exact: BTreeMap<String, u64>,
+    folded: BTreeMap<String, Found>,
+}
+
+impl Vocabulary {
+    pub fn new(values: &[String], other: &str) -> Result<Self> {
+        let mut list = Self::empty(values.len() as u64);
+        for (value, position) in values.iter().zip(0..) {
+            require(!is_blank(value), "a value is blank")?;
+            list.add(tidy(value), position);
+            if value == other {
+                list.other = Some(position);
+            }
+        }
+        require(values.len() >= 2, "a list has fewer than two values")?;
+        require(list.exact.len() == values.len(), "a value is listed twice")?;
+        require(other.is_empty() || list.other.is_some(), "`other` is not one of the values")?;
+        Ok(list)
+    }
+
+    pub fn boolean() -> Self {
+        let mut list = Self::empty(2);
+        for (spellings, position) in
+            [(["false", "no", "n", "0"], 0), (["true", "yes", "y", "1"], 1)]
+        {
+            for spelling in spellings {
+                list.add(spelling.into(), position);
+            }
+        }
+        list
+    }
+
+    pub fn find(&self, answer: Option<&Answer>) -> Found {
+        match answer.map(Answer::text) {
+            None => Found::Blank,
+            Some(None) => Found::Unlisted,
+            Some(Some(text)) => self.find_text(&text),
+        }
+    }
+
+    pub fn find_text(&self, text: &str) -> Found {
+        let text = tidy(text);
+        match self.exact.get(&text) {
+            Some(position) => Found::At(*position),
+            None if text.is_empty() => Found::Blank,
+            None => *self.folded.get(&fold(&text)).unwrap_or(&Found::Unlisted),
+        }
+    }
+
+    fn empty(size: u64) -> Self {
+        Self { size, other: None, exact: BTreeMap::new(), folded: BTreeMap::new() }
+    }
+
+    fn add(&mut self, tidied: String, position: u64) {
+        // Values that differ only in case are matched in their own case alone.
+        self.folded
+            .entry(fold(&tidied))
+            .and_modify(|found| *found = Found::Unlisted)
+            .or_insert(Found::At(position));
+        self.exact.insert(tidied, position);
+    }
+}

@@ -1,0 +1,71 @@
+//! Feeds any bytes to each parser, and uses whatever it accepts. Nothing here may panic.
+
+use prost::Message;
+
+use crate::answer::{Answer, Answers};
+use crate::policy::Policy;
+use crate::proto::device::{State, Summary};
+use crate::question::Respondent;
+use crate::randomness::System;
+use crate::reporter::Reporter;
+use crate::task::Task;
+
+/// The identities of proto/vectors/protocol.json.
+const ANALYZER: &str = "c575955f1f67870514f90073e719a1462b6a772a08378ef8f1dbd57cdf7c173b";
+const SHUFFLER: &str = "497928d12e187c75d002f8838a831b1bdc1c21f5a3a03612064f14a395760281";
+const NOW_MS: i64 = 1_800_000_000_000;
+
+/// Tries the bytes as each of the three things that a device parses.
+pub fn parse_all(bytes: &[u8]) {
+    task(bytes);
+    use_state(State::fresh(), bytes);
+    if let Ok(state) = State::load(bytes) {
+        use_state(state, &[]);
+    }
+}
+
+/// A task as if its signature were right, so that mutations get past that check.
+fn task(bytes: &[u8]) {
+    let Ok(task) = Task::parse(bytes) else { return };
+    assert!(task.local_epsilon() > 0.0 && task.local_epsilon() <= 20.0 * 100.0);
+    if let Some(periods) = task.periods {
+        let number = periods.at(NOW_MS);
+        assert!((periods.start_ms(number)..periods.start_ms(number + 1)).contains(&NOW_MS));
+        assert!(periods.closes_at_ms(9_999) >= periods.closes_at_ms(0));
+    }
+    let text = String::from_utf8_lossy(bytes);
+    let number = f64::from_le_bytes(bytes.last_chunk().copied().unwrap_or_default());
+    let values = [
+        Answer::Flag(true),
+        Answer::Number(number),
+        Answer::Number(f64::INFINITY),
+        Answer::Text(text.to_string()),
+        Answer::Items(text.split(char::is_control).map(String::from).collect()),
+    ];
+    let shape = |answers: &Answers| -> Vec<usize> {
+        let random = System::default();
+        let mut person = Respondent { answers, secret: &[0; 32], random, replaced: false };
+        task.randomize(&mut person).iter().map(Vec::len).collect()
+    };
+    let unanswered = shape(&Answers::new());
+    for value in values {
+        let answers =
+            task.questions.iter().map(|each| (each.name.clone(), value.clone())).collect();
+        assert_eq!(shape(&answers), unanswered);
+        assert_eq!(shape(&Summary::of_event("", 0, &answers).answers(&task)), unanswered);
+    }
+}
+
+fn use_state(mut state: State, invitation: &[u8]) {
+    let policy = Policy {
+        require_decoys: false,
+        ..Policy::new(vec![ANALYZER.into()], vec![SHUFFLER.into()], 100.0)
+    };
+    let mut reporter = Reporter::new(policy).expect("the policy is valid");
+    let event = Answers::from([("member".into(), Answer::Flag(true))]);
+    reporter.record(&mut state, NOW_MS, "ask-all", &event);
+    reporter.known_tasks(&state, "ask-all");
+    _ = reporter.seal(&mut state.clone(), NOW_MS, "ask-all", invitation, &event);
+    _ = reporter.seal_summaries(&mut state, NOW_MS, "ask-all", invitation);
+    assert!(State::load(&state.encode_to_vec()).is_ok());
+}

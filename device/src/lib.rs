@@ -1,0 +1,52 @@
+//! rrproto's device library. It checks tasks, folds events, randomizes and seals, and has no
+//! network code. docs/devices.md is its manual, and docs/protocol.md its specification.
+//!
+//! `reporter` is the place to start reading. `native` and `web` give it a clock and storage.
+
+mod answer;
+mod bins;
+mod error;
+mod invitation;
+mod ledger;
+mod mechanisms;
+mod period;
+mod permanent;
+mod policy;
+mod question;
+mod randomness;
+mod reporter;
+mod seal;
+mod set;
+mod summary;
+mod task;
+
+#[cfg(not(target_family = "wasm"))]
+mod native;
+#[cfg(target_family = "wasm")]
+mod web;
+
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
+#[cfg(test)]
+mod tests;
+
+pub use answer::{Answer, Answers};
+pub use error::DeviceError;
+#[cfg(not(target_family = "wasm"))]
+pub use native::Device;
+pub use policy::{Pin, Policy};
+pub use reporter::Outcome;
+
+#[allow(dead_code, clippy::all)]
+mod proto {
+    pub mod v1 {
+        include!(concat!(env!("OUT_DIR"), "/rrproto.v1.rs"));
+    }
+    pub mod device {
+        include!(concat!(env!("OUT_DIR"), "/rrproto.device.rs"));
+    }
+}
+
+#[cfg(feature = "mobile")]
+uniffi::setup_scaffolding!("rrproto");

@@ -1,0 +1,79 @@
+//! When a task's periods start and end. All of it follows from the signed task.
+
+use chrono::{DateTime, Datelike, Months};
+
+use crate::error::{Result, require};
+use crate::proto::v1;
+
+/// Times are kept within 500 years of 1970, so that no sum of them overflows.
+pub const MAX_TIME_MS: i64 = 500 * 365 * 86_400_000;
+const MAX_MONTHS: u32 = 500 * 12;
+
+#[derive(Clone, Copy)]
+pub struct Periods(v1::Schedule);
+
+impl Periods {
+    /// None if the schedule has no period.
+    pub fn new(schedule: &v1::Schedule) -> Result<Option<Self>> {
+        let lengths = [
+            (schedule.start_ms, 0),
+            (schedule.period_ms, schedule.period_months),
+            (schedule.grace_ms, schedule.grace_months),
+        ];
+        let usable = |(ms, months): (i64, u32)| {
+            (0..=MAX_TIME_MS).contains(&ms) && months <= MAX_MONTHS && (ms == 0 || months == 0)
+        };
+        require(lengths.into_iter().all(usable), "its start, period or grace is unusable")?;
+        let has_period = schedule.period_ms > 0 || schedule.period_months > 0;
+        require(
+            schedule.start_ms > 0 || !has_period,
+            "it takes events by period, but has no start",
+        )?;
+        Ok(has_period.then_some(Self(*schedule)))
+    }
+
+    /// The number of the period that holds a time. They go on before and after the task's own.
+    pub fn at(&self, time_ms: i64) -> i64 {
+        if self.0.period_months == 0 {
+            return (time_ms - self.0.start_ms).div_euclid(self.0.period_ms);
+        }
+        let months = month_of(time_ms) - month_of(self.0.start_ms);
+        let number = months.div_euclid(self.0.period_months.into());
+        number - i64::from(time_ms < self.start_ms(number))
+    }
+
+    pub fn start_ms(&self, number: i64) -> i64 {
+        let months = number * i64::from(self.0.period_months);
+        add_months(self.0.start_ms, months) + number * self.0.period_ms
+    }
+
+    /// When the round of a period stops taking summaries.
+    pub fn closes_at_ms(&self, number: i64) -> i64 {
+        add_months(self.start_ms(number + 1), self.0.grace_months.into())
+            .saturating_add(self.0.grace_ms)
+    }
+
+    /// How long before it closes a round is too near to closing for a summary to reach it.
+    pub fn margin_ms(&self) -> i64 {
+        if self.0.grace_months > 0 { 60_000 } else { (self.0.grace_ms / 4).min(60_000) }
+    }
+}
+
+fn month_of(time_ms: i64) -> i64 {
+    let time = DateTime::from_timestamp_millis(time_ms).unwrap_or_default();
+    i64::from(time.year()) * 12 + i64::from(time.month0())
+}
+
+/// The same time of the same day in UTC, or of the last day of a shorter month.
+fn add_months(time_ms: i64, months: i64) -> i64 {
+    let moved = DateTime::from_timestamp_millis(time_ms).and_then(|time| {
+        let distance = Months::new(months.unsigned_abs().try_into().ok()?);
+        if months < 0 {
+            time.checked_sub_months(distance)
+        } else {
+            time.checked_add_months(distance)
+        }
+    });
+    // A date past the calendar's end never comes.
+    moved.map_or(i64::MAX, |time| time.timestamp_millis())
+}

@@ -1,0 +1,149 @@
+//! A task, validated, and the plaintexts of one contribution to it.
+
+use std::collections::BTreeSet;
+
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use crate::error::{Result, require, untrusted};
+use crate::period::Periods;
+use crate::proto::v1::{self, Aggregate, Ask, Decoys, Suite, question::Type, schedule::Expiry};
+use crate::question::{Question, Respondent};
+use crate::randomness::Randomness;
+
+pub struct Task {
+    pub id: [u8; 32],
+    pub name: String,
+    pub questions: Vec<Question>,
+    pub has_decoys: bool,
+    /// Set if the task takes a summary of each period's events.
+    pub periods: Option<Periods>,
+    /// Whether a person answers one of several questions.
+    picks: bool,
+    round_keys: Vec<Vec<u8>>,
+    /// What the rounds' numbers count within: a standing task's window, or else this task.
+    numbering: Vec<u8>,
+}
+
+impl Task {
+    pub fn id_of(bytes: &[u8]) -> [u8; 32] {
+        Sha256::digest(bytes).into()
+    }
+
+    /// Validates bytes whose signature was checked.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let wire =
+            v1::Task::decode(bytes).map_err(|_| untrusted("its task is not a Task message"))?;
+        require(
+            wire.protocol_version == 1 + u32::from(uses_version_2(&wire))
+                && wire.suite() == Suite::X25519HkdfSha256Aes128Gcm,
+            "its protocol version or cipher suite is unknown; upgrade the library",
+        )?;
+        require(wire.ask() != Ask::Unspecified, "it does not say how many questions to answer")?;
+        let decoys = Decoys::try_from(wire.promise.as_ref().map_or(0, |promise| promise.decoys))
+            .map_err(|_| untrusted("its kind of decoys is unknown; upgrade the library"))?;
+
+        // Rule 7: the signed task holds one key for each round, so every client gets the same one.
+        let keys = &wire.round_keys;
+        require(
+            (1..=10_000).contains(&keys.len())
+                && keys.iter().all(|key| key.len() == 32)
+                && all_differ(keys.iter()),
+            "a task has 1 to 10,000 rounds, each with a 32-byte key of its own",
+        )?;
+        require(
+            (1..=100).contains(&wire.questions.len())
+                && all_differ(wire.questions.iter().map(|question| &question.name)),
+            "a task has 1 to 100 questions, each with a name of its own",
+        )?;
+        let questions = wire.questions.iter().map(|question| Question::new(&wire.name, question));
+        let questions: Vec<_> = questions.collect::<Result<_>>()?;
+        let breakdowns = questions.iter().flat_map(|question| &question.by);
+        let breakdowns: BTreeSet<_> = breakdowns.map(|(name, _)| name).collect();
+        // Rule 22: a breakdown would read the same answer with no permanent noise.
+        require(
+            !questions
+                .iter()
+                .any(|each| each.permanent.is_some() && breakdowns.contains(&each.name)),
+            "a question with permanent noise is also a breakdown",
+        )?;
+
+        let id = Self::id_of(bytes);
+        let schedule = wire.schedule.unwrap_or_default();
+        let takes_events = questions.iter().any(|each| each.aggregate != Aggregate::Unspecified);
+        let numbering = match &wire.standing {
+            Some(standing) => {
+                require(standing.series.len() == 16, "a standing task's series is not 16 bytes")?;
+                [&standing.series[..], &schedule.start_ms.to_be_bytes()].concat()
+            }
+            None => id.to_vec(),
+        };
+        Ok(Self {
+            id,
+            questions,
+            has_decoys: decoys != Decoys::Unspecified,
+            periods: if takes_events { Periods::new(&schedule)? } else { None },
+            picks: wire.ask() == Ask::One && wire.questions.len() > 1,
+            name: wire.name,
+            round_keys: wire.round_keys,
+            numbering,
+        })
+    }
+
+    /// What one contribution reveals if the services collude.
+    pub fn local_epsilon(&self) -> f64 {
+        let each = self.questions.iter().map(|question| question.mechanism().local_epsilon());
+        // The pick does not depend on the answers, so the worst question bounds the mixture.
+        if self.picks { each.fold(0.0, f64::max) } else { each.sum() }
+    }
+
+    pub fn round_key(&self, number: u32) -> Result<&[u8]> {
+        let key = self.round_keys.get(number as usize);
+        key.map(Vec::as_slice).ok_or_else(|| untrusted("its task has no such round"))
+    }
+
+    /// Names a round in the ledger. All revisions of a window give a number the same name.
+    pub fn round_digest(&self, number: u32) -> u64 {
+        let digest = Sha256::digest([&self.numbering[..], &number.to_be_bytes()].concat());
+        u64::from_be_bytes(digest.as_chunks().0[0])
+    }
+
+    /// The plaintext for each sub-batch.
+    pub fn randomize(&self, person: &mut Respondent<impl Randomness>) -> Vec<Vec<u8>> {
+        // Rule 1: every plaintext has one width, whatever the answer and the question picked.
+        let widths = self.questions.iter().map(|question| question.mechanism().width());
+        let width = widths.fold(0, usize::max);
+        let padded = |question: &Question, person: &mut _| {
+            let mut report = question.randomize(person);
+            report.resize(width, 0);
+            report
+        };
+        if self.picks {
+            let pick = person.random.below(self.questions.len() as u64) as usize;
+            vec![[vec![pick as u8], padded(&self.questions[pick], person)].concat()]
+        } else {
+            self.questions.iter().map(|question| padded(question, person)).collect()
+        }
+    }
+}
+
+fn all_differ<T: Ord>(items: impl ExactSizeIterator<Item = T>) -> bool {
+    items.len() == items.collect::<BTreeSet<_>>().len()
+}
+
+fn uses_version_2(task: &v1::Task) -> bool {
+    let schedule = task.schedule.unwrap_or_default();
+    task.standing.is_some()
+        || !task.decoy_tables.is_empty()
+        || task.promise.as_ref().is_some_and(|promise| promise.decoys != 0)
+        || schedule.period_months != 0
+        || schedule.grace_months != 0
+        || matches!(schedule.expiry, Some(Expiry::LifetimeMonths(_)))
+        || task.questions.iter().any(|question| {
+            matches!(question.r#type, Some(Type::Set(_)))
+                || question.decoys.is_some()
+                || question.permanent_weight != 0
+                || question.aggregate != 0
+                || question.by.iter().any(|by| !by.other.is_empty())
+        })
+}

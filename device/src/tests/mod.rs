@@ -1,0 +1,9 @@
+//! These reach private parts. `make device-test` also runs the tests in device/tests.
+
+mod crashes;
+mod draws;
+mod events;
+mod mutations;
+mod reports;
+mod services;
+mod vectors;

@@ -1,0 +1,170 @@
+//! proto/vectors, which the Python code made.
+
+use prost::Message;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::draws::{Constant, exact_law};
+use crate::answer::{Answer, Answers};
+use crate::policy::Policy;
+use crate::proto::device::Summary;
+use crate::proto::v1;
+use crate::question::Respondent;
+use crate::randomness::Randomness;
+use crate::seal;
+use crate::task::Task;
+
+pub fn load(name: &str) -> Value {
+    let path = format!("{}/../proto/vectors/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap().into()
+}
+
+pub fn bytes(value: &Value) -> Vec<u8> {
+    hex::decode(text(value)).unwrap()
+}
+
+fn answers_of(row: &Value) -> Answers {
+    let answer_of = |value: &Value| match value {
+        Value::Bool(flag) => Some(Answer::Flag(*flag)),
+        Value::Number(number) => number.as_f64().map(Answer::Number),
+        Value::String(text) => Some(Answer::Text(text.clone())),
+        Value::Array(items) => Some(Answer::Items(items.iter().map(text).collect())),
+        _ => None,
+    };
+    let named = row.as_object().unwrap().iter();
+    named.filter_map(|(name, value)| Some((name.clone(), answer_of(value)?))).collect()
+}
+
+/// Calls `check` with the file, and each task and entry of this kind.
+fn each(kind: &str, check: impl Fn(&Value, &Task, &Value)) {
+    let (file, mut count) = (load("questions"), 0);
+    for vector in list(&file["tasks"]) {
+        let task = Task::parse(&bytes(&vector["task"]));
+        let task = task.unwrap_or_else(|error| panic!("{}: {error}", vector["name"]));
+        assert!((task.local_epsilon() - vector["local_epsilon"].as_f64().unwrap()).abs() < 1e-9);
+        list(&vector[kind]).iter().for_each(|case| check(&file, &task, case));
+        count += list(&vector[kind]).len();
+    }
+    assert!(count > 0);
+}
+
+/// Returns the plaintexts, joined, and whether an answer was replaced.
+fn report(file: &Value, task: &Task, answers: &Answers, random: impl Randomness) -> (String, bool) {
+    let secret = &bytes(&file["test_device_secret"]);
+    let mut person = Respondent { answers, secret, random, replaced: false };
+    (hex::encode(task.randomize(&mut person).concat()), person.replaced)
+}
+
+#[test]
+fn answers_give_the_same_plaintexts() {
+    each("reports", |file, task, case| {
+        let random = Constant(case["word"].as_u64().unwrap());
+        let expected = (text(&case["plaintexts"]), case["bad"] == true);
+        let found = report(file, task, &answers_of(&case["answers"]), random);
+        assert_eq!(found, expected, "{}: {case}", task.name);
+    });
+}
+
+#[test]
+fn every_mechanism_has_exactly_the_same_law() {
+    each("laws", |file, task, case| {
+        let seed = u64::from_be_bytes(bytes(&file["seed"]).try_into().unwrap());
+        let answers = answers_of(&case["answers"]);
+        let law = exact_law(seed, |path| report(file, task, &answers, path).0);
+        for (plaintexts, chance) in case["some"].as_object().unwrap() {
+            assert_eq!(law[plaintexts].to_string(), text(chance), "{}: {plaintexts}", task.name);
+        }
+        let lines: String = law.iter().map(|(sent, chance)| format!("{sent} {chance}\n")).collect();
+        assert_eq!(Sha256::digest(lines)[..], bytes(&case["digest"]), "{}", task.name);
+    });
+}
+
+#[test]
+fn events_fold_into_the_same_answers() {
+    each("summaries", |file, task, case| {
+        let mut summary = Summary::default();
+        for event in list(&case["events"]) {
+            summary.absorb(Summary::of_event("", 0, &answers_of(event)));
+        }
+        let random = Constant(case["word"].as_u64().unwrap());
+        let expected = (text(&case["plaintexts"]), case["bad"] == true);
+        assert_eq!(report(file, task, &summary.answers(task), random), expected, "{case}");
+    });
+}
+
+#[test]
+fn periods_start_and_close_at_the_same_times() {
+    each("periods", |_, task, case| {
+        let [number, start_ms, closes_at_ms] =
+            ["round", "start_ms", "closes_at_ms"].map(|key| case[key].as_i64().unwrap());
+        let periods = task.periods.unwrap();
+        assert_eq!([periods.at(start_ms - 1), periods.at(start_ms)], [number - 1, number]);
+        assert_eq!(periods.closes_at_ms(number), closes_at_ms);
+    });
+}
+
+#[test]
+fn pins_are_the_same() {
+    each("pins", |_, task, case| {
+        let question = task.questions.iter().find(|each| case["question"] == each.name).unwrap();
+        assert_eq!(question.permanent.as_ref().unwrap().pin()[..], bytes(&case["digest"]));
+    });
+}
+
+#[test]
+fn the_same_tasks_are_refused() {
+    let file = load("refused");
+    for vector in list(&file["accepted"]) {
+        assert!(Task::parse(&bytes(vector)).is_ok(), "{vector}");
+    }
+    assert!(list(&file["refused"]).len() > 50);
+    for vector in list(&file["refused"]) {
+        assert!(Task::parse(&bytes(&vector["task"])).is_err(), "{}", vector["fault"]);
+    }
+}
+
+#[test]
+fn signatures_and_seals_are_the_same() {
+    let file = load("protocol");
+    let pinned = |role: &str| vec![text(&file[format!("{role}_identity")])];
+    let policy = Policy::new(pinned("analyzer"), pinned("shuffler"), 10.0);
+    let policy = Policy { require_decoys: false, ..policy };
+    for vector in list(&file["tasks"]) {
+        let invitation = crate::invitation::parse(&bytes(&vector["invitation"])).unwrap();
+        let (task, round) =
+            (policy.accept(&invitation.task.unwrap()).unwrap(), invitation.round.unwrap());
+        assert_eq!(task.id[..], bytes(&vector["task_id"]));
+        assert_eq!(seal::label(&round), bytes(&vector["label"]));
+
+        let reports = list(&vector["reports"]);
+        let plaintexts = reports.iter().map(|report| bytes(&report["plaintext"])).collect();
+        let (round_key, outer_key) =
+            (task.round_key(1).unwrap(), policy.outer_key(&round).unwrap());
+        let payload = seal::contribution(plaintexts, &round, round_key, outer_key).unwrap();
+        assert_eq!(payload.len(), bytes(&vector["relayed_contribution"]).len());
+
+        // The vectors' own seal shows that opening is right, and then ours must open alike.
+        for payload in [bytes(&vector["relayed_contribution"]), payload] {
+            let relayed = v1::RelayedContribution::decode(&payload[..]).unwrap().relayed;
+            let outer_info = bytes(&vector["outer_seal"]["info"]);
+            let sealed = super::services::open(
+                &bytes(&vector["test_outer_private_key"]),
+                &outer_info,
+                &relayed,
+            );
+            let key = bytes(&vector["test_round_private_keys"][1]);
+            for (one, report) in sealed.chunks(sealed.len() / reports.len()).zip(reports) {
+                let opened = super::services::open(&key, &bytes(&report["info"]), one);
+                assert_eq!(opened, bytes(&report["plaintext"]));
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The core for browsers. web/index.js gives it the clock and the state, and stores the new state
+//! before the app sees any result.
+
+use prost::Message;
+use wasm_bindgen::prelude::*;
+
+use crate::answer::{Answer, Answers};
+use crate::period::MAX_TIME_MS;
+use crate::policy::{Pin, Policy};
+use crate::proto::device::State;
+use crate::reporter::{Outcome, Reporter};
+
+#[wasm_bindgen]
+#[derive(Default)]
+pub struct Row(Answers);
+
+#[wasm_bindgen]
+impl Row {
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn flag(&mut self, name: String, value: bool) {
+        self.0.insert(name, Answer::Flag(value));
+    }
+
+    pub fn number(&mut self, name: String, value: f64) {
+        self.0.insert(name, Answer::Number(value));
+    }
+
+    pub fn text(&mut self, name: String, value: String) {
+        self.0.insert(name, Answer::Text(value));
+    }
+
+    pub fn items(&mut self, name: String, values: Vec<String>) {
+        self.0.insert(name, Answer::Items(values));
+    }
+}
+
+#[wasm_bindgen]
+pub struct Core {
+    reporter: Reporter,
+    state: State,
+    now_ms: i64,
+}
+
+#[wasm_bindgen]
+impl Core {
+    /// `pins` has a task, a question and a digest for each pin.
+    #[wasm_bindgen(constructor)]
+    pub fn new(
+        analyzer_identities: Vec<String>,
+        shuffler_identities: Vec<String>,
+        max_total_epsilon: f64,
+        per_days: Option<u32>,
+        max_local_epsilon: f64,
+        require_decoys: bool,
+        pins: Vec<String>,
+    ) -> Result<Self, JsError> {
+        let pins = pins.as_chunks().0.iter().cloned();
+        let reporter = Reporter::new(Policy {
+            analyzer_identities,
+            shuffler_identities,
+            max_total_epsilon,
+            per_days,
+            max_local_epsilon,
+            require_decoys,
+            pins: pins.map(|[task, question, digest]| Pin { task, question, digest }).collect(),
+        })?;
+        Ok(Self { reporter, state: State::fresh(), now_ms: 0 })
+    }
+
+    pub fn load(&mut self, stored: &[u8], now_ms: f64) -> Result<(), JsError> {
+        self.state = State::load(stored)?;
+        self.now_ms = (now_ms as i64).clamp(0, MAX_TIME_MS);
+        Ok(())
+    }
+
+    pub fn state(&self) -> Vec<u8> {
+        self.state.encode_to_vec()
+    }
+
+    pub fn seal(&mut self, name: &str, invitation: &[u8], row: Row) -> Result<Vec<u32>, JsError> {
+        Ok(counts(self.reporter.seal(&mut self.state, self.now_ms, name, invitation, &row.0)?))
+    }
+
+    pub fn record(&mut self, name: &str, row: Row) {
+        self.reporter.record(&mut self.state, self.now_ms, name, &row.0);
+    }
+
+    pub fn seal_summaries(&mut self, name: &str, invitation: &[u8]) -> Result<Vec<u32>, JsError> {
+        Ok(counts(self.reporter.seal_summaries(&mut self.state, self.now_ms, name, invitation)?))
+    }
+
+    pub fn pending(&self, name: &str) -> Vec<JsValue> {
+        self.state.pending(name).into_iter().map(JsValue::from).collect()
+    }
+
+    pub fn forget(&mut self, payload: &[u8]) {
+        self.state.forget(payload);
+    }
+
+    pub fn known_tasks(&mut self, name: &str) -> Vec<String> {
+        self.reporter.known_tasks(&self.state, name)
+    }
+
+    pub fn set_enabled(&mut self, enabled: bool) {
+        self.state.set_enabled(enabled);
+    }
+
+    pub fn spent_epsilon(&self) -> f64 {
+        self.state.spent(&self.reporter.policy, self.now_ms)
+    }
+}
+
+fn counts(outcome: Outcome) -> Vec<u32> {
+    vec![outcome.sealed, outcome.bad_answers, outcome.over_cap, outcome.dropped]
+}

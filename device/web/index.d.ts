@@ -1,0 +1,34 @@
+// docs/devices.md describes each of these.
+
+export interface Policy {
+  analyzerIdentities: string[];
+  shufflerIdentities: string[];
+  maxTotalEpsilon: number;
+  perDays?: number;
+  maxLocalEpsilon?: number;
+  requireDecoys?: boolean;
+  pins?: { task: string; question: string; digest: string }[];
+}
+
+export interface Outcome {
+  sealed: number;
+  badAnswers: number;
+  overCap: number;
+  dropped: number;
+}
+
+export type Answer = boolean | number | bigint | string | string[] | Set<string> | null | undefined;
+type Bytes = Uint8Array | ArrayBuffer;
+
+export class Device {
+  private constructor();
+  static open(databaseName: string, policy: Policy): Promise<Device>;
+  seal(name: string, invitation: Bytes, answers: Record<string, Answer>): Promise<Outcome>;
+  record(name: string, event?: Record<string, Answer>): Promise<void>;
+  sealSummaries(name: string, invitation: Bytes): Promise<Outcome>;
+  pending(name: string): Promise<Uint8Array[]>;
+  forget(report: Bytes): Promise<void>;
+  knownTasks(name: string): Promise<string[]>;
+  setEnabled(enabled: boolean): Promise<void>;
+  spentEpsilon(): Promise<number>;
+}

@@ -1,0 +1,192 @@
+"""The tasks of proto/vectors/questions.json, and the answers to try on each."""
+
+from dataclasses import dataclass
+
+from tests.vectors.messages import ball, boolean, category, krr, mechanism, question, values, window
+
+OS = {"name": "os", "values": ["iOS", "Android"]}
+OS_OR_OTHER = {"name": "os", "values": ["iOS", "Android", "other"], "other": "other"}
+WORDS = ["Grün", "new york", "STRASSE", "a", "A", "3", "0.1", "1e-05", "0", "true", "1e+21", "rest"]
+ONE_SPACE = [f"new{space}york" for space in "\t\n\x0b\x1c\x1f\x85\xa0\u1680\u2003\u2028\u3000"]
+NO_SPACE = [f"new{other}york" for other in "\x00\u180e\u200b\ufeff"]
+SPELLINGS = [
+    *WORDS[:5],
+    *(" gru\u0308n ", "GRÜN", "straße", "New \t York\n", *ONE_SPACE, *NO_SPACE),
+    *(3, 3.0, "3.0", 0.1, 0.00001, -0.0, 1e21, True, False),
+    *(None, "", " \u2003", "mauve", ["a"]),
+]
+YES_OR_NO = [True, False, "TRUE", " no ", "Y", "n", 1, 0, 1.0, "1", 2, "maybe", "", None]
+NUMBERS = [-1, 0, 0.3, 0.29, 0.699999988079071, 0.69999, 1, 7, True, " 5e-1 ", "inf", "-inf"]
+NO_NUMBERS = [None, "", "nan", "1,5", "0x1", ["1"]]
+TEXTS = ["hi", "Hi there", "añb", "abcñ", "a😀", " a ", "    a", "\x1c", "", None, 5]
+SETS = [[], ["v0"], ["V2 ", "v0", "v0"], values(4), "v1", ["v1", "v9"], [""], "v9", "", None]
+MATRIX = [weight << 28 for weight in (9, 4, 3, 2, 13, 1, 5, 5, 6)]
+UNIT = {"min": 0, "max": 1}
+TENTHS = {**UNIT, "edges": [*(step * 0.1 for step in range(10)), 1]}
+FEW = {"values": values(4), "max_items": 2}
+EVENTS = [
+    [],
+    [{}],
+    [{"q": value} for value in (False, True, False)],
+    [{"q": value} for value in (2, "1.5", None, "no", "", "v1", 0)],
+    [{"q": -3}, {"q": -2}],
+    [{"q": value} for value in ("inf", "-inf", 2)],
+    [{"q": ["v0"], "os": "iOS"}, {"q": "V2", "os": "Android"}, {"q": ["v9", "v0"], "os": " "}],
+    [{"q": ["v3"], "unknown": 1}, {"q": []}],
+]
+
+
+@dataclass
+class Case:
+    name: str
+    questions: list
+    # Answers to give constant draws, answers whose whole law is listed, and lists of events.
+    reports: list = ()
+    laws: list = ()
+    summaries: list = ()
+    task: dict | None = None
+
+
+def each(answers, **others):
+    return [{"q": answer, **others} for answer in answers]
+
+
+def frequency(name, size, **parameters):
+    inputs = each(["v0", f"v{size // 2}", f"v{size - 1}"])
+    return Case(name, [category(size, name, **parameters)], laws=inputs)
+
+
+def wide(name, size, **parameters):
+    asked = category(size, name, **parameters)
+    return Case(f"{name}-wide", [asked], each(["v0", "v1", f"v{size - 1}"]))
+
+
+def words(name, optional=False, **fields):
+    asked = question("category", krr(len(WORDS) + optional), {"values": WORDS, **fields})
+    answers = SPELLINGS if name == "spellings" else ["a", "mauve", None]
+    return Case(name, [{**asked, "optional": optional}], each(answers))
+
+
+def text(name, max_bytes, symbol_bits, **common):
+    prefix = mechanism("prefix", max_bytes=max_bytes, symbol_bits=symbol_bits)
+    laws = each(["a", "ñ"]) if symbol_bits == 8 else ()
+    asked = question("text", prefix, {"max_bytes": max_bytes}, **common)
+    return Case(name, [asked], () if laws else each(TEXTS), laws)
+
+
+def newer(name, questions, *arguments, **options):
+    return Case(name, questions, *arguments, **options, task={"version": 2})
+
+
+def permanent(name, answers, asked):
+    return newer(f"permanent-{name}", [{**asked, "permanent_weight": 9 << 28}], each(answers))
+
+
+def events(aggregate, kind, given, fields=None, **common):
+    asked = question(kind, given, fields, aggregate=f"AGGREGATE_{aggregate.upper()}", **common)
+    return newer(f"{aggregate}-{kind}", [asked], summaries=EVENTS)
+
+
+def periodic(name, **schedule):
+    keys = [bytes([number]) * 32 for number in range(5)]
+    task = {"version": 2, "schedule": schedule, "round_keys": keys}
+    return Case(name, [boolean(aggregate="AGGREGATE_ANY")], task=task)
+
+
+MECHANISMS = [
+    frequency("krr", 5),
+    frequency("subset", 9, subset_size=2),
+    frequency("affine_subset", 14, prime=17, subset_size=3),
+    frequency("hashing", 7, input_bits=4, hash_bits=3),
+    frequency("oue", 3),
+    frequency("sue", 3),
+    frequency("matrix", 3, weights=MATRIX),
+    Case("window", [question("number", window(5, 3), UNIT)], laws=each([0, 0.3, 1])),
+    Case(
+        "window-groups",
+        [question("number", window(3, 2, 2, 1), UNIT, optional=True, by=[OS])],
+        laws=[*each([0.625, None], os="Android"), {"q": 1}],
+    ),
+    text("prefix", 2, 8),
+    newer("ball", [question("set", ball(5, 1), {"values": values(5)})], laws=each(SETS[:4])),
+    newer(
+        "ball-groups",
+        [question("set", ball(5, 2, 3), FEW, optional=True, by=[OS_OR_OTHER])],
+        laws=each([["v1", "v2", "v3"], [], None], os="Android"),
+    ),
+    newer("one-item", [question("set", krr(5), FEW)], each(SETS), each(SETS[:4])),
+    wide("krr", 300),
+    wide("affine_subset", 65, prime=2_097_143, subset_size=4_096),
+    wide("hashing", 66, input_bits=21, hash_bits=12),
+    wide("oue", 20),
+    wide("sue", 17),
+    Case("window-wide", [question("number", window(70_000, 9_000), UNIT)], each([0, 0.125, 1])),
+    text("prefix-wide", 4, 16),
+    text("prefix-optional", 4, 12, optional=True),
+]
+
+ANSWERS = [
+    words("spellings", optional=True, other="rest"),
+    words("other", other="rest"),
+    words("optional", optional=True),
+    words("required"),
+    Case("boolean", [boolean()], each(YES_OR_NO), each(["maybe"])),
+    Case("bins", [question("number", krr(20), TENTHS)], each(NUMBERS + NO_NUMBERS), each([0.35])),
+    Case("bins-optional", [question("number", krr(21), TENTHS, optional=True)], each(NO_NUMBERS)),
+    newer(
+        "breakdowns",
+        [question("boolean", krr(18), optional=True, by=[{**OS, "name": "was"}, OS_OR_OTHER])],
+        [
+            *each([True, None], was="android", os="iOS"),
+            {"q": False, "was": "iOS", "os": "Linux"},
+            {"q": False, "was": "iOS"},
+            {"q": True, "os": "Android"},
+        ],
+    ),
+    newer("bits", [question("set", ball(4, 1), {"values": values(4)})], each(SETS)),
+    newer(
+        "bits-wide",
+        [question("set", ball(65, 20, 2), {"values": values(64)}, optional=True, by=[OS])],
+        each([["v63", "v8"], ["v64"], None], os="Android"),
+    ),
+    newer(
+        "one-item-optional",
+        [question("set", krr(12), FEW, optional=True, by=[OS])],
+        each(SETS, os="Android"),
+    ),
+    permanent("boolean", [*YES_OR_NO[:2], None], boolean()),
+    permanent("last", [*YES_OR_NO[:2], None], boolean(optional=True, aggregate="AGGREGATE_LAST")),
+    permanent("any", YES_OR_NO[:2], boolean(aggregate="AGGREGATE_ANY")),
+    permanent(
+        "category",
+        [*values(9), None],
+        question("category", krr(8), {"values": values(8), "other": "v5"}),
+    ),
+    *(
+        Case(
+            f"ask-{ask}",
+            [{**category(4, "hashing", input_bits=8, hash_bits=1), "name": "p"}, boolean()],
+            [{"p": "v3", "q": True}],
+            [{"p": "v3", "q": True}] * (ask == "one"),
+            task={"ask": f"ASK_{ask.upper()}"},
+        )
+        for ask in ("all", "one")
+    ),
+]
+
+SUMMARIES = [
+    events("any", "boolean", krr(6), by=[OS_OR_OTHER]),
+    *(
+        events(aggregate, "number", window(17, 1), {"min": -8, "max": 8})
+        for aggregate in ("count", "sum", "max")
+    ),
+    events("union", "set", ball(5, 1), {"values": values(4)}, optional=True),
+    events("last", "set", ball(5, 1), {"values": values(4)}, optional=True),
+    events("last", "boolean", krr(3), optional=True),
+    periodic("days", start_ms=1_800_000_000_123, period_ms=86_400_000, grace_ms=7),
+    # From 31 December 2027, 09:00 UTC, through a leap day.
+    periodic("months", start_ms=1_830_243_600_000, period_months=1, grace_months=1),
+    periodic("quarters", start_ms=1_830_243_600_000, period_months=3, grace_ms=1_000),
+]
+
+CASES = MECHANISMS + ANSWERS + SUMMARIES
