@@ -9,12 +9,11 @@ from typing import Literal
 
 from rrproto.accounting.calibration import highest_level, rough_mu
 from rrproto.accounting.decoys import Cover, decoy_epsilon, decoy_mu_squared
-from rrproto.accounting.gaussian import ROUND_TAU
 from rrproto.accounting.shifts import Shifts
 from rrproto.accounting.windows import window_allowance
 from rrproto.errors import InputError
 from rrproto.planning.decoy_choices import TableSize, scaled_table
-from rrproto.planning.decoy_tables import gaussian_table, laplace_table
+from rrproto.planning.decoy_tables import end_chance_for, gaussian_table, laplace_table
 
 # Over more shifts than this a Laplace law has more variance, unless there is hardly any noise.
 _MOST_LAPLACE_SHIFTS = 30
@@ -55,10 +54,9 @@ class Target:
 @lru_cache(maxsize=16)
 def table_sizes(target: Target, shifts: Literal[1, 2]) -> list[TableSize]:
     """Return the tables of each law that just keep the promise, or none if none can."""
-    in_round = 2 * target.sub_batches
     in_all = shifts * target.sub_batches * target.rounds
     # The planner does not know the budget's rule, so every table suits the Gaussian one.
-    end_chance = min(ROUND_TAU / 4, target.delta / 100 / target.rounds) / in_round
+    end_chance = end_chance_for(target.delta, target.sub_batches, target.rounds)
     deviation = math.sqrt(shifts * target.strength)
     guesses = [TableSize(gaussian_table, deviation, end_chance)]
     if (in_all <= _MOST_LAPLACE_SHIFTS and not target.standing) or deviation < 1:

@@ -4,10 +4,16 @@ import math
 
 import numpy as np
 
+from rrproto.accounting.gaussian import ROUND_TAU
 from rrproto.errors import InputError
 from rrproto.protocol.decoys import MAX_TABLE_LENGTH, MOST_TOTAL_WEIGHT
 
 _TOTAL = MOST_TOTAL_WEIGHT * 0.99  # rounding up must not pass the limit
+
+
+def end_chance_for(delta: float, sub_batches: int, rounds: int) -> float:
+    """Return how unlikely a table's ends must be to cost a promise, or a Gaussian filter, little."""
+    return min(ROUND_TAU / 4, delta / 100 / rounds) / (2 * sub_batches)
 
 
 def laplace_table(scale: float, end_chance: float) -> tuple[int, ...]:

@@ -41,8 +41,10 @@ def plan(
 ) -> None:
     """Show what a task will cost and how wrong it will be."""
     from rrproto.planning import plan_task, read_task_file
+    from rrproto.planning.advice import advise, unknown_answer_warnings
     from rrproto.planning.expiry import expiry_warning
     from rrproto.planning.forecast import clients_needed, forecast
+    from rrproto_cli.output.advice import print_advice
     from rrproto_cli.output.forecasts import print_forecast
     from rrproto_cli.output.plotting import plot_errors
 
@@ -54,6 +56,7 @@ def plan(
     with err.status("Planning"):
         terms = plan_task(task_file)
         found = forecast(task_file, terms)
+        advice = advise(task_file, terms)
         if target_error is not None:
             found["clients_needed"] = clients_needed(task_file, target_error, position)
         if plot is not None:
@@ -61,9 +64,12 @@ def plan(
     if plot is not None:
         warn(f"Wrote {plot}.")
     if json:
-        print_json(found)
+        print_json({**found, "advice": advice})
     else:
         print_forecast(found, terms, target_error)
+        print_advice(advice)
+    for unplaced in unknown_answer_warnings(task_file.questions):
+        warn(unplaced)
     if warning := expiry_warning(terms.schedule, now_ms(), standing=bool(terms.promise.per)):
         warn(warning)
 
@@ -94,9 +100,10 @@ def simulate(
         DataFile(data, encoding, sheet), task_file.questions, count_column, id_column, users
     )
     if file.clients < task_file.min_batch:
+        broken = "" if task_file.has_decoys else "The promise does not hold at this size. "
         warn(
             f"{data} has {file.clients:,} clients, fewer than min_batch ({task_file.min_batch:,}). "
-            "The promise does not hold at this size, and a real round would stay open."
+            f"{broken}A real round would not be released."
         )
     with err.status("Planning"):
         terms = plan_task(task_file)

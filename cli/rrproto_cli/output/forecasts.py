@@ -11,7 +11,7 @@ from rrproto.mechanisms import MatrixResponse
 from rrproto.planning.audit import Finding
 from rrproto.planning.forecast import Forecast, Price, QuestionForecast
 from rrproto.planning.scoring import Accuracy, QuestionAccuracy
-from rrproto.presentation.words import printable, privacy_statement
+from rrproto.presentation.words import permanent_statement, printable, privacy_statement
 from rrproto.protocol.task import Terms
 from rrproto.questions.registry import QUESTION_TYPES
 from rrproto.rounding import round_up
@@ -32,6 +32,8 @@ def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
 
 def print_forecast(found: Forecast, terms: Terms, target_error: float | None) -> None:
     rounds = "one round" if found["rounds"] == 1 else f"{found['rounds']:,} rounds"
+    if per := terms.promise.per:
+        rounds = f"until it is stopped, in each window of {per}, up to {rounds}"
     say(f"{found['task']}: {rounds} of at least {found['clients']:,} clients{_asking(found)}.\n")
     print_table(
         ["question", "mechanism", "local epsilon", "error", "no shuffler", "curator"],
@@ -49,11 +51,14 @@ def print_forecast(found: Forecast, terms: Terms, target_error: float | None) ->
     )
     say(
         f"\nError is the RMSE {_UNITS}. Beside it is the error at the same epsilon with no "
-        "shuffler, and with a trusted curator who adds Laplace noise."
+        "shuffler, and with a trusted curator who adds Laplace or Gaussian noise."
     )
     _print_notes(found["questions"])
     say("")
     _print_privacy(found)
+    for total in found.get("totals", []):
+        windows = "" if total["windows"] == 2 else f" ({total['windows']:,} windows)"
+        say(f"After {total['after']}{windows}: {_price(total)}.")
     if found["proven_epsilon"] < _MOSTLY_SPENT * terms.promise.epsilon:
         say(
             f"Only epsilon {round_up(found['proven_epsilon'])} of the promise is used, since "
@@ -64,10 +69,16 @@ def print_forecast(found: Forecast, terms: Terms, target_error: float | None) ->
     charge = found["charge"]
     gaussian = _price(charge["gaussian"]) if charge["gaussian"] else "no price"
     say(
-        f"Charge to budget {charge['budget']}: {_price(charge['sum'])} under the sum rule; "
+        f"Charge to budget {charge['budget']}{' for each window' if per else ''}: "
+        f"{_price(charge['sum'])} under the sum rule; "
         f"{gaussian} as the first task under the gaussian rule."
     )
     say(f"A client sends {found['report_bytes']:,} bytes a round, sealed.")
+    if decoys := found.get("round_decoys"):
+        number = f"{decoys['most']:,} decoys a round"
+        if decoys["expected"] < decoys["most"]:
+            number = f"about {decoys['expected']:,} decoys a round, and at most {decoys['most']:,}"
+        say(f"The shuffler adds {number}.")
     if "clients_needed" in found:
         say(f"An error of {target_error:g} needs a min_batch of about {found['clients_needed']:,}.")
 
@@ -137,6 +148,11 @@ def _notes(question: QuestionForecast) -> Iterator[str]:
             f"whatever the truth, with {bounds['confidence']:.0%} confidence the error is at most "
             f"{bounds['hoeffding']:.3g} (Hoeffding) or {bounds['chebyshev']:.3g} (Chebyshev)."
         )
+    if "permanent_epsilon" in question:
+        yield (
+            f"permanent noise alone gives an error of {question['permanent_rmse']:.3g}, which does "
+            f"not average out over rounds. {permanent_statement(question['permanent_epsilon'])}"
+        )
     of_a_share = QUESTION_TYPES[question["type"]].jobs().error_of == "one share"
     if "least_share_found" in question:
         if share := question["least_share_found"]:
@@ -150,7 +166,8 @@ def _notes(question: QuestionForecast) -> Iterator[str]:
 def _print_privacy(found: Forecast) -> None:
     say(f"Promise: {privacy_statement(found['privacy'])}")
     if not found["shuffling_helps"]:
-        say("Shuffling gains nothing here: the clients' own noise keeps the promise by itself.")
+        gain = "Decoys gain" if "round_decoys" in found else "Shuffling gains"
+        say(f"{gain} nothing here: the clients' own noise keeps the promise by itself.")
 
 
 def _why_unspent(terms: Terms) -> str:

@@ -1,0 +1,177 @@
+"""What would change a task's error, found by planning its nearest alternatives."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NotRequired, TypedDict
+
+from rrproto.errors import InputError
+from rrproto.planning.limits_of_error import Limit, limit_of_error
+from rrproto.planning.planner import plan_task
+from rrproto.planning.predicted_error import ErrorModel, mean_log, predicted_rmse
+from rrproto.planning.question_planner import planner_for
+from rrproto.planning.question_tables import Request
+from rrproto.planning.task_file import TaskFile
+from rrproto.protocol.limits import MAX_CLIENTS
+from rrproto.protocol.task import Terms
+from rrproto.questions.base import Breakdown, Question
+from rrproto.questions.category.encoding import BooleanQuestion
+from rrproto.questions.set.encoding import MAX_VALUES_AS_BITS, SetQuestion
+
+_NAMES_SHOWN = 5
+
+
+class Alternative(TypedDict):
+    change: str
+    # By the question's name.
+    expected_rmse: dict[str, float]
+
+
+class BlankCost(TypedDict):
+    """By what factor "no answer" and the breakdowns' `other` raise a question's error."""
+
+    name: str
+    factor: float
+    # For a share that is near 0.
+    rare_factor: NotRequired[float]
+
+
+class Advice(TypedDict):
+    limit: Limit
+    alternatives: list[Alternative]
+    blanks: list[BlankCost]
+
+
+def advise(task_file: TaskFile, terms: Terms) -> Advice:
+    limit = limit_of_error(task_file, terms)
+    # Keeping the way of asking halves the work, and a change of it is an alternative of its own.
+    asked_alike = replace(task_file, asks=(terms.questionnaire.ask,))
+    alternatives = list(_as_one_set(task_file, terms))
+    for change, changed in _changes(asked_alike, limit):
+        with suppress(InputError):  # that alternative cannot be planned
+            errors = predicted_rmse(plan_task(changed))
+            alternatives.append({"change": change, "expected_rmse": errors})
+    blanks = list(_blank_costs(asked_alike, terms))
+    return {"limit": limit, "alternatives": alternatives, "blanks": blanks}
+
+
+def unknown_answer_warnings(questions: Iterable[Question]) -> list[str]:
+    """Name the questions and breakdowns where an absent or unlisted value would bias results."""
+    placeless, breakdowns = [], {}
+    for question in questions:
+        if not planner_for(question).places_unknown_answers():
+            placeless.append(question.name)
+        breakdowns |= {by.name: None for by in question.by if by.other is None}
+    warnings = []
+    if placeless:
+        warnings.append(
+            f"There is no place for an absent or unknown answer to {_listed(placeless)}. Each one "
+            "would be replaced by a made-up answer, and bias the results. If there can be any, "
+            "write optional = true, or give a category `other`."
+        )
+    if breakdowns:
+        warnings.append(
+            f"There is no place for an unlisted value of {_listed(list(breakdowns))} in `by`. Each "
+            "one would join a random group, and bias every group. If there can be any, write "
+            '{ values = [...], other = "other" }.'
+        )
+    return warnings
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
+
+
+def _changes(task_file: TaskFile, limit: Limit) -> Iterator[tuple[str, TaskFile]]:
+    privacy = task_file.privacy
+    ceiling_key = "local_epsilon" if privacy.local_epsilon else "max_local_epsilon"
+
+    def with_key(key: str, value: float) -> tuple[str, TaskFile]:
+        return f"{key} = {value:.10g}", task_file.with_privacy(**{key: value})
+
+    ceiling = privacy.local_epsilon or privacy.ceiling
+    if limit == "promise" and privacy.epsilon and 2 * privacy.epsilon < math.inf:
+        yield with_key("epsilon", 2 * privacy.epsilon)
+    elif limit == "local_ceiling" and not task_file.secure:
+        yield with_key(ceiling_key, 1.5 * ceiling)
+    elif limit == "one_question_each":
+        change, raised = with_key(ceiling_key, 2 * ceiling)
+        yield f'ask = "all" and {change}', replace(raised, asks=("all",))
+    elif limit == "max_decoys":
+        yield with_key("max_decoys", min(max(10 * privacy.max_decoys, 1_000), MAX_CLIENTS - 1))
+    if privacy.decoys == "off" and privacy.epsilon:
+        yield 'decoys = "both"', task_file.with_privacy(decoys="both")
+    elif privacy.decoys == "both" and limit == "promise":
+        yield 'decoys = "shuffler"', task_file.with_privacy(decoys="shuffler")
+
+
+def _as_one_set(task_file: TaskFile, terms: Terms) -> Iterator[Alternative]:
+    """Offer the largest group of like yes/no questions as one set, if that has less error."""
+    alike: dict[tuple[Breakdown, ...], list[Question]] = {}
+    for request in task_file.requests:
+        question = request.question
+        if isinstance(question, BooleanQuestion) and not (request.fixed or question.permanent_noise):
+            alike.setdefault(question.by, []).append(question)
+    joined = max(alike.values(), key=len, default=[])[:MAX_VALUES_AS_BITS]
+    if len(joined) < 2 or task_file.privacy.publish_epsilon:
+        return
+    first, names = joined[0], tuple(question.name for question in joined)
+    others = (request for request in task_file.requests if request.question.name not in names)
+    with suppress(InputError):  # such a set cannot be planned
+        optional = any(question.optional for question in joined)
+        one = SetQuestion(
+            name=first.name, column=first.column, values=names, by=first.by, optional=optional
+        )
+        planned = predicted_rmse(plan_task(replace(task_file, requests=(Request(one), *others))))
+        now = predicted_rmse(terms)
+        errors = {name: planned.get(name, planned[first.name]) for name in now}
+        if mean_log(list(errors.values())) < mean_log(list(now.values())):
+            change = f'{len(joined)} yes/no questions as one of type = "set"'
+            yield {"change": change, "expected_rmse": errors}
+
+
+def _blank_costs(task_file: TaskFile, terms: Terms) -> Iterator[BlankCost]:
+    requests = tuple(
+        request if request.fixed else replace(request, question=_without_blanks(request.question))
+        for request in task_file.requests
+    )
+    if requests == task_file.requests:
+        return
+    try:
+        bare = plan_task(replace(task_file, requests=requests))
+    except InputError:
+        return
+    errors, bare_errors = predicted_rmse(terms), predicted_rmse(bare)
+    for position, (question, request) in enumerate(zip(task_file.questions, requests, strict=True)):
+        name = question.name
+        if request.question == question or not bare_errors[name]:
+            continue
+        cost: BlankCost = {"name": name, "factor": errors[name] / bare_errors[name]}
+        rare, bare_rare = _rare_mse(terms, position), _rare_mse(bare, position)
+        if rare and bare_rare:
+            cost["rare_factor"] = math.sqrt(rare / bare_rare)
+        yield cost
+
+
+def _without_blanks(question: Question) -> Question:
+    if not question.optional and all(each.other is None for each in question.by):
+        return question
+    by = []
+    for breakdown in question.by:
+        listed = tuple(value for value in breakdown.values if value != breakdown.other)
+        if len(listed) > 1:
+            by.append(Breakdown(breakdown.name, listed))
+    bare = replace(question, optional=False, by=tuple(by), permanent_weight=0)
+    epsilon = question.permanent_epsilon
+    return bare if epsilon is None else bare.with_permanent_epsilon(epsilon)
+
+
+def _rare_mse(terms: Terms, position: int) -> float | None:
+    if terms.promise.publish_epsilon:
+        return None
+    model, asked = ErrorModel.of(terms), terms.questionnaire
+    mechanism = asked.mechanisms[position]
+    decoys = model.equivalent(terms.decoys[position], mechanism) if terms.decoys else 0.0
+    return planner_for(asked.questions[position]).rare_mse(mechanism, model.reports, decoys)

@@ -1,0 +1,54 @@
+"""Which part of a task makes most of its error."""
+
+from collections import defaultdict
+from typing import Literal, TypeAlias
+
+from rrproto.planning.asking import Asking
+from rrproto.planning.question_planner import planner_for
+from rrproto.planning.task_file import TaskFile
+from rrproto.protocol.task import Terms
+from rrproto.questions.decoy_draws import most_decoys
+
+Limit: TypeAlias = Literal[
+    "promise",
+    "local_ceiling",
+    "one_question_each",
+    "max_decoys",
+    "probabilities",
+    "sample_rate",
+    "publish_epsilon",
+    "permanent_epsilon",
+]
+
+_NEARLY_ALL_DECOYS = 0.9
+
+
+def limit_of_error(task_file: TaskFile, terms: Terms) -> Limit:
+    """Split each question's mean squared error by its sources, and name the largest on average.
+
+    The promise's part is all that the error exceeds that of the local ceiling alone.
+    """
+    asked = terms.questionnaire
+    asking = Asking(task_file, asked.ask)
+    model, at_ceiling = asking.model, asking.at_local_epsilon(asking.ceiling).mechanisms
+    cramped = terms.decoys and most_decoys(terms) >= _NEARLY_ALL_DECOYS * task_file.privacy.max_decoys
+    shares: dict[Limit, float] = defaultdict(float)
+    for request, mechanism, loosest, total in zip(
+        task_file.requests, asked.mechanisms, at_ceiling, model.each_mse(asked, terms.decoys), strict=True
+    ):
+        planner = planner_for(request.question)
+        permanent = planner.permanent_mse(model.clients)
+        from_all = planner.expected_mse(loosest, model.clients, model.clients)
+        from_some = planner.expected_mse(loosest, model.reports, model.clients)
+        fresh = planner.expected_mse(mechanism, model.reports, model.clients)
+        published = model.mse(request.question, mechanism) - fresh
+        parts: list[tuple[Limit, float]] = [
+            ("permanent_epsilon", permanent),
+            ("probabilities" if request.fixed else "local_ceiling", from_all - permanent),
+            ("one_question_each" if asked.picks else "sample_rate", from_some - from_all),
+            ("publish_epsilon", published),
+            ("max_decoys" if cramped else "promise", total - published - from_some),
+        ]
+        for limit, part in parts:
+            shares[limit] += part / max(total, 1e-300)
+    return max(shares, key=shares.__getitem__)
