@@ -112,7 +112,9 @@ def _as_one_set(task_file: TaskFile, terms: Terms) -> Iterator[Alternative]:
     alike: dict[tuple[Breakdown, ...], list[Question]] = {}
     for request in task_file.requests:
         question = request.question
-        if isinstance(question, BooleanQuestion) and not (request.fixed or question.permanent_noise):
+        if isinstance(question, BooleanQuestion) and not (
+            request.fixed or question.permanent_noise
+        ):
             alike.setdefault(question.by, []).append(question)
     joined = max(alike.values(), key=len, default=[])[:MAX_VALUES_AS_BITS]
     if len(joined) < 2 or task_file.privacy.publish_epsilon:

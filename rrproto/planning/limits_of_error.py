@@ -31,10 +31,16 @@ def limit_of_error(task_file: TaskFile, terms: Terms) -> Limit:
     asked = terms.questionnaire
     asking = Asking(task_file, asked.ask)
     model, at_ceiling = asking.model, asking.at_local_epsilon(asking.ceiling).mechanisms
-    cramped = terms.decoys and most_decoys(terms) >= _NEARLY_ALL_DECOYS * task_file.privacy.max_decoys
+    cramped = (
+        terms.decoys and most_decoys(terms) >= _NEARLY_ALL_DECOYS * task_file.privacy.max_decoys
+    )
     shares: dict[Limit, float] = defaultdict(float)
     for request, mechanism, loosest, total in zip(
-        task_file.requests, asked.mechanisms, at_ceiling, model.each_mse(asked, terms.decoys), strict=True
+        task_file.requests,
+        asked.mechanisms,
+        at_ceiling,
+        model.each_mse(asked, terms.decoys),
+        strict=True,
     ):
         planner = planner_for(request.question)
         permanent = planner.permanent_mse(model.clients)

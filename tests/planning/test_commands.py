@@ -173,3 +173,62 @@ def test_values_that_nobody_reported_can_be_listed(rrproto, tmp_path):
 def test_estimate_explains_bad_input(rrproto, tmp_path, cells, design, words):
     (tmp_path / "a.csv").write_text(f"a\n{cells}\n")
     assert words in rrproto(f"estimate a.csv --column a --design {design}", status=2).err
+
+
+def test_plan_gives_each_questions_decoys(rrproto, tmp_path):
+    privacy = 'epsilon = 1\ndecoys = "shuffler"'
+    write_task(tmp_path, BOOLEAN, TEXT, privacy=privacy, collection='min_batch = 100\nask = "one"')
+    found = json.loads(rrproto("plan task.toml --json").out)
+    counted, uniform = (each["decoys"] for each in found["questions"])
+    assert (counted["kind"], uniform["kind"]) == ("counted", "uniform")
+    assert found["round_decoys"]["most"] == len(counted["weights"]) - 1 + uniform["count"]
+    assert found["privacy"]["epsilon_against_shuffler"] == pytest.approx(8)
+    assert found["charge"]["gaussian"]
+
+
+def test_plan_never_shows_a_new_window_as_free(rrproto, tmp_path):
+    privacy, collection = 'epsilon = 2\nper = "30d"', 'min_batch = 1000\nperiod = "1d"'
+    question = BOOLEAN + "\npermanent_epsilon = 3"
+    write_task(tmp_path, question, privacy=privacy + '\ndecoys = "both"', collection=collection)
+    printed = rrproto("plan task.toml")
+    for words in (
+        "After two windows: epsilon 2.93",
+        "After one year (13 windows): epsilon 8.53",
+        "After five years (61 windows): epsilon 22.2",
+        "does not average out",
+    ):
+        assert words in " ".join(printed.out.split())
+    assert not printed.err
+
+
+@pytest.mark.parametrize(
+    ("options", "low", "high"),
+    [
+        ("krr --domain-size 16 --counted-decoys laplace:2", 0.9999, 1.0001),
+        ("krr --domain-size 2 --counted-decoys laplace:2", 0.4999, 0.5001),
+        ("krr --domain-size 16 --counted-decoys gaussian:42.25 --rounds 50", 0.999, 1.01),
+        ("hashing --uniform-decoys 26000", 0.97, 1.03),
+        ("hashing --uniform-decoys 0", 7.99, 8),
+    ],
+)
+def test_the_epsilon_of_decoys(rrproto, options, low, high):
+    line = f"epsilon --local-epsilon 8 --delta 1e-6 --mechanism {options}"
+    assert low <= json.loads(rrproto(f"{line} --json").out)["epsilon"] <= high
+    assert "local epsilon of 8" in " ".join(rrproto(line).out.split())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("hashing", "give one of"),
+        ("hashing --clients 5 --uniform-decoys 5", "give one of"),
+        ("generic --uniform-decoys 80", "other than generic"),
+        ("hashing --uniform-decoys -1", "below 0"),
+        ("hashing --uniform-decoys 5 --sample-rate 0.5", "cannot be combined"),
+        ("hashing --counted-decoys laplace:2", "is for --mechanism krr"),
+        ("krr --domain-size 2 --counted-decoys laplace:nan", "laplace:SCALE"),
+    ],
+)
+def test_decoys_that_have_no_epsilon_are_refused(rrproto, options, words):
+    printed = rrproto(f"epsilon --local-epsilon 8 --delta 1e-6 --mechanism {options}", status=2)
+    assert words in " ".join(printed.err.split())

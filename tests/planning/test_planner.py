@@ -175,3 +175,16 @@ def test_the_clients_needed_are_just_enough(tmp_path):
 def test_an_impossible_target_is_refused(tmp_path, target):
     with pytest.raises(InputError, match="target"):
         clients_needed(read_task(tmp_path, category(4)), target)
+
+
+@pytest.mark.parametrize(
+    ("questions", "collection", "weight"),
+    [
+        ([category(16)], "min_batch = 40000", 4228606200),
+        ([BOOLEAN] * 15, "min_batch = 150000\nrounds = 30", 2706947045),
+    ],
+)
+def test_a_file_of_the_first_release_plans_as_it_did(tmp_path, questions, collection, weight):
+    terms = plan_task(read_task(tmp_path, *questions, collection=collection))
+    assert terms.questionnaire.mechanisms[0].truth_weight == pytest.approx(weight, rel=1e-7)
+    assert not terms.decoys
