@@ -1,4 +1,4 @@
-"""How long planning takes, and how much the planner's choice of shape gains.
+"""How long planning takes, what the choice of shape gains, and what a standing task costs.
 
 Run: python benchmarks/planning.py
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 from rrproto.accounting import largest_local_epsilon, shuffled_epsilon
 from rrproto.mechanisms.description import UnknownRandomizer, support_blanket
 from rrproto.planning import plan_task, read_task_file
+from rrproto.planning.predicted_error import predicted_rmse
 from rrproto.planning.question_planner import planner_for
 
 
@@ -26,7 +27,20 @@ def mixed(count: int) -> str:
     return "".join(category(f"q{i}", 2 + i) for i in range(count))
 
 
-# Questions, clients, rounds.
+def varied() -> str:
+    kinds = [
+        'type = "number"\nmin = 0\nmax = 1',
+        'type = "text"',
+        'type = "vector"\ndimension = 100',
+        f'type = "set"\nvalues = {list(range(20))}',
+    ]
+    others = "".join(f'[[question]]\nname = "r{i}"\n{keys}\n' for i, keys in enumerate(kinds))
+    return others + "".join(category(f"c{i}", 3**i) for i in range(1, 10)) + booleans(2)
+
+
+OPTIONAL = "optional = true\n"
+DECOYS = 'decoys = "both"'
+# Questions, clients, rounds and further keys of [privacy].
 TIMED = {
     "16 values": (category("q", 16), 40_000, 1),
     "16 values, 365 rounds": (category("q", 16), 1_000_000, 365),
@@ -37,13 +51,16 @@ TIMED = {
     "14 of different sizes": (mixed(14), 100_000, 1),
     "14 of different sizes, 365 rounds": (mixed(14), 100_000, 365),
     "100 of different sizes": (mixed(100), 100_000, 1),
+    "15 yes/no, 365 rounds, decoys": (booleans(15), 150_000, 365, DECOYS),
+    "15 of different sizes, the same": (mixed(15), 150_000, 365, DECOYS),
+    "15 of all types, the same": (varied(), 150_000, 365, DECOYS),
 }
 
 
-def read(folder: Path, questions: str, clients: int, rounds: int):
+def read(folder: Path, questions: str, clients: int, rounds: int, privacy: str = ""):
     path = folder / "task.toml"
     path.write_text(
-        f'name = "t"\n{questions}[privacy]\nepsilon = 1.0\n'
+        f'name = "t"\n{questions}[privacy]\nepsilon = 1.0\n{privacy}\n'
         f"[collection]\nmin_batch = {clients}\nrounds = {rounds}\n"
     )
     return read_task_file(path)
@@ -83,7 +100,32 @@ def compare_shapes(folder: Path, clients: int = 10_000) -> None:
         )
 
 
+def compare_standing(folder: Path) -> None:
+    """Windows of 30 days at epsilon 2, against 30 fixed rounds of the same optional questions."""
+    path = folder / "task.toml"
+    for name, questions in (
+        ("yes/no", booleans(1)),
+        ("16 values", category("q0", 16)),
+        ("15 yes/no", booleans(15)),
+    ):
+        for decoys in ("both", "off"):
+            errors = []
+            for per, rounds in (('per = "30d"', ""), ("", "rounds = 30")):
+                path.write_text(
+                    f'name = "t"\n{questions.replace("type =", OPTIONAL + "type =")}'
+                    f'[privacy]\nepsilon = 2.0\ndecoys = "{decoys}"\n{per}\n'
+                    f'[collection]\nmin_batch = 150000\nperiod = "1d"\n{rounds}\n'
+                )
+                errors.append(predicted_rmse(plan_task(read_task_file(path)))["q0"])
+            standing, fixed = errors
+            print(
+                f"{name:9} decoys {decoys:4}: standing {standing:.3g}, fixed {fixed:.3g} "
+                f"({standing / fixed - 1:+.1%})"
+            )
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         time_plans(Path(scratch))
         compare_shapes(Path(scratch))
+        compare_standing(Path(scratch))

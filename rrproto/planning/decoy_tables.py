@@ -12,7 +12,7 @@ _TOTAL = MOST_TOTAL_WEIGHT * 0.99  # rounding up must not pass the limit
 
 
 def end_chance_for(delta: float, sub_batches: int, rounds: int) -> float:
-    """Return how unlikely a table's ends must be to cost a promise, or a Gaussian filter, little."""
+    """Return how unlikely a table's ends must be for a promise, and for a Gaussian filter."""
     return min(ROUND_TAU / 4, delta / 100 / rounds) / (2 * sub_batches)
 
 

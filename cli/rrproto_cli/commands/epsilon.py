@@ -33,7 +33,7 @@ def epsilon(
         str | None,
         typer.Option(
             metavar="LAW:SCALE",
-            help="In place of --clients, for krr: each value's decoys, as laplace:2 or gaussian:30.",
+            help="In place of --clients, for krr: a value's decoys, as laplace:2 or gaussian:30.",
         ),
     ] = None,
     domain_size: Annotated[
