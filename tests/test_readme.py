@@ -14,30 +14,36 @@ from tests.deploy.manual import ROOT, run_shell
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
 
 
-def shares_printed_by(steps, folder):
-    """Run a page's code blocks in order, and return each estimate of the share of `true`."""
+def printed_by(steps, folder):
+    """Run a page's code blocks in order. A task file is saved under its task's name."""
     as_shell = {
         "sh": "{}",
-        "toml": "cat > poll.toml <<'END'\n{}END\n",
+        "toml": "cat > {name}.toml <<'END'\n{}END\n",
         "python": "python - <<'END'\n{}END\n",
     }
     script = "".join(
-        as_shell[language].format(block)
+        as_shell[language].format(block, name="".join(re.findall(r'\Aname = "(\w+)"', block)))
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", steps, re.M | re.S)
     )
     addresses = f"--analyzer-address {free_address()} --shuffler-address {free_address()}"
-    printed = run_shell(script.replace("init deployment", f"init deployment {addresses}"), folder)
+    return run_shell(script.replace("init deployment", f"init deployment {addresses}"), folder)
+
+
+def shares_in(printed):
     return [float(share) for share in re.findall(r"^\s*true\s+(\d+\.\d+)%", printed, re.M)]
 
 
 def test_the_readmes_steps_give_a_release(tmp_path):
     steps = (ROOT / "README.md").read_text().partition("## On your own data")[2].split("\n## ")[0]
-    assert shares_printed_by(steps, tmp_path) == pytest.approx([75], abs=4)
+    assert shares_in(printed_by(steps, tmp_path)) == pytest.approx([75], abs=4)
 
 
-def test_the_tutorial_ends_in_a_chart(tmp_path):
+def test_the_tutorial_gives_a_chart_and_a_decision(tmp_path):
     steps = (ROOT / "docs/tutorial.md").read_text().partition("## 2. ")[2]
-    assert shares_printed_by(steps, tmp_path) == pytest.approx([75], abs=4)
+    printed = printed_by(steps, tmp_path)
+    assert shares_in(printed)[0] == pytest.approx(75, abs=4)
+    (decision,) = re.findall(r"^true .* \+([\d.]+)% +([\d.]+)% to ([\d.]+)%", printed, re.M)
+    assert list(map(float, decision)) == pytest.approx([5, 3.5, 6.5], abs=1.5)
     assert "<svg" in (tmp_path / "poll.html").read_text()
 
 

@@ -15,11 +15,14 @@ from rrproto.errors import InputError, RRProtoError
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.protocol.release import Release
 from rrproto.protocol.task import Terms
+from rrproto.questions.decoy_draws import most_decoys
 from rrproto.service.keys import Keys
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.results.readers import add_reader
 from rrproto_analyzer.results.releases import read_releases
-from rrproto_analyzer.tasks.registry import register_task, task_status
+from rrproto_analyzer.tasks.records import Notes
+from rrproto_analyzer.tasks.registry import task_status
+from rrproto_analyzer.tasks.revising import Plan, commit, propose_addition
 from rrproto_cli.databases import either_database
 from rrproto_cli.setup.bundles import BUNDLE_FILE, Bundle, Role
 from rrproto_cli.setup.configs import CONFIG_FILE, Settings, without_overrides, write_config
@@ -77,11 +80,12 @@ class LocalDeployment:
         policy: dict[str, Any] = {"allow_secure_aggregation": True}
         if not terms.questionnaire.masked_bytes:
             policy = {"max_local_epsilon": max(10.0, terms.questionnaire.local_epsilon)}
+        sizes = {"min_batch": terms.schedule.min_batch, "max_decoys": most_decoys(terms)}
         return cls(
             budget=Budget(terms.promise.epsilon, terms.promise.delta, "sum"),
             budget_name=terms.promise.budget,
             analyzer=analyzer,
-            shuffler={**policy, "min_batch": terms.schedule.min_batch, **(shuffler or {})},
+            shuffler={**policy, **sizes, **(shuffler or {})},
             client={**policy, **(client or {})},
         )
 
@@ -124,14 +128,19 @@ class LocalDeployment:
         write_config(path, settings)
         return path
 
-    def add_task(self, task: Terms | str | Path, timeout: float = 120) -> bytes:
+    def add_task(self, task: Terms | Plan | str | Path, timeout: float = 120) -> bytes:
         """Register a task, wait until the shuffler admits it, and return its id."""
-        from rrproto.planning import plan_task, read_task_file
+        from rrproto.planning import read_task_file
+        from rrproto_cli.task_plans import make_plan
 
-        terms = task if isinstance(task, Terms) else plan_task(read_task_file(Path(task)))
+        if isinstance(task, str | Path):
+            task = make_plan(read_task_file(Path(task)))
+        plan = Plan(task, Notes()) if isinstance(task, Terms) else task
+        terms = plan.terms
         with without_overrides():
             keys = Keys.load(AnalyzerConfig.load(self.analyzer_config))
-        task_id = register_task(self.analyzer_db, keys, terms, now_ms())
+        proposal = propose_addition(self.analyzer_db, plan, now_ms())
+        task_id = commit(self.analyzer_db, keys, proposal, now_ms()).tasks[0].id
 
         def admitted() -> bytes | None:
             status = task_status(self.analyzer_db, terms.name)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.timeout(900)
 TRUTH = {"red": 6_000, "green": 3_000, "blue": 1_000}
 TASK = """
 name = "colours"
-privacy = { epsilon = 1.0, delta = 1e-6 }
+privacy = { epsilon = 1.0, delta = 1e-6, decoys = "both" }
 collection = { min_batch = 10000 }
 question = [{ name = "colour", type = "category", values = ["red", "green", "blue"] }]
 """
@@ -64,6 +64,7 @@ def test_a_release_matches_the_truth(stack):
     stack.run("shuffler", "rrproto", "round", "close", "colours")
     (release,) = stack.rrproto("analyzer", "results", "colours", "--wait", "120")["releases"]
     assert (release["state"], release["reports"], release["invalid"]) == ("published", 10_000, 0)
+    assert release["privacy"]["decoys"] == "both"
     estimates = release["questions"][0]["estimates"]
     assert {entry["value"] for entry in estimates} == set(TRUTH)
     for entry in estimates:

@@ -112,6 +112,29 @@ def test_a_schedule_neither_delays_a_run_nor_loses_rows(start, write):
     assert "skipped: 1" in err
 
 
+def test_a_standing_task_runs_as_one_round_of_one_window(start, write):
+    task = """
+        name = "daily"
+        privacy = { epsilon = 2.0, per = "1mo", decoys = "both" }
+        collection = { period = "1d", min_batch = 2000 }
+        [[question]]
+        name = "crashed"
+        type = "boolean"
+        description = "Any crash"
+        aggregate = "any"
+        permanent_epsilon = 6
+    """
+    rows = [f"{user},no\n" + f"{user},yes\n" * (user % 4 == 0) for user in range(2000)]
+    data = write("id,crashed\n" + "".join(rows))
+    process = start("run", write(task, "task.toml"), data, "--id-column", "id", "--json")
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    assert "one window of 1mo" in err
+    (question,) = json.loads(out)["questions"]
+    assert question["description"] == "Any crash"
+    assert question["estimates"][1]["share"] == pytest.approx(0.25, abs=0.08)
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_nothing_behind(start, write, ending):
     files = write(TASK, "task.toml"), write("smokes\n" + "yes\n" * 100)

@@ -38,6 +38,7 @@ values = {json.dumps(list(EDUCATION))}
 [privacy]
 epsilon = 1.0
 delta = 1e-6
+decoys = "both"
 
 [collection]
 min_batch = 40000

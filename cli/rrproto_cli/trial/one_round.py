@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from rrproto.errors import InputError
-from rrproto.planning import TaskFile, plan_task, read_task_file
+from rrproto.planning import TaskFile, read_task_file
 from rrproto.protocol.release import Release
 from rrproto.protocol.task import Schedule
+from rrproto.questions.decoy_draws import most_decoys
 from rrproto.rounding import round_up
 from rrproto_cli.files.answers import Block
 from rrproto_cli.files.people import people_to_try
@@ -22,6 +23,7 @@ from rrproto_cli.local import LocalDeployment
 from rrproto_cli.output.release import print_release
 from rrproto_cli.output.terminal import print_json, warn
 from rrproto_cli.sending import quiet_client, send
+from rrproto_cli.task_plans import make_plan
 from rrproto_cli.trial import census
 
 CAVEAT = (
@@ -79,21 +81,27 @@ def _run(task_file: TaskFile, blocks: Iterable[Block], clients: int, as_json: bo
 
 def _collect(task_file: TaskFile, blocks: Iterable[Block], clients: int) -> Release:
     warn("Planning the task.")
-    terms = plan_task(task_file)
+    plan = make_plan(task_file)
+    terms = plan.terms
     # Times could only delay this round or end it early. The promise does not depend on them.
     untimed = Schedule(min_batch=terms.schedule.min_batch, rounds=terms.schedule.rounds)
-    if untimed != terms.schedule or untimed.rounds > 1:
+    if terms.promise.per:
+        warn(
+            f"The whole file is the first round of one window of {terms.promise.per}, and the "
+            "promise below is for that window alone."
+        )
+    elif untimed != terms.schedule or untimed.rounds > 1:
         warn("The whole file is the task's first round; its times and close_at do not apply here.")
-    terms = replace(terms, schedule=untimed)
+    terms = replace(terms, schedule=untimed, promise=replace(terms.promise, per=None))
     warn("Starting a shuffler and an analyzer on loopback.")
     with LocalDeployment.for_task(terms) as deployment:
-        deployment.add_task(terms)
+        deployment.add_task(replace(plan, terms=terms))
         local_epsilon = round_up(terms.questionnaire.local_epsilon)
         warn(f"Sending sealed reports for {clients:,} people, at local epsilon {local_epsilon}.")
         with quiet_client(deployment.client_config) as client:
             send(client, terms.name, 0, blocks, clients, _STALL_SECONDS, deployment.check_alive)
         warn("Shuffling, opening and estimating.")
         deployment.close_round(terms.name)
-        reports = clients * terms.questionnaire.sub_batches
+        reports = clients * terms.questionnaire.sub_batches + most_decoys(terms)
         timeout = _RELEASE_SECONDS + reports * _RELEASE_SECONDS_PER_REPORT
         return deployment.wait_for_release(terms.name, timeout=timeout)
