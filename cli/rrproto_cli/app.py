@@ -30,6 +30,7 @@ from rrproto_cli.commands.draft import draft
 from rrproto_cli.commands.epsilon import epsilon
 from rrproto_cli.commands.estimate import estimate
 from rrproto_cli.commands.results import results
+from rrproto_cli.commands.statement import statement
 from rrproto_cli.commands.submit import submit
 from rrproto_cli.output.terminal import say, warn
 
@@ -101,6 +102,7 @@ _command(app, "results", results, "results census --html census.html --config re
 _command(
     app, "compare", compare, "compare daily --question crashed --groups arm=a arm=b --config FILE"
 )
+_command(app, "statement", statement, "statement daily --config reader.toml > daily.md")
 _command(task, "draft", draft, "task draft people.csv --column education --output census.toml")
 _command(reader, "add", readers.add, "reader add grafana --output reader.toml --config FILE")
 _command(reader, "list", readers.list_all, "reader list --config analyzer/config.toml")

@@ -8,20 +8,23 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Self, cast
 
 from rrproto.analysis.selecting import narrowed
 from rrproto.config import read_toml
 from rrproto.errors import InputError
 from rrproto.presentation.pieces import Selection, SplitRelease
+from rrproto.presentation.statement import Definition
 from rrproto.protocol.limits import MIB
 from rrproto.protocol.release import Status
+from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.results.archive import read_status
+from rrproto_analyzer.results.definition import read_definition
 from rrproto_analyzer.results.query import read_time
 from rrproto_analyzer.results.releases import select_releases
 from rrproto_cli.databases import analyzer_database
 from rrproto_cli.output.terminal import err
-from rrproto_client import Reader, ReaderConfig
+from rrproto_client import Reader, ReaderConfig, UnknownTaskError
 from rrproto_client.results_api import ResultsApi, poll
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -55,7 +58,7 @@ def fetch(
         with waiting:
             return poll(lambda: narrowed(select(), query.until_ms, query.question), wait)
 
-    if settings := reader_settings(config):
+    if settings := _reader_settings(config):
         with tempfile.TemporaryFile() as file:
             releases = found(partial(_download, ResultsApi(settings), file, name, query))
             yield releases, Reader(settings).status(name)
@@ -67,7 +70,22 @@ def fetch(
             yield found(partial(select, db, name)), read_status(db, name)
 
 
-def reader_settings(config: Path) -> ReaderConfig | None:
+def fetch_definition(config: Path, name: str) -> Definition:
+    if settings := _reader_settings(config):
+        api = ResultsApi(settings)
+        Reader(settings).status(name)  # so that a wrong name is not taken for an old analyzer
+        try:
+            return cast(Definition, api.parse(api.download(name, "definition.json"), "task"))
+        except UnknownTaskError:
+            raise InputError("this analyzer is too old to describe its tasks; upgrade it") from None
+    own = AnalyzerConfig.load(config)
+    with analyzer_database(config) as db:
+        return read_definition(
+            db, name, public=own.public_results, keep_releases_days=own.keep_releases_days
+        )
+
+
+def _reader_settings(config: Path) -> ReaderConfig | None:
     """Load a reader's config. Returns None for the analyzer's."""
     role = read_toml(config).get("role")
     if role not in ("reader", "analyzer"):

@@ -33,7 +33,7 @@ def privacy_statement(privacy: Privacy) -> str:
 
 def privacy_sentences(privacy: Privacy) -> list[str]:
     # Rule 11: an epsilon is shown with delta, the local epsilon and what defeats it.
-    sentences = [_promise(privacy), _renewal(privacy), *_against_whom(privacy)]
+    sentences = [_promise(privacy), *_against_whom(privacy), _renewal(privacy)]
     if "publish_epsilon" in privacy:
         added = privacy["publish_epsilon"]
         total = privacy.get("publish_epsilon_total", added * _rounds(privacy))
@@ -80,7 +80,8 @@ def _renewal(privacy: Privacy) -> str:
         return f"{adding}, for as long as the task runs."
     return (
         f"{adding}: for someone who was in all of them, the total to date is epsilon "
-        f"{round_up(privacy['epsilon_to_date'])} and delta {round_up(privacy['delta_to_date'])}."
+        f"{round_up(privacy['epsilon_to_date'])} and delta {round_up(privacy['delta_to_date'])}, "
+        "against those whom every window's promise held against."
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
+from json import dumps
 from typing import TypeVar
 
 from aiohttp import web
@@ -18,6 +19,7 @@ from rrproto.presentation.spreadsheet import csv_pieces
 from rrproto.protocol.limits import MIB
 from rrproto.service.database.connection import Database, StorageError
 from rrproto_analyzer.results import archive
+from rrproto_analyzer.results.definition import read_definition
 from rrproto_analyzer.results.query import PARAMETERS, read_query
 from rrproto_analyzer.results.readers import is_reader
 
@@ -50,6 +52,7 @@ def results_app(
             web.get("/tasks/{name}", listener.add_slash),
             web.get("/tasks/{name}/", listener.page),
             web.get("/tasks/{name}/status.json", listener.status),
+            web.get("/tasks/{name}/definition.json", listener.definition),
             web.get("/tasks/{name}/releases.json", listener.json),
             web.get("/tasks/{name}/releases.csv", listener.csv),
         ]
@@ -105,6 +108,16 @@ class _Listener:
         _refuse_unknown(request)
         name = request.match_info["name"]
         return web.json_response(await self._run(archive.read_status, self._db, name))
+
+    async def definition(self, request: web.Request) -> web.StreamResponse:
+        """For `rrproto statement` alone."""
+        _refuse_unknown(request)
+        read = partial(
+            read_definition, public=self._public, keep_releases_days=self._keep_releases_days
+        )
+        async with self._download():
+            definition = await self._run(read, self._db, request.match_info["name"])
+        return await self._stream(request, "application/json", iter([dumps(definition)]))
 
     async def page(self, request: web.Request) -> web.Response:
         name, selection = request.match_info["name"], await self._select(request)
