@@ -19,6 +19,7 @@ from rrproto.analysis.rollups import roll_up
 from rrproto.estimation.batch import estimate_batch
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.mechanisms.set.ball import HammingBall
 from rrproto.planning.decoy_tables import gaussian_table
 from rrproto.protocol.decoys import CountedDecoys
 from rrproto.protocol.task import Promise, Schedule, Terms
@@ -28,14 +29,16 @@ from rrproto.questions.decoy_draws import draw_decoys
 from rrproto.questions.decoy_noise import batch_decoys
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.questionnaire import Questionnaire
+from rrproto.questions.set import SetQuestion
 from rrproto.seeded import SeededRandomness
 
 ARMS = ("arm=a", "arm=b")
+NO_AND_YES = {"boolean": [False, True], "number": [10, 50], "set": [["v"], ["v", "z"]]}
 
 
 @dataclass(frozen=True)
 class Study:
-    """Half of the people are in each arm, and answer yes, or else 50 and not 10, at its rate."""
+    """Half of the people are in each arm, and say yes at its rate."""
 
     rates: tuple[float, float] = (0.1, 0.1)
     people: int = 4_000
@@ -46,7 +49,7 @@ class Study:
     # The chance that a person gives the last round's answer; at -1 they give the opposite.
     persistence: float = 0
     asked: float = 1
-    mean: bool = False
+    type: str = "boolean"
     # As in a standing task: a place for blanks, and an arm that nobody is in.
     standing: bool = False
 
@@ -54,10 +57,15 @@ class Study:
     def terms(self):
         by = (Breakdown("arm", ("a", "b", "other")[: 2 + self.standing]),)
         common = {"name": "q", "column": "q", "by": by, "optional": self.standing}
-        if self.mean:
+        if self.type == "number":
             question = NumberQuestion(minimum=0, maximum=60, **common)
             groups = question.group_count
             mechanism = WindowResponse.with_shape(self.local_epsilon, 4, 1, groups, self.standing)
+        elif self.type == "set":
+            question = SetQuestion(values=tuple("vwxyz"), **common)
+            mechanism = HammingBall.with_shape(
+                self.local_epsilon, question.bits, question.group_count, 1
+            )
         else:
             question = BooleanQuestion(**common)
             mechanism = KaryResponse.for_epsilon(question.domain_size, self.local_epsilon)
@@ -71,7 +79,7 @@ class Study:
     @cached_property
     def _inputs(self):
         """The mechanism's input for no and for yes in arm a, and then in arm b."""
-        answers = {"q": ([10, 50] if self.mean else [False, True]) * 2, "arm": list("aabb")}
+        answers = {"q": NO_AND_YES[self.type] * 2, "arm": list("aabb")}
         return self.terms.questionnaire.questions[0].encode(answers, 4).inputs
 
     def trials(self, count, rounds=1):
@@ -153,8 +161,11 @@ def coverage(study, trials, rounds=7):
     covered = 0
     for releases, truth in study.trials(trials, rounds):
         (question,) = roll_up(releases).lazy()["questions"]
-        pooled = question["mean"] if study.mean else question["overall"][1]
-        covered += pooled["low"] <= (10 + 40 * truth if study.mean else truth) <= pooled["high"]
+        if study.type == "number":
+            pooled, truth = question["mean"], np.interp(truth, (0, 1), NO_AND_YES["number"])
+        else:
+            pooled = question["overall"][-1]
+        covered += pooled["low"] <= truth <= pooled["high"]
     return covered / trials
 
 
@@ -167,8 +178,10 @@ STUDIES = {
     "a fifth asked, standing": Study(asked=0.2, standing=True),
     "permanent noise": Study(permanent_epsilon=1),
     "permanent noise, decoys": Study(permanent_epsilon=2, decoys=20, standing=True),
-    "a mean": Study(mean=True),
-    "a mean, decoys": Study(mean=True, decoys=20, standing=True),
+    "a mean": Study(type="number"),
+    "a mean, decoys": Study(type="number", decoys=20, standing=True),
+    "a set": Study(type="set", local_epsilon=3),
+    "a set, decoys": Study(type="set", decoys=3, standing=True),
 }
 
 
@@ -183,6 +196,8 @@ def main():
         study = STUDIES[label]
         rates = *false_alarms(study, trials), coverage(replace(study, persistence=1), trials // 5)
         print(f"{label:26}", *(f"{rate:12.1%}" for rate in rates), flush=True)
+    if arguments.only != list(STUDIES):
+        return
     opposite = Study(rates=(0.5, 0.5), persistence=-1)
     print(f"rounds, everyone changes their answer: {across_rounds(opposite, trials):.1%}")
     lasting = Study(decoys=20, persistence=1)
