@@ -92,6 +92,8 @@ def main():
         api = ResultsApi(reader.model_copy(update={"deadline_seconds": 600}))
         options = {"json": (), "html": (Path(folder) / "page.html",), "csv": ("--round", "0")}
         served = {"json": "releases.json", "html": "", "csv": "releases.csv"}
+        if "json" in arguments.forms:
+            export("--rollup, as a reader", deployment.reader_config, "--json", "--rollup", "1mo")
         for form in arguments.forms:
             export(f"--{form}", deployment.analyzer_config, f"--{form}", *options[form])
             export(f"--{form}, as a reader", deployment.reader_config, f"--{form}", *options[form])

@@ -5,6 +5,7 @@ import math
 import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rrproto.analysis.observations import Z_95, Kind, Observation
@@ -101,7 +102,7 @@ class Pools:
 
     def add(self, question: int, figures: Iterable[Observation]) -> None:
         rows = (
-            (question, seen.kind, bool(seen.group), _key(seen), seen.value, *Pool.of(seen))
+            (question, seen.kind, bool(seen.group), _key(*seen.group.items()), seen.value, *Pool.of(seen))
             for seen in figures
         )
         self._db.executemany(_ADD, rows)
@@ -125,6 +126,7 @@ class Pools:
         return str(self._db.execute(query, (position + 1,)).fetchone()[0])
 
 
-def _key(seen: Observation) -> str:
+@lru_cache(maxsize=256)
+def _key(*group: tuple[str, str]) -> str:
     """A revision may list the same breakdowns in another order."""
-    return json.dumps(seen.group, sort_keys=True) if seen.group else "{}"
+    return json.dumps(dict(group), sort_keys=True)

@@ -10,7 +10,7 @@ MAX_TREND_ROUNDS = 60
 # Rounds with huge domains are slow to read, so a trend covers fewer of them.
 MAX_TREND_FIGURES = 500_000
 # Pooling a figure takes about as long as reading so many.
-_POOLING_COST = 4
+_POOLING_COST = 8
 
 
 @dataclass(frozen=True)
