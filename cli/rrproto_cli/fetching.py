@@ -24,7 +24,8 @@ from rrproto_analyzer.results.query import read_time
 from rrproto_analyzer.results.releases import select_releases
 from rrproto_cli.databases import analyzer_database
 from rrproto_cli.output.terminal import err
-from rrproto_client import Reader, ReaderConfig, UnknownTaskError
+from rrproto_client import Reader, ReaderConfig
+from rrproto_client.errors import UnknownTaskError
 from rrproto_client.results_api import ResultsApi, poll
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
