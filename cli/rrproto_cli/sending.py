@@ -24,7 +24,12 @@ _PIECE_BYTES = 4 * MIB
 _POLL_SECONDS = 0.25
 _LINE_SECONDS = 10
 
-_SETTINGS = {"outbox": None, "close_seconds": 0, "max_remembered_mib": 8 * MAX_CLIENTS / MIB}
+_SETTINGS = {
+    "outbox": None,
+    "events": None,
+    "close_seconds": 0,
+    "max_remembered_mib": 8 * MAX_CLIENTS / MIB,
+}
 
 _REFUSALS = {
     "no_such_round": "the round closed",

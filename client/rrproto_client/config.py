@@ -48,6 +48,7 @@ class ClientConfig(Config):
         "enabled": CEILING,
         "max_queued_mib": CEILING,
         "max_outbox_mib": CEILING,
+        "max_events_mib": CEILING,
         "max_remembered_mib": CEILING,
         "max_age_seconds": CEILING,
     }
@@ -72,7 +73,7 @@ class ClientConfig(Config):
     require_decoys: bool = False
     permanent_pins: _Pins = Field(default={})
 
-    # False turns reporting off, and empties the outbox.
+    # False turns reporting off, and empties the outbox and the folder of events.
     enabled: bool = True
     # The memory for reports that the shuffler has not acknowledged, in each process.
     max_queued_mib: float = Field(default=64, gt=0)
@@ -83,6 +84,9 @@ class ClientConfig(Config):
     # A folder that keeps sealed reports through a crash. A source's processes may share it.
     outbox: Path | None = None
     max_outbox_mib: float = Field(default=256, gt=0)  # for each process
+    # The folder in which `record` keeps events and summaries, unsealed, for all of a host.
+    events: Path | None = Path("rrproto-events")
+    max_events_mib: float = Field(default=1024, gt=0)  # not yet folded, for each task
     # How long reports gather, so that they share an upload.
     linger_seconds: float = Field(default=0.5, ge=0, le=3600)
     deadline_seconds: float = Field(default=20, gt=0, le=3600)

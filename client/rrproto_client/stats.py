@@ -28,6 +28,8 @@ class Stats(TypedDict):
     bad_answers: int  # sent with a random valid answer in place of an invalid one
     unknown_names: int  # sent without an answer whose name the task does not have
     shortened: int  # sent with answers that were cut to fit their room in the queue
+    recorded: int  # events that this process stored. A summary counts in `reported` once it is sent
+    events_dropped: dict[str, int]  # events that are in no summary, by reason
     retries: int  # calls to the shuffler that failed
     outbox_errors: int  # reads and writes of the outbox that failed
     problems: list[str]  # why reports wait or are dropped now
@@ -38,18 +40,22 @@ class Tally:
 
     def __init__(self) -> None:
         self.reported = self.recovered = self.accepted = self.in_outbox = 0
-        self.retries = self.outbox_errors = 0
+        self.recorded = self.retries = self.outbox_errors = 0
+        self.events_dropped: Counter[str] = Counter()
         self.flawed: Counter[str] = Counter()  # sealed, though not as they were given
         self.dropped: Counter[str] = Counter()
         self.refused: Counter[str] = Counter()
 
     @property
     def lost(self) -> int:
-        return self.dropped.total() - self.dropped[REPEAT] + self.refused.total()
+        """Reports and events."""
+        losses = self.dropped + self.refused + self.events_dropped
+        return losses.total() - losses[REPEAT]
 
     @property
     def queued(self) -> int:
-        return self.reported + self.recovered - self.accepted - self.lost - self.dropped[REPEAT]
+        settled = self.accepted + self.dropped.total() + self.refused.total()
+        return self.reported + self.recovered - settled
 
     def stats(self, problems: list[str]) -> Stats:
         return {
@@ -63,6 +69,8 @@ class Tally:
             "bad_answers": self.flawed["bad_answers"],
             "unknown_names": self.flawed["unknown_names"],
             "shortened": self.flawed["shortened"],
+            "recorded": self.recorded,
+            "events_dropped": dict(self.events_dropped),
             "retries": self.retries,
             "outbox_errors": self.outbox_errors,
             "problems": problems,

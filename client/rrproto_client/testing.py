@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError, RRProtoError
 from rrproto.planning.task_file import read_task_file
 from rrproto.questions.base import Answers
+from rrproto.questions.events import Fold, Summary
 from rrproto_client.answers import (
     Row,
     UserId,
@@ -23,6 +24,7 @@ from rrproto_client.answers import (
 from rrproto_client.backend.client import Client
 from rrproto_client.backend.relaying import Delivery
 from rrproto_client.config import ClientConfig
+from rrproto_client.events import check_event
 from rrproto_client.sealed import RelayedReport
 from rrproto_client.stats import Stats
 
@@ -31,7 +33,7 @@ __all__ = ["FakeClient", "Recorded"]
 
 @dataclass(frozen=True)
 class Recorded:
-    """One report, as the application made it."""
+    """One report or event, as the application made it."""
 
     task: str
     user_id: str = field(repr=False)
@@ -43,14 +45,16 @@ class FakeClient(Client):
     """Checks answers against task files and records them. It sends nothing.
 
     It always raises InputError for a bad argument or answer. A name that the task lacks is also
-    logged and counted, as a real client would. `reports` holds what was reported, and `relayed`
-    the task's name, the user's id and the bytes of each `relay` that was taken.
+    logged and counted, as a real client would. `reports` holds what was reported, `events` what
+    was recorded, and `relayed` the task's name, the user's id and the bytes of each `relay` or
+    `deliver` that was taken.
     """
 
     def __init__(self, *task_files: str | Path) -> None:
         config = ClientConfig(enabled=False, tag_secret=bytes(32))
-        # A client that is turned off empties its outbox, which RRPROTO_OUTBOX could name.
-        super().__init__(config.model_copy(update={"outbox": None}))
+        # A client that is turned off empties its folders, which could be a real client's.
+        super().__init__(config.model_copy(update={"outbox": None, "events": None}))
+        self.events: list[Recorded] = []
         self.reports: list[Recorded] = []
         self.relayed: list[tuple[str, str, bytes]] = []
         tasks = [read_task_file(Path(path)) for path in task_files]
@@ -65,7 +69,7 @@ class FakeClient(Client):
         round: int | None = None,
         strict: bool | None = None,
     ) -> None:
-        self._record(name, [user_id], [copy_row(answers)], round)
+        self._keep(name, [user_id], [copy_row(answers)], round)
 
     def report_many(
         self,
@@ -78,7 +82,27 @@ class FakeClient(Client):
         timeout: float = 120,
     ) -> None:
         rows = list(rows_of(answers, count_users(user_ids)))
-        self._record(name, list(user_ids), rows, round)
+        self._keep(name, list(user_ids), rows, round)
+
+    def record(
+        self, name: str, user_id: UserId, values: Row | None = None, *, strict: bool | None = None
+    ) -> None:
+        self._check_name(name)
+        if not any(question.aggregate for question in self._questions[name]):
+            raise InputError(f"task {name!r} needs an `aggregate` to take events")
+        event = copy_row(values or {})
+        self._note_unknown_names(name, [event])
+        check_event(self._questions[name], event)
+        self.events.append(Recorded(name, user_id_text(user_id), event))
+
+    def summaries(self, name: str) -> dict[str, Row]:
+        """Return what each user would answer, by their id, if all of `events` were one period's."""
+        self._check_name(name)
+        fold = Fold(self._questions[name])
+        summaries: dict[str, Summary] = {}
+        for event in (each for each in self.events if each.task == name):
+            fold.add(summaries.setdefault(event.user_id, {}), event.answers)
+        return {user_id: fold.answers(summary) for user_id, summary in summaries.items()}
 
     def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
         self._check_name(name)
@@ -97,7 +121,12 @@ class FakeClient(Client):
 
     def stats(self) -> Stats:
         count = len(self.reports) + len(self.relayed)
-        return {**super().stats(), "reported": count, "accepted": count}
+        return {
+            **super().stats(),
+            "reported": count,
+            "accepted": count,
+            "recorded": len(self.events),
+        }
 
     def flush(self, timeout: float | None = None) -> bool:
         return True
@@ -112,14 +141,17 @@ class FakeClient(Client):
         if name not in self._questions:
             raise InputError(f"no task file of this FakeClient has the name {name!r}")
 
-    def _record(
+    def _note_unknown_names(self, name: str, rows: Sequence[Row]) -> None:
+        unknown, messages = unknown_names(name, self._questions[name], rows)
+        self._pipeline().queue.tally.flawed["unknown_names"] += unknown
+        self._pipeline().problems.warn_of_names(messages)
+
+    def _keep(
         self, name: str, user_ids: Sequence[UserId], rows: Sequence[Row], round_number: int | None
     ) -> None:
         self._check_name(name)
         route = self._route(name, round_number)
-        unknown, messages = unknown_names(name, self._questions[name], rows)
-        self._pipeline().queue.tally.flawed["unknown_names"] += unknown
-        self._pipeline().problems.warn_of_names(messages)
+        self._note_unknown_names(name, rows)
         check_rows(self._questions[name], rows)
         self.reports += [
             Recorded(name, user_id_text(user_id), row, route.round)

@@ -36,6 +36,11 @@ class AsyncClient:
     ) -> None:
         self._client.report(name, user_id, answers, round=round, strict=strict)
 
+    def record(
+        self, name: str, user_id: UserId, values: Row | None = None, *, strict: bool | None = None
+    ) -> None:
+        self._client.record(name, user_id, values, strict=strict)
+
     def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
         return self._client.relay(name, user_id, payload)
 

@@ -27,15 +27,18 @@ from rrproto_client.answers import (
     user_id_text,
 )
 from rrproto_client.backend.catalog import Current
-from rrproto_client.backend.forks import process_key
+from rrproto_client.backend.forks import grpc_survives_forks, process_key
 from rrproto_client.backend.lanes import Route
 from rrproto_client.backend.pipeline import Pipeline
 from rrproto_client.backend.raw_answers import LEAST_ROOM, Needs, RawAnswers
+from rrproto_client.backend.recording.log import StoreError
 from rrproto_client.backend.relaying import Delivery, invitation_to, known_ids
 from rrproto_client.backend.sealing import SealRows
 from rrproto_client.backoff import retry_until
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
+from rrproto_client.events import check_event, event_json, to_json
+from rrproto_client.rounds import takes_summaries
 from rrproto_client.sealed import RelayedReport, relayed_bytes
 from rrproto_client.stats import Stats
 from rrproto_client.tokens import mint_token
@@ -69,23 +72,21 @@ class Client:
         atexit.register(self.close)
         if not config.enabled:
             self.disable()
+        elif grpc_survives_forks():
+            self._pipeline().resume_events()
 
     @classmethod
     def from_config(cls, path: str | Path, *, strict: bool = False) -> Self:
         """Read a config.toml, which need not exist if RRPROTO_ENABLED turns reporting off."""
         if os.environ.get("RRPROTO_ENABLED", "").lower() not in {"0", "false", "no", "off"}:
             return cls(ClientConfig.load(path), strict=strict)
-        outbox = None
+        folders: dict[str, Any] = {"folder": Path(path).absolute().parent}
         with suppress(InputError):
-            outbox = read_toml(Path(path)).get("outbox")
-        return cls(
-            ClientConfig(
-                enabled=False,
-                tag_secret=bytes(32),
-                folder=Path(path).absolute().parent,
-                outbox=Path(outbox) if isinstance(outbox, str) else None,
-            )
-        )
+            given = read_toml(Path(path))
+            folders |= {
+                key: given[key] for key in ("outbox", "events") if isinstance(given.get(key), str)
+            }
+        return cls(ClientConfig(enabled=False, tag_secret=bytes(32), **folders))
 
     def report(
         self,
@@ -160,6 +161,33 @@ class Client:
             else:
                 self._enqueue(route, report, linger, raising=raising, patience=patience)
 
+    def record(
+        self, name: str, user_id: UserId, values: Row | None = None, *, strict: bool | None = None
+    ) -> None:
+        """Add an event to the user's summary, which is sent once the task's period is over.
+
+        With no values it marks the user as active. Do that for everyone, or taking part tells
+        that something happened. It appends to a file, and never raises, unless `strict`.
+        """
+        if not self._enabled:
+            return
+        strict = self._strict if strict is None else strict
+        try:
+            self._route(name, None)
+            user = to_json(user_id_text(user_id))
+            if strict:
+                self._check_event(name, values)
+            self._pipeline().record(name, f"null,{user},{event_json(values)}", 1)
+        except RRProtoError as error:
+            if strict:
+                raise
+            reason = error.reason if isinstance(error, StoreError) else "bad_argument"
+            pipeline = self._pipeline()
+            pipeline.problems.warn_once(
+                f"events_dropped[{reason!r}]", f"an event was dropped: {error}"
+            )
+            pipeline.queue.count_events(dropped={reason: 1})
+
     def invitation(
         self, name: str, timeout: float = 3, *, known_tasks: Iterable[str | bytes] = ()
     ) -> bytes:
@@ -227,6 +255,7 @@ class Client:
     def flush(self, timeout: float | None = None) -> bool:
         """Send what is queued now. Say whether the shuffler accepted all since the last flush.
 
+        That includes the summaries of periods that are over.
         Without a timeout it waits until the queue has not shrunk for `deadline_seconds`.
         """
         if not self._enabled:
@@ -240,7 +269,7 @@ class Client:
         return self._pipeline().stats()
 
     def disable(self) -> None:
-        """Turn reporting off for good, and discard what is pending, the outbox included."""
+        """Turn reporting off for good, and discard what is pending, in memory and on disk."""
         self._enabled = False
         self._pipeline().discard()
 
@@ -258,7 +287,7 @@ class Client:
             return True
         try:
             if timeout is None:
-                flushed = pipeline.flush_while_moving(self._config.close_seconds)
+                flushed = pipeline.flush_while_moving(self._config.close_seconds, closing=True)
             else:
                 flushed = pipeline.flush(timeout)
             if timeout != 0:
@@ -295,6 +324,12 @@ class Client:
         if (route.round or 0) >= len(task.round_keys):
             raise InputError(f"task {route.task!r} has no round {route.round}")
         check_rows(task.terms.questionnaire.questions, rows)
+
+    def _check_event(self, name: str, values: Row | None) -> None:
+        task, _ = self.task(name)
+        if not takes_summaries(task):
+            raise InputError(f"task {name!r} needs an `aggregate` and a `period` to take events")
+        check_event(task.terms.questionnaire.questions, copy_row(values or {}))
 
     def _enqueue(
         self,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from weakref import WeakSet
 
-from rrproto_client.backend.outbox import release_inherited_locks
+from rrproto_client.backend.files import release_inherited_locks
 from rrproto_client.errors import DeniedError
 
 # A stalled shuffler must not hold up the application's fork for longer.
@@ -35,6 +35,10 @@ def process_key() -> tuple[int, int]:
     return os.getpid(), _process.generation
 
 
+def grpc_survives_forks() -> bool:
+    return (os.environ.get("GRPC_ENABLE_FORK_SUPPORT") or "1").lower() in _TRUE
+
+
 def grpc_is_unusable() -> bool:
     """Whether this process inherited gRPC's locks without its threads, and would hang or abort."""
     return _only_grpc_user not in (None, process_key())
@@ -49,7 +53,7 @@ def claim_grpc(owner: object) -> None:
             "and GRPC_ENABLE_FORK_SUPPORT is off. Unset that variable, or make no report or "
             "look-up before the fork"
         )
-    if (os.environ.get("GRPC_ENABLE_FORK_SUPPORT") or "1").lower() not in _TRUE:
+    if not grpc_survives_forks():
         _only_grpc_user = process_key()
         _channel_owners.add(owner)
 

@@ -50,6 +50,7 @@ class Lane:
     being_sealed: list[Entry] = field(default_factory=list)
     uploads: deque[Pending] = field(default_factory=deque)
     cost: int = 0
+    losses: int = 0  # its reports that were dropped or refused, apart from repeats
     charged_for: set[int] = field(default_factory=set)  # each `Needs.room` that its entries met
     looked_up: bool = False
     stuck: bool = False  # the shuffler says that it has no such task, or round, yet
@@ -71,4 +72,10 @@ class Lane:
     @property
     def oldest(self) -> float:
         stages = self.entries, self.being_sealed, self.uploads
+        return min((stage[0].serial for stage in stages if stage), default=math.inf)
+
+    @property
+    def oldest_in_memory(self) -> float:
+        unstored = [each for each in self.uploads if not isinstance(each.upload, Stored)]
+        stages = self.entries, self.being_sealed, unstored
         return min((stage[0].serial for stage in stages if stage), default=math.inf)

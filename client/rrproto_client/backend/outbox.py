@@ -9,18 +9,16 @@ that file alone.
 import hashlib
 import os
 import re
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
-from weakref import WeakSet
 
 from rrproto.errors import RRProtoError
 from rrproto.v1 import shuffler_pb2
+from rrproto_client.backend.files import FileLock, sync_folder
 from rrproto_client.sealed import SealedUpload
 
 _BLOCK_BYTES = 4_096  # the least that a file takes on disk
@@ -64,9 +62,8 @@ class Outbox:
         self._folder = root / f"client-{os.urandom(16).hex()}"
         self._free = capacity
         self._lock = threading.RLock()
-        self._lock_file: BinaryIO | None = None
+        self._lock_file: FileLock | None = None
         self._closed = False
-        _outboxes.add(self)
 
     def put(self, upload: SealedUpload) -> Stored:
         """Return once the upload would survive a power cut."""
@@ -84,7 +81,7 @@ class Outbox:
                     file.flush()
                     os.fsync(file.fileno())
                 partial.rename(self._folder / stored.name)
-                _sync_folder(self._folder)
+                sync_folder(self._folder)
             except OSError as error:
                 with suppress(OSError):
                     partial.unlink()
@@ -151,10 +148,10 @@ class Outbox:
         """Leave what is unsent to another process."""
         with self._lock:
             self._closed = True
-            self.release()
+            self._release()
             _remove_if_empty(self._folder)
 
-    def release(self) -> None:
+    def _release(self) -> None:
         if self._lock_file:
             self._lock_file.close()
             self._lock_file = None
@@ -163,12 +160,12 @@ class Outbox:
         if self._closed:
             raise OutboxError("the client is closed")
         if self._lock_file is None or not self._folder.is_dir():
-            self.release()
+            self._release()
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock_file = _lock(self._folder)  # first, or it could be adopted while empty
+            self._lock_file = FileLock(self._folder)  # first, or it could be adopted while empty
             self._folder.mkdir(mode=0o700, exist_ok=True)
             for folder in (self._root, self._root.parent):
-                _sync_folder(folder)
+                sync_folder(folder)
 
     def _abandoned(self) -> Iterator[tuple[Path, Stored]]:
         """Yield the uploads of ended processes, each while its folder is locked."""
@@ -177,8 +174,8 @@ class Outbox:
             if not named or (folder == self._folder and not self._closed):
                 continue
             try:
-                lock_file = _lock(folder)
-            except (BlockingIOError, PermissionError):  # in use; Windows gives the second
+                lock_file = FileLock(folder)
+            except (BlockingIOError, PermissionError):  # in use, or another user's
                 continue
             with closing(lock_file), suppress(FileNotFoundError):  # adopted by another
                 for order, path in enumerate(sorted(folder.iterdir())):
@@ -193,48 +190,9 @@ class Outbox:
         return OutboxError(f"cannot {verb} the outbox {self._root}: {error.strerror}")
 
 
-def _lock(folder: Path) -> BinaryIO:
-    """Lock a folder until the file is closed.
-
-    A lock library would unlock rather than close, and so free the parent's lock in a forked child.
-    """
-    file = folder.with_suffix(".lock").open("ab", buffering=0)
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        file.close()
-        raise
-    return file
-
-
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):  # an upload, or a stranger's file, keeps the folder there
         (folder / "partial").unlink(missing_ok=True)
         with suppress(FileNotFoundError):
             folder.rmdir()
         folder.with_suffix(".lock").unlink()
-
-
-def _sync_folder(folder: Path) -> None:
-    if sys.platform != "win32":  # which cannot open a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def release_inherited_locks() -> None:
-    """Call in a forked child, which would otherwise keep its parent's folder locked."""
-    for outbox in _outboxes:
-        outbox.release()
-
-
-_outboxes: WeakSet[Outbox] = WeakSet()

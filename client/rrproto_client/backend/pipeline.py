@@ -1,6 +1,8 @@
-"""All of a client that belongs to one process: its channel, queue, outbox and threads."""
+"""All of a client that belongs to one process: its channel, queue, outbox, logs and threads."""
 
 import threading
+from collections.abc import Sequence
+from time import monotonic
 
 from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.limits import MIB
@@ -8,6 +10,8 @@ from rrproto_client.backend.catalog import Catalog, Current
 from rrproto_client.backend.forks import grpc_is_unusable
 from rrproto_client.backend.outbox import Outbox, OutboxError
 from rrproto_client.backend.queue import ReportQueue
+from rrproto_client.backend.recording.log import StoreError
+from rrproto_client.backend.recording.recorder import Parts, Recorder
 from rrproto_client.backend.relaying import Delivery, lone_upload
 from rrproto_client.backend.sealer import Sealer
 from rrproto_client.backend.sealing import AnswerSealing, SealRows
@@ -46,24 +50,32 @@ class Pipeline:
         uploader = Uploader(
             self._transport, config.deadline_seconds, self.queue, self._outbox, self.problems
         )
-        self._threads = (self._sealer.thread, uploader.thread)
+        self._threads = [self._sealer.thread, uploader.thread]
+        self._recorder = None
+        if config.events:
+            parts = Parts(config, self.catalog, self._transport, sealing, self.queue, self.problems)
+            self._recorder = Recorder((config.folder / config.events).absolute(), parts)
         self._starting = threading.RLock()
-        self._started = False
+        self._started = self._recording = False
         self._lost_at_last_flush = 0
 
     def start(self) -> None:
-        if self._started:
-            return
-        with self._starting:
-            try:
-                for thread in self._threads:
-                    if thread.ident is None:
-                        thread.start()
-            except RuntimeError as error:  # out of threads, or the interpreter is exiting
-                self.problems.start("starting", error)
-            else:
-                self._started = True
-                self.problems.end("starting")
+        if not self._started:
+            self._started = self._start(self._threads)
+
+    def resume_events(self) -> None:
+        """Start on any events that are stored, so that their summaries go out on time."""
+        if self._recorder and self._recorder.exists:
+            self._start_recorder(self._recorder)
+
+    def record(self, name: str, rest: str, count: int, *, sync: bool = False) -> None:
+        """Append a line with so many events to a name's log. Raises StoreError."""
+        if self._recorder is None or self.queue.stopped:
+            raise StoreError("the client is closed, or has no folder for `events`")
+        self._recorder.append(name, rest, sync=sync)
+        self.queue.count_events(count)
+        if not self._recording:
+            self._start_recorder(self._recorder)
 
     def deliver(self, name: str, report: RelayedReport, timeout: float) -> Delivery:
         """Take one device's report to the shuffler, past the queue."""
@@ -83,20 +95,17 @@ class Pipeline:
 
     def flush(self, timeout: float) -> bool:
         lost_before = self._lost_at_last_flush
-        if not self._drain(timeout):
-            return False  # and any loss still counts against the next flush
-        with self.queue.lock:
-            self._lost_at_last_flush = lost = self.queue.tally.lost
-        return lost == lost_before
+        # After a timeout, any loss still counts against the next flush.
+        return self._drain(timeout) and self._lost_none_since(lost_before)
 
-    def flush_while_moving(self, patience: float) -> bool:
+    def flush_while_moving(self, patience: float, *, closing: bool = False) -> bool:
         """Flush, giving up once `patience` seconds pass with nothing sealed or sent."""
-        steps = self._steps_left()
+        lost_before, steps = self._lost_at_last_flush, self._steps_left(closing)
         while not self._drain(patience):
-            steps, before = self._steps_left(), steps
+            steps, before = self._steps_left(closing), steps
             if steps >= before and (self.problems.denied() or not self._sealer.busy):
-                break
-        return self.flush(0)
+                return self.flush(0)
+        return self._lost_none_since(lost_before)
 
     def save_unsent(self) -> None:
         """Before a stop: a report that may be refused later is better than one that is lost."""
@@ -104,7 +113,7 @@ class Pipeline:
             self._sealer.seal_into_outbox(closing=True)
 
     def discard(self) -> None:
-        """Stop, and delete what is pending in memory and in the outbox."""
+        """Stop, and delete what is pending in memory and on disk."""
         self.stop("disabled")
         if self._outbox:
             try:
@@ -112,11 +121,18 @@ class Pipeline:
             except OutboxError as error:
                 self.queue.count_outbox_error()
                 self.problems.start("discarding", error)
+        if self._recorder:
+            try:
+                self._recorder.discard()
+            except StoreError as error:
+                self.problems.start("discarding events", error)
 
     def stop(self, reason: str) -> None:
         self.queue.stop(reason)
         self._transport.close()
-        for thread in self._threads:
+        if self._recorder:
+            self._recorder.stop()
+        for thread in [*self._threads, *([self._recorder.thread] if self._recorder else [])]:
             if thread.is_alive():
                 thread.join(_JOIN_SECONDS)
         if self._outbox:
@@ -126,6 +142,22 @@ class Pipeline:
         problems = self.problems.messages()
         with self.queue.lock:
             return self.queue.tally.stats(problems)
+
+    def _start_recorder(self, recorder: Recorder) -> None:
+        # A process that cannot send still appends, and leaves the rest to the others.
+        self._recording = grpc_is_unusable() or self._start([recorder.thread])
+
+    def _start(self, threads: Sequence[threading.Thread]) -> bool:
+        with self._starting:
+            try:
+                for thread in threads:
+                    if thread.ident is None:
+                        thread.start()
+            except RuntimeError as error:  # out of threads, or the interpreter is exiting
+                self.problems.start("starting", error)
+                return False
+            self.problems.end("starting")
+            return True
 
     def _is_listed(self, name: str, task_id: bytes, timeout: float) -> bool:
         """A device's word must not let its user into a task of another name."""
@@ -140,15 +172,29 @@ class Pipeline:
         except (UnknownTaskError, UntrustedTaskError):
             return False
 
+    def _lost_none_since(self, lost_before: int) -> bool:
+        with self.queue.lock:
+            self._lost_at_last_flush = lost = self.queue.tally.lost
+        return lost == lost_before
+
     def _drain(self, timeout: float) -> bool:
         if not self.queue.stopped:
             self._sealer.adopt()
             if self.stats()["queued"]:
                 self.start()
-        return self.queue.wait_until_answered(timeout)
+            self.resume_events()
+        give_up = monotonic() + timeout
+        answered = self.queue.wait_until_answered(timeout)
+        if self._recorder and self._recorder.thread.ident is not None:
+            return self._recorder.wait_until_sent(give_up - monotonic()) and answered
+        return answered
 
-    def _steps_left(self) -> int:
-        """A report has two steps to go until it is sealed, and then one."""
+    def _steps_left(self, closing: bool) -> int:
+        """A report has two steps to go until it is sealed, and then one.
+
+        Summaries are safe on disk, so work on them does not prolong a close.
+        """
+        taken = self._recorder.steps_with_work if self._recorder and not closing else 0
         with self.queue.lock:
             unsealed = sum(lane.unsealed for lane in self.queue.lanes())
-            return self.queue.tally.queued + unsealed
+            return self.queue.tally.queued + unsealed - taken

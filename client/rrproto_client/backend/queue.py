@@ -12,7 +12,7 @@ from rrproto_client.backend.outbox import Stored
 from rrproto_client.backend.raw_answers import LEAST_ROOM, ROOM_FOR_ANY_VECTOR, Needs, RawAnswers
 from rrproto_client.backoff import Backoff
 from rrproto_client.sealed import RelayedReport, SealedUpload
-from rrproto_client.stats import Problems, Tally
+from rrproto_client.stats import REPEAT, Problems, Tally
 
 # This many reports are worth an upload at once: more would save little.
 FULL_UPLOAD = 1_000
@@ -74,6 +74,27 @@ class ReportQueue:
             self._charge(lane, cost)
             self._hasten(lane, 0 if self._is_pressed(lane) else now + linger)
             return True
+
+    def add_and_wait(
+        self, route: Route, reports: Sequence[RawAnswers], needs: Needs, timeout: float
+    ) -> bool:
+        """Say whether all reached a disk. If not, those that are still unsealed are taken back.
+
+        A loss of any other report of the route in the meantime is taken for one of these.
+        """
+        with self.lock:
+            lane, first = self._lane(route), self.serial + 1
+            losses = lane.losses
+            added = all(self.add(route, each, needs, 0, patient=True) for each in reports)
+            own = range(first, self.serial + 1)
+            safe = added and self._wait(lambda: lane.oldest_in_memory >= own.stop, timeout)
+            if not (safe or self.stopped):
+                unsealed = [entry for entry in lane.entries if entry.serial in own]
+                lane.entries = deque(entry for entry in lane.entries if entry.serial not in own)
+                self._charge(lane, -sum(entry.cost for entry in unsealed))
+                self.tally.reported -= len(unsealed)
+                self._reschedule(lane)
+            return safe and lane.losses == losses
 
     def charge_for(self, lane: Lane, room: int) -> None:
         """Charge a lane's answers the room that their task needs, and drop those that had less."""
@@ -159,6 +180,7 @@ class ReportQueue:
             self._charge(lane, -sum(entry.cost for entry in taken))
             for upload in uploads:
                 self._append(lane, taken[0].serial, taken[0].made, upload)
+            lane.losses += sum(dropped.values()) - dropped.get(REPEAT, 0)
             self._count_dropped(dropped)
             self.tally.flawed.update(flawed)
             self._reschedule(lane)
@@ -181,6 +203,7 @@ class ReportQueue:
             self._charge(lane, -pending.cost)
             if isinstance(pending.upload, Stored):
                 self.tally.in_outbox -= pending.upload.count
+            lane.losses += refused.total() + dropped.total()
             self.tally.accepted += pending.upload.count - refused.total() - dropped.total()
             self.tally.refused += refused
             self._count_dropped(dropped)
@@ -201,6 +224,17 @@ class ReportQueue:
             self.tally.refused.update(refused)
             self.tally.flawed.update(flawed)
             self._count_dropped(dropped)
+            for reason in refused:
+                self._problems.warn_once(f"refused[{reason!r}]", f"reports were refused: {reason}")
+
+    def count_events(self, recorded: int = 0, dropped: Mapping[str, int] = {}) -> None:
+        with self.lock:
+            self.tally.recorded += recorded
+            for reason, count in dropped.items():
+                if count:
+                    self.tally.events_dropped[reason] += count
+                    kind = f"events_dropped[{reason!r}]"
+                    self._problems.warn_once(kind, f"events were dropped: {reason}")
 
     def count_retry(self) -> None:
         with self.lock:
@@ -282,6 +316,7 @@ class ReportQueue:
 
     def _drop(self, lane: Lane, entries: Sequence[Entry], reason: str) -> None:
         self._charge(lane, -sum(entry.cost for entry in entries))
+        lane.losses += len(entries)
         self._count_dropped({reason: len(entries)})
 
     def _count_dropped(self, dropped: Mapping[str, int]) -> None:
