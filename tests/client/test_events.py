@@ -106,7 +106,9 @@ def test_a_summary_spans_clients_and_goes_once_after_its_period(
     second.record("poll", "planted user", RED)
     clock.set(1, hour=23)
     (third := start()).flush(60)
-    assert eventually(lambda: third.stats()["events_dropped"] or second.stats()["events_dropped"]) == {"late": 1}
+    assert eventually(
+        lambda: third.stats()["events_dropped"] or second.stats()["events_dropped"]
+    ) == {"late": 1}
     assert len(tags(shuffler)) == 2
 
 

@@ -61,3 +61,20 @@ def test_the_guides_tests_pass_in_a_project_of_their_own(tmp_path):
         [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, timeout=250
     )
     assert b"2 passed" in finished.stdout, finished.stdout.decode()
+
+
+def test_the_fake_folds_the_events_of_the_guide(tmp_path):
+    guide = (ROOT / "docs" / "events.md").read_text()
+    (tmp_path / "task.toml").write_text(re.search(r"```toml\n(.*?)```", guide, re.DOTALL)[1])
+    fake = FakeClient(tmp_path / "task.toml", TASK_FILE)
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {"client": fake, "user_id": 1})
+    AsyncClient(fake).record("stability", 2)
+    assert fake.summaries("stability") == {"1": {"crashed": True}, "2": {"crashed": False}}
+    for name, event in [
+        ("stability", {"crashed": "often"}),
+        ("stability", {"x": 1}),
+        ("usage", {}),
+    ]:
+        with pytest.raises(InputError):
+            fake.record(name, 3, event)
+    assert fake.stats()["recorded"] == len(fake.events) == 3

@@ -1,0 +1,99 @@
+"""What `record` costs, from the call to the shuffler's answer for each summary.
+
+    python -m benchmarks.events --users 1000000
+
+It starts a local deployment, and exits with status 1 if a figure is past its limit. So that it
+need not wait for a period to end, it moves the client's clock on by a day.
+"""
+
+import argparse
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.client import seal_seconds
+from rrproto.clock import now_ms
+from rrproto.protocol.durations import DAY_MS
+from rrproto_cli.local import LocalDeployment
+from rrproto_client import Client
+from rrproto_client.backend.recording import log, recorder, task_events
+
+EVENTS_EACH = 10
+TASK = """
+name = "{name}"
+
+[[question]]
+name = "crashed"
+type = "boolean"
+{aggregate}
+
+[privacy]
+epsilon = 1.0
+
+[collection]
+min_batch = 1000
+rounds = 2
+period = "1d"
+"""
+
+
+def hold(call: Callable[..., None], name: str) -> float:
+    """The median time for which a call holds its caller."""
+    holds = []
+    for user in range(500):
+        values = {"crashed": user % 7 == 0}
+        started = time.perf_counter()
+        call(name, user, values)
+        holds.append(time.perf_counter() - started)
+    return statistics.median(holds)
+
+
+def peak_mib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure(client: Client, users: int, folder: Path) -> bool:
+    ratios = [hold(client.record, "events") / hold(client.report, "answers") for _ in range(15)]
+    client.flush(300)
+    before, resting, seal = client.stats()["accepted"], peak_mib(), seal_seconds()
+    started = time.process_time()
+    for turn in range(EVENTS_EACH):
+        for user in range(users):
+            client.record("events", user, {"crashed": (user + turn) % 97 == 0})
+    disk = sum(path.stat().st_size for path in folder.glob("*/summaries.db")) / 2**20
+    for module in (log, recorder, task_events):
+        vars(module)["now_ms"] = lambda: now_ms() + DAY_MS
+    flushed = client.flush(86_400)
+    seconds, seal = time.process_time() - started, (seal + seal_seconds()) / 2
+    accepted, added = client.stats()["accepted"] - before, peak_mib() - resting
+    print(f"{users:,} users with {EVENTS_EACH} events each: {accepted:,} summaries accepted")
+    print(f"CPU for a user, in all: {seconds / users / seal:.2f} seals of {seal * 1e6:.0f} µs")
+    print(f"store after the last event: {disk:.0f} MiB")
+    limited = [
+        ("time in record over time in report", statistics.median(ratios), 2),
+        ("MiB added to the peak of memory", added, 100),
+    ]
+    for name, figure, limit in limited:
+        print(f"{name}: {figure:.2f}  limit {limit}{'' if figure <= limit else '  MISSED'}")
+    return flushed and accepted == users and all(figure <= limit for _, figure, limit in limited)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--users", type=int, default=1_000_000, help="at least 500")
+    users = max(parser.parse_args().users, 500)
+    with LocalDeployment() as deployment:
+        for name, aggregate in (("answers", ""), ("events", 'aggregate = "any"')):
+            path = deployment.folder / f"{name}.toml"
+            path.write_text(TASK.format(name=name, aggregate=aggregate))
+            deployment.add_task(path)
+        with Client.from_config(deployment.client_config) as client:
+            folder = deployment.client_config.with_name("rrproto-events")
+            return int(not measure(client, users, folder))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
