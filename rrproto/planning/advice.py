@@ -58,7 +58,8 @@ def advise(task_file: TaskFile, terms: Terms) -> Advice:
 
 def unknown_answer_warnings(questions: Iterable[Question]) -> list[str]:
     """Name the questions and breakdowns where an absent or unlisted value would bias results."""
-    placeless, breakdowns = [], {}
+    placeless = []
+    breakdowns: dict[str, None] = {}
     for question in questions:
         if not planner_for(question).places_unknown_answers():
             placeless.append(question.name)

@@ -29,7 +29,8 @@ def test_the_census_spends_its_promise():
     terms = plan_task(read_task_file(EXAMPLES / "census.toml"))
     (mechanism,) = terms.questionnaire.mechanisms
     assert mechanism.name == "krr"
-    assert mechanism.local_epsilon >= 6.8
+    assert mechanism.local_epsilon == pytest.approx(8)
+    assert terms.promise.decoys == "both"
     assert 0.995 < task_epsilon(terms) <= 1 / (1 + TOLERANCE)
 
 
