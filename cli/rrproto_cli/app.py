@@ -93,7 +93,7 @@ def _command(group: typer.Typer, name: str, function: Callable[..., None], examp
 # Commands, in the order that --help lists them.
 _command(app, "demo", trial.demo, "demo")
 _command(app, "run", trial.run, "run examples/census.toml people.csv")
-_command(app, "plan", planning.plan, "plan examples/census.toml --target-error 0.0002")
+_command(app, "plan", planning.plan, "plan examples/census.toml --target-error 0.0001")
 _command(app, "simulate", planning.simulate, "simulate examples/census.toml people.csv --trials 50")
 _command(app, "audit", planning.audit, "audit examples/census.toml")
 _command(app, "estimate", estimate, "estimate poll.csv --column said --design warner --p-truth 0.7")
