@@ -14,6 +14,7 @@ from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.frequency.subset import SubsetSelection
 from rrproto.mechanisms.frequency.unary import OptimizedUnary
 from rrproto.mechanisms.number.window import WindowResponse
+from rrproto.mechanisms.set.ball import HammingBall
 from rrproto.mechanisms.text.prefix import PrefixExtension
 from rrproto.mechanisms.vector.sampled_coordinate import SampledCoordinate
 from rrproto.mechanisms.vector.top_coordinates import TopCoordinates
@@ -25,6 +26,7 @@ from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.questionnaire import Questionnaire
+from rrproto.questions.set import SetQuestion
 from rrproto.questions.text import TextQuestion
 from rrproto.questions.vector import VectorQuestion
 
@@ -59,6 +61,8 @@ def population(people):
         "word": words,
         "vector": np.array([0.5, -0.3, 0, 0.1]) + generator.uniform(-0.2, 0.2, (people, 4)),
     }
+    pairs = zip(values, answers["yes"], strict=True)
+    answers["held"] = np.fromiter(([one, "1"] if yes else [one] for one, yes in pairs), object)
     return Population(answers, np.ones(people, dtype=np.int64))
 
 
@@ -80,6 +84,8 @@ def cases():
     word = TextQuestion(name="word", column="word", max_bytes=1, optional=True)
     vector = VectorQuestion(name="vector", column="vector", dimension=4, clip=1)
     blanks = listed(3, "sometimes", optional=True, by=BY)
+    held = SetQuestion(name="held", column="held", values=("0", "1", "2"))
+    in_groups = replace(held, optional=True, by=BY)
     few = UniformDecoys(600)
     picked = [counted(yes_no()), counted(listed(16)), counted(blanks)]
     return {
@@ -114,6 +120,16 @@ def cases():
         "unary, local epsilon 3": (
             task([(listed(16), OptimizedUnary.for_epsilon(16, 3), few)]),
             200,
+        ),
+        "a set, counted": (task([(held, HammingBall.with_shape(8, 3, 1, 0), TWO_SHIFTS)]), 100),
+        "a set with blanks and a breakdown, local epsilon 3": (
+            task([(in_groups, HammingBall.with_shape(3, 4, 2, 1), few)]),
+            1_000,
+        ),
+        "a set, one item sent": (task([counted(replace(held, max_items=2))]), 200),
+        "a set, one of two questions": (
+            task([(held, HammingBall.with_shape(8, 3, 1, 0), TWO_SHIFTS), picked[1]]),
+            100,
         ),
         "text, local epsilon 5": (
             task([(word, PrefixExtension.with_shape(5, 1, 8), UniformDecoys(4_000))]),
