@@ -12,7 +12,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PRIVATE = "_rrproto_client"
-NOT_FOR_CLIENTS = {"service", "presentation", "__pycache__"}
+NOT_FOR_CLIENTS = {"service", "__pycache__"}
 
 
 class LayOut(BuildHookInterface):

@@ -67,7 +67,7 @@ class Comparison(TypedDict):
 
 def compare_groups(releases: Iterable[Release], name: str, texts: Sequence[str]) -> Comparison:
     """Compare two groups in each round, and pool the differences."""
-    rounds = _Rounds(releases, name)
+    rounds = _Rounds(releases, name, "the selection")
     pooled: dict[_Key, tuple[_Pooled, _Pooled]] = defaultdict(lambda: (_Pooled(), _Pooled()))
     groups = None
     for question, contributors in rounds:
@@ -99,7 +99,7 @@ def compare_groups(releases: Iterable[Release], name: str, texts: Sequence[str])
 
 def compare_rounds(first: Iterable[Release], second: Iterable[Release], name: str) -> Comparison:
     """Compare everybody in some rounds with everybody in others."""
-    sides = _Rounds(first, name), _Rounds(second, name)
+    sides = _Rounds(first, name, "the first side"), _Rounds(second, name, "the second side")
     pooled: dict[_Key, tuple[_Pooled, _Pooled]] = defaultdict(lambda: (_Pooled(), _Pooled()))
     for position, rounds in enumerate(sides):
         for question, contributors in rounds:
@@ -114,8 +114,9 @@ def compare_rounds(first: Iterable[Release], second: Iterable[Release], name: st
 class _Rounds:
     """Yields a question from each release that has it, and remembers which those were."""
 
-    def __init__(self, releases: Iterable[Release], name: str) -> None:
+    def __init__(self, releases: Iterable[Release], name: str, called: str) -> None:
         self._releases = releases
+        self._called = called
         self.name = name
         self.discovers = False
         self.summary: Compared = {"rounds": 0, "reports": 0, "opened_at": "", "closed_at": ""}
@@ -131,7 +132,7 @@ class _Rounds:
                 yield question, release["reports"]
         if not self.summary["rounds"]:
             raise InputError(
-                f"a side of the comparison has no published round with a question {self.name!r}; "
+                f"{self._called} has no published round with a question {self.name!r}; "
                 "`rrproto results` shows the rounds and their questions"
             )
 

@@ -102,7 +102,14 @@ class Pools:
 
     def add(self, question: int, figures: Iterable[Observation]) -> None:
         rows = (
-            (question, seen.kind, bool(seen.group), _key(*seen.group.items()), seen.value, *Pool.of(seen))
+            (
+                question,
+                seen.kind,
+                bool(seen.group),
+                _key(*seen.group.items()),
+                seen.value,
+                *Pool.of(seen),
+            )
             for seen in figures
         )
         self._db.executemany(_ADD, rows)

@@ -108,7 +108,8 @@ def _asked(terms: Terms, definition: Definition) -> Iterator[str]:
 
 
 def _details(question: Question) -> Iterator[str]:
-    yield f"The answer is {_text(question.expected())}{', or none' * question.optional}."
+    answer = "yes or no" if question.type == "boolean" else _text(question.expected())
+    yield f"The answer is {answer}{', or none' * question.optional}."
     if question.aggregate:
         yield f"It sums up a person's events in the period: {_AGGREGATES[question.aggregate]}."
     for breakdown in question.by:
