@@ -1,10 +1,11 @@
 """Bugs that the simulation must find. Each patches the real code and names the rule it breaks."""
 
 from contextlib import suppress
+from types import SimpleNamespace
 
 import sqlalchemy as sa
 
-from rrproto.service.database import ledger
+from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import StorageError
 from rrproto.v1 import analyzer_pb2
 from rrproto_analyzer.batches import receive
@@ -12,16 +13,20 @@ from rrproto_analyzer.schema import batches
 from rrproto_shuffler import schema
 from rrproto_shuffler.analyzer_client import AnalyzerError
 from rrproto_shuffler.ingest import outer_seal, storing
-from rrproto_shuffler.rounds import cut, deduplicate, deliver
+from rrproto_shuffler.rounds import cut, deduplicate, deliver, succession
+from rrproto_shuffler.rounds.openings import Opening
+from rrproto_shuffler.tasks import admission
+from tests.simulation.standing import StandingWorld
+from tests.simulation.world import World
 
 PLANTED = {}
 
 
-def breaks(rule, search_from=0):
+def breaks(rule, search_from=0, world=World):
     """The search starts where it last succeeded, to be quick, and goes on if schedules change."""
 
     def register(plant):
-        PLANTED[plant] = rule, search_from
+        PLANTED[plant] = rule, search_from, world
         return plant
 
     return register
@@ -137,3 +142,40 @@ def counting_a_repeated_chunk(patch):
             connection.execute(sa.update(batches).where(unmoved).values(one_fewer))
 
     patch(receive.Receiver, "deliver", deliver)
+
+
+@breaks("a window was overspent", 0, StandingWorld)
+def giving_each_revision_a_window_of_its_own(patch):
+    real = succession.next_opening
+
+    def next_opening(connection, task, now_ms, since_ms):
+        opening = real(connection, task, now_ms, since_ms)
+        present = task.series and task.period_at(now_ms)
+        if task.series and task.open_until_ms is None and task.next_round <= present < task.rounds:
+            return Opening(task, present, now_ms)
+        return opening
+
+    patch(succession, "next_opening", next_opening)
+    patch(windows, "spend_round", lambda *arguments: True)
+
+
+@breaks("a round outlasted its budget's window", 0, StandingWorld)
+def opening_rounds_after_the_budget_has_renewed(patch):
+    patch(admission, "_limit_rounds", lambda *arguments: None)
+
+
+@breaks("two draws of decoys left the shuffler", 0, StandingWorld)
+def resuming_a_cut_with_a_second_draw(patch):
+    def write_chunks(db, current, attempt, first, some):
+        with db.write() as connection:
+            if not cut._lock_frozen(connection, current):
+                return False
+            for position, reports in enumerate(some, first):
+                place = {"round_id": current.id, "attempt": attempt, "position": position}
+                insert = db.insert(schema.chunks).values(**place, reports=reports)
+                connection.execute(insert.on_conflict_do_nothing())
+        return True
+
+    patch(cut, "SYSTEM", SimpleNamespace(bytes=bytes))  # every attempt has the same id
+    patch(cut, "discard_attempts", lambda db, current: None)
+    patch(cut, "_write_chunks", write_chunks)

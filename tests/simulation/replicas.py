@@ -8,16 +8,15 @@ from rrproto.service.jobs import for_each
 from rrproto_analyzer.batches import publish as publishing
 from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.tasks import sync as analyzer_syncing
+from rrproto_analyzer.tasks.signing_ahead import WindowSigner
 from rrproto_shuffler.ingest import outer_seal, storing
-from rrproto_shuffler.records import (
-    ROUND_AND_TASK,
-    read_rounds,
-)
+from rrproto_shuffler.records import ROUND_AND_TASK, read_rounds
 from rrproto_shuffler.rounds import cleanup, close, cut, deliver
 from rrproto_shuffler.schema import TAKING_UPLOADS, rounds
 from rrproto_shuffler.tasks.admission import Admission
 from rrproto_shuffler.tasks.sync import TaskSync
 
+_DAYS_AHEAD = 2 / 24
 _TAKING_UPLOADS = ROUND_AND_TASK.where(rounds.c.state.in_(TAKING_UPLOADS)).order_by(rounds.c.id)
 
 
@@ -43,6 +42,10 @@ class Analyzer(Replica):
 
     def publish(self):
         for_each(publishing.batches_to_publish(self.db), self._publish)
+
+    def sign(self):
+        world = self.world
+        WindowSigner(self.db, world.stage.keys, lambda: world.now_ms, _DAYS_AHEAD).tick()
 
     def purge(self):
         publishing.purge_batches(self.db)
@@ -142,7 +145,8 @@ class Shuffler(Replica):
 
     def _cut(self, current):
         cut.discard_attempts(self.db, current)
-        if events := cut.cut_round(self.db, current, self.clock, self.world.stage.scratch):
+        seal_map = self.world.witness.draws.sealing_for(current)
+        if events := cut.cut_round(self.db, current, self.clock, self.world.stage.scratch, seal_map):
             self.world.witness.saw_once("cut", current.task.id, current.number)
             self.world.scheduler.covered["second reports dropped"] += events[
                 "dropped_second_reports"

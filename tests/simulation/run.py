@@ -6,11 +6,12 @@ import time
 from collections import Counter
 
 from tests.simulation.stage import open_stage
-from tests.simulation.world import play
+from tests.simulation.standing import StandingWorld
+from tests.simulation.world import World
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Simulate both services under faults.")
+    parser = argparse.ArgumentParser(description="Simulate both services under faults. Odd seeds have standing tasks.")
     parser.add_argument("--schedules", type=int, default=1_000)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
@@ -19,7 +20,7 @@ def main():
     with open_stage() as stage:
         gc.freeze()  # or each collection walks every imported module
         for done, seed in enumerate(seeds, 1):
-            covered += play(stage, seed).covered
+            covered += (StandingWorld if seed % 2 else World).play(stage, seed).covered
             if done % 500 == 0:
                 print(f"{done:,} schedules passed", flush=True)
     for event, count in sorted(covered.items()):

@@ -17,6 +17,15 @@ class Crash(BaseException):
     """Unwinds an actor whose process died. No `except Exception` can catch it."""
 
 
+class Violation(BaseException):
+    """A broken rule. The services' own error handling cannot swallow it."""
+
+
+def require(condition, rule):
+    if not condition:
+        raise Violation(rule)
+
+
 @dataclass(frozen=True)
 class Faults:
     """The chance of each fault, wherever it can happen."""
@@ -36,6 +45,7 @@ class Actor(greenlet):
         self.pace = 1
         self.awaited = None
         self.crashed = False
+        self.doomed = False
         self.result = None
         self.error = None
 
@@ -81,7 +91,7 @@ class Scheduler:
         (actor,) = self.random.choices([*ready, None], [*(each.pace for each in ready), idleness])
         if actor is None:
             return
-        if actor.process and self.chance(self.faults.crash):
+        if actor.process and (actor.doomed or self.chance(self.faults.crash)):
             self.crash(actor.process)
             return
         self.trace.append(f"{actor.process or 'outside'}: {actor.name}")
@@ -119,6 +129,11 @@ class Scheduler:
                 actor.parent.switch()
             if actor.crashed:
                 raise Crash
+
+    def pause_to_crash(self):
+        """Have the actor's process die at its next turn."""
+        getcurrent().doomed = True
+        self.pause()
 
     def call(self, name, process, work):
         """Call another process. A call that timed out may still be carried out, at any time."""

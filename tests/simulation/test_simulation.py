@@ -7,8 +7,9 @@ import pytest
 from tests.services.databases import POSTGRES_URL
 from tests.simulation.planted import PLANTED
 from tests.simulation.stage import open_stage
-from tests.simulation.witness import Violation
-from tests.simulation.world import play
+from tests.simulation.scheduler import Violation
+from tests.simulation.standing import StandingWorld
+from tests.simulation.world import World
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def stage():
 
 
 def test_the_rules_hold_through_every_kind_of_fault(stage):
-    covered = sum((play(stage, seed).covered for seed in range(60)), Counter())
+    covered = sum((World.play(stage, seed).covered for seed in range(60)), Counter())
     assert covered.keys() >= {
         "rounds published",
         "retries",
@@ -38,16 +39,32 @@ def test_the_rules_hold_through_every_kind_of_fault(stage):
     }
 
 
+def test_they_hold_for_standing_tasks_events_and_decoys(stage):
+    covered = sum((StandingWorld.play(stage, seed).covered for seed in range(30)), Counter())
+    assert covered.keys() >= {
+        "later windows begun",
+        "revisions in mid-window",
+        "renewed budgets drawn on",
+        "tasks superseded",
+        "rounds of events published",
+        "rounds of events dropped",
+        "rounds with decoys published",
+        "crashes while decoys are drawn",
+        "draws of decoys thrown away",
+    }
+
+
 @pytest.mark.skipif(bool(POSTGRES_URL), reason="PostgreSQL may return rows in another order")
-def test_a_seed_gives_its_schedule_again(stage):
-    first, again = ([tuple(play(stage, seed).trace) for seed in range(4)] for _ in range(2))
+@pytest.mark.parametrize("world", [World, StandingWorld])
+def test_a_seed_gives_its_schedule_again(stage, world):
+    first, again = ([tuple(world.play(stage, seed).trace) for seed in range(4)] for _ in range(2))
     assert first == again
     assert len(set(first)) == 4
 
 
-def broken_rule(stage, seed):
+def broken_rule(world, stage, seed):
     try:
-        play(stage, seed)
+        world.play(stage, seed)
     except Violation as violation:
         return str(violation)
     return None
@@ -56,5 +73,5 @@ def broken_rule(stage, seed):
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_found(stage, monkeypatch, plant):
     plant(monkeypatch.setattr)
-    rule, first = PLANTED[plant]
-    assert any(broken_rule(stage, seed) == rule for seed in range(first, first + 500))
+    rule, first, world = PLANTED[plant]
+    assert any(broken_rule(world, stage, seed) == rule for seed in range(first, first + 500))

@@ -6,15 +6,12 @@ from collections import Counter
 from rrproto.randomness import CERTAIN
 from rrproto_shuffler.rounds.cleanup import RECEIPT_WINDOW_MS
 from tests.services.reports import counted
+from tests.simulation.auditor import Auditor
+from tests.simulation.draws import Draws
+from tests.simulation.scheduler import require
 
 
-class Violation(BaseException):
-    """A broken rule. The services' own error handling cannot swallow it."""
-
-
-def require(condition, rule):
-    if not condition:
-        raise Violation(rule)
+_ROUNDS_CUT = "SELECT id, rounds_cut, CAST(skipped AS TEXT) FROM tasks"
 
 
 class Witness:
@@ -23,6 +20,8 @@ class Witness:
         self._first_seen = {}
         self._done = set()
         self._headers = {}
+        self._auditor = Auditor(world)
+        self.draws = Draws(world)
 
     def saw_once(self, deed, task_id, number):
         require((deed, task_id, number) not in self._done, f"a round was {deed} twice")
@@ -41,27 +40,27 @@ class Witness:
     def saw_header(self, header):
         place = header.task_id, header.round
         terms = self._world.task(header.task_id).terms
-        require(header.contributors >= terms.schedule.min_batch, "a small batch left the shuffler")
+        large = header.contributors >= terms.schedule.min_batch
+        require(large or header.dropped, "a small batch left the shuffler")
         require(self._headers.setdefault(place, header) == header, "a round had two batches")
-        exposed = {task_id for task_id, _ in self._headers}
-        spent = sum(self._world.task(task_id).terms.promise.epsilon for task_id in exposed)
-        require(spent <= self._world.caps["shuffler"], "batches overspent the budget")
-        self._check_charged(self._world.stage.shuffler, self._headers)
+        self._auditor.check_exposed(self._headers)
+        self._auditor.check_charged(self._world.stage.shuffler, self._headers)
 
     def saw_chunk(self, request):
+        self.draws.saw_chunk(request)
         self.saw_header(request.header)
+        require(not request.header.dropped, "a small batch left the shuffler")
         key = "chunk", request.header.task_id, request.header.round, request.index
         self._unchanged(key, request.reports, "a round had two batches")
 
     def after_shuffler_commit(self):
-        store = self._world.stage.shuffler
-        self._check_cap(store, "shuffler")
-        self._check_charged(store, self._headers)
+        self._auditor.after_shuffler_commit()
+        self._auditor.check_charged(self._world.stage.shuffler, self._headers)
 
     def after_analyzer_commit(self):
         store = self._world.stage.analyzer
-        self._check_cap(store, "analyzer")
-        self._check_charged(store, store.peek("SELECT task_id, number FROM batches"))
+        self._auditor.after_analyzer_commit()
+        self._auditor.check_charged(store, store.peek("SELECT task_id, number FROM batches"))
         documents = self._documents()
         for place, document in documents.items():
             self._unchanged(("release", *place), document, "a release changed")
@@ -74,8 +73,8 @@ class Witness:
         analyzer, shuffler = world.stage.analyzer, world.stage.shuffler
         cut = {
             (task_id, number)
-            for task_id, rounds_cut in shuffler.peek("SELECT id, rounds_cut FROM tasks")
-            for number in range(rounds_cut)
+            for task_id, rounds_cut, skipped in shuffler.peek(_ROUNDS_CUT)
+            for number in set(range(rounds_cut)) - set(json.loads(skipped or "[]"))
         }
         documents = self._documents()
         require(documents.keys() == cut == self._headers.keys(), "a cut round was never released")
@@ -85,8 +84,9 @@ class Witness:
         require(set(analyzer.peek(held)) == set(shuffler.peek(held)), "the ledgers disagree")
         states = dict(shuffler.peek("SELECT id, state FROM tasks"))
         require(states == dict(analyzer.peek("SELECT id, state FROM tasks")), "the states disagree")
-        for task_id, rounds_held, rounds_cut, final in shuffler.peek(held):
-            refunded = rounds_held == rounds_cut or states[task_id] == "recovered"
+        lost = {self._auditor.payer(at) for at, state in states.items() if state == "recovered"}
+        for payer, rounds_held, rounds_cut, final in shuffler.peek(held):
+            refunded = rounds_held == rounds_cut or payer in lost
             require(final and refunded, "an ended task still holds rounds that were never cut")
         for store, tables in (
             (shuffler, ("arrivals", "chunks")),
@@ -96,39 +96,41 @@ class Witness:
                 require(not store.peek(f"SELECT 1 FROM {table}"), f"{table} were left behind")
         for state in states.values():
             world.scheduler.covered[f"tasks {state}"] += 1
+        self._auditor.at_the_end()
 
     def _check_release(self, task, number, release):
         terms, covered = task.terms, self._world.scheduler.covered
         covered[f"rounds {release['state']}"] += 1
         sampled = terms.promise.sample_weight < CERTAIN
+        if self._headers[task.id, number].dropped:
+            covered["rounds of events dropped"] += 1
+            require((release["state"], release["reports"]) == ("withheld", 0), "a drop is hidden")
+            is_full = self._world.is_full(task, number)
+            require(terms.questionnaire.takes_events and not is_full, "a sound round was dropped")
+            return
         if release["state"] == "withheld":
             drew_none = not all(each.reports for each in self._headers[task.id, number].sub_batches)
             require(sampled and drew_none, "a sound round was withheld")
             return
         uploads = self._world.clients.for_round(task, number)
         for question in range(terms.questionnaire.sub_batches):
-            counts = counted(release, terms, question)
+            if terms.decoys:  # its release is noisy, so go by the batch
+                made = {each.body: each.value for sent in uploads for each in sent.contributions}
+                counts = Counter(map(made.get, self.draws.without_decoys(task.id, number)))
+            else:
+                counts = counted(release, terms, question)
             require(set(counts.values()) == {1}, "a report was counted twice")
             _check_none_is_extra(uploads, counts)
             if not sampled:
                 require(len(counts) == release["reports"], "the release miscounts its reports")
                 _check_none_is_lost(uploads, counts)
         covered["reports counted"] += len(counts)
+        covered["rounds with decoys published"] += bool(terms.decoys)
+        covered["rounds of events published"] += terms.questionnaire.takes_events
 
     def _documents(self):
         rows = self._world.stage.analyzer.peek("SELECT task_id, number, document FROM releases")
         return {(task_id, number): document for task_id, number, document in rows}
-
-    def _check_cap(self, store, role):
-        held = store.peek("SELECT epsilon FROM charges WHERE rounds_held > 0")
-        spent = sum(epsilon for (epsilon,) in held)
-        require(spent <= self._world.caps[role], "a ledger overspent the budget")
-
-    def _check_charged(self, store, places):
-        if places:
-            held = dict(store.peek("SELECT task_id, rounds_held FROM charges"))
-            for task_id, number in places:
-                require(held.get(task_id, 0) > number, "a cut round is not charged")
 
     def _unchanged(self, key, value, rule):
         require(self._first_seen.setdefault(key, value) == value, rule)

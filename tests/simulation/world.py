@@ -16,36 +16,41 @@ from tests.services.reports import make_terms
 from tests.services.rig import START_MS
 from tests.simulation.clients import VALUES, Clients
 from tests.simulation.replicas import Analyzer, Shuffler
-from tests.simulation.scheduler import Faults, Scheduler
-from tests.simulation.witness import Witness, require
+from tests.simulation.scheduler import Faults, Scheduler, require
+from tests.simulation.witness import Witness
 
 HOUR_MS = 3_600_000
 _TASK_EPSILON = 50.0
-_NAMES = ("first", "second")
+NAMES = ("first", "second")
 _JUMPS_IN_HOURS = (0.2, 0.5, 1, 1, 1, 1, 3, -0.5, -2, 200)
 _PUSHES = 4
 _LONGEST_CALM = 20
 
 
-def play(stage, seed):
-    """Run a seed's schedule and return its Scheduler. An error gets the seed and the trace."""
-    random = Random(seed)
-    with stage.fresh(random):
-        world = World(stage, random)
-        try:
-            world.storm()
-            world.push()
-            world.calm()
-            world.witness.at_the_end()
-        except BaseException as error:
-            error.add_note(f"seed {seed}, after:\n  " + "\n  ".join(world.scheduler.trace[-60:]))
-            raise
-        finally:
-            world.scheduler.abandon()
-    return world.scheduler
-
-
 class World:
+    """Tasks with a fixed number of rounds, on budgets that never renew."""
+
+    lengths = (0, 2, 4, 6, 10, 14, 40)
+
+    @classmethod
+    def play(cls, stage, seed):
+        """Run a seed's schedule and return its Scheduler. An error gets the seed and the trace."""
+        random = Random(seed)
+        with stage.fresh(random):
+            world = cls(stage, random)
+            try:
+                world.storm()
+                world.push()
+                world.calm()
+                world.witness.at_the_end()
+            except BaseException as error:
+                steps = "\n  ".join(world.scheduler.trace[-60:])
+                error.add_note(f"{cls.__name__}, seed {seed}, after:\n  {steps}")
+                raise
+            finally:
+                world.scheduler.abandon()
+        return world.scheduler
+
     def __init__(self, stage, random):
         self.stage = stage
         self.random = random
@@ -56,16 +61,20 @@ class World:
         self.shufflers = [Shuffler(self, number) for number in (1, 2)]
         self.shufflers[1].skew_ms = random.choice((0, 0, -HOUR_MS // 4, HOUR_MS // 4))
         self.earliest_ms -= HOUR_MS  # room for the skew
-        # An analyzer that gives itself the larger budget must be held back by the shuffler.
-        cap = _TASK_EPSILON * random.randint(1, 3)
-        self.caps = {"shuffler": cap, "analyzer": cap + _TASK_EPSILON * random.randint(0, 1)}
-        for role, epsilon in self.caps.items():
-            ledger.add_budget(getattr(stage, role).db, "default", Budget(epsilon, 0.01))
+        self.caps = self.budgets()
+        for role, budget in self.caps.items():
+            ledger.add_budget(getattr(stage, role).db, "default", budget)
         self.clients = Clients(self, self._add_sources())
         self._tasks = {}
         stage.analyzer.db.after_commit = self.witness.after_analyzer_commit
         stage.shuffler.db.after_commit = self.witness.after_shuffler_commit
         stage.analyzer.db.scheduler = stage.shuffler.db.scheduler = self.scheduler
+
+    def budgets(self):
+        """An analyzer that gives itself the larger one must be held back by the shuffler."""
+        cap = _TASK_EPSILON * self.random.randint(1, 3)
+        larger = cap + _TASK_EPSILON * self.random.randint(0, 1)
+        return {"shuffler": Budget(cap, 0.01), "analyzer": Budget(larger, 0.01)}
 
     def task(self, task_id):
         """Read from the database, since a registration can commit and yet seem to fail."""
@@ -77,7 +86,7 @@ class World:
 
     def storm(self):
         random, scheduler = self.random, self.scheduler
-        length = random.choice((0, 2, 4, 6, 10, 14, 40))
+        length = random.choice(self.lengths)
         if length < 14 or scheduler.chance(0.5):
             # Most schedules spend their moves on rounds; the rest, on admission under faults too.
             self._register()
@@ -100,19 +109,26 @@ class World:
     def push(self):
         """Fill and close the open rounds, and drive them towards release under the same faults."""
         scheduler = self.scheduler
-        for task_id, number, _ in self.stage.shuffler.peek(_OPEN_ROUNDS):
-            for _ in range(2):
-                if not self._is_full(self.task(task_id), number):
-                    self._report(self.task(task_id), number)
-                    scheduler.run_all_but_the_stalled()
+        for task_id, number, _ in self.stage.shuffler.peek(OPEN_ROUNDS):
+            self._fill(self.task(task_id), number, 2)
         faults, scheduler.faults = scheduler.faults, Faults()
-        for task_id, number, name in self.stage.shuffler.peek(_OPEN_ROUNDS):
+        for task_id, number, name in self.stage.shuffler.peek(OPEN_ROUNDS):
             self._close_if_full(self.task(task_id), number, name)
         scheduler.faults = faults
         if self.stage.shuffler.peek("SELECT 1 FROM rounds WHERE state = 'grace'"):
             self._move_clock(1)
             self._start(self.shufflers, "advance")
-        for _ in range(_PUSHES):
+        self._drive(_PUSHES)
+
+    def _fill(self, task, number, tries):
+        for _ in range(tries):
+            if not self.is_full(task, number):
+                self._report(task, number)
+                self.scheduler.run_all_but_the_stalled()
+
+    def _drive(self, pushes):
+        scheduler = self.scheduler
+        for _ in range(pushes):
             for replicas, job in self._jobs_with_work(but=("sync", "admit")):
                 if job != "purge" or scheduler.chance(0.3):
                     self._start(replicas, job)
@@ -139,7 +155,7 @@ class World:
                 self._do(job, getattr(replicas[0], job))
         require(False, "the jobs never finish their work")
 
-    def _is_full(self, task, number):
+    def is_full(self, task, number):
         """By what clients were told, and not by the shuffler's own count."""
         contributors = {
             ("value", each.value) if each.user % 2 else ("user", each.user)
@@ -149,9 +165,9 @@ class World:
         return len(contributors) >= task.terms.schedule.min_batch
 
     def _close_if_full(self, task, number, name):
-        if self._is_full(task, number):
+        if self.is_full(task, number) and not task.terms.questionnaire.takes_events:
             self._do("close", partial(self._close, name))
-            still_open = (task.id, number, name) in self.stage.shuffler.peek(_OPEN_ROUNDS)
+            still_open = (task.id, number, name) in self.stage.shuffler.peek(OPEN_ROUNDS)
             require(not still_open, "a full round cannot be closed")
 
     def _do(self, name, work):
@@ -197,7 +213,7 @@ class World:
             yield self._retry, 1.2
         if received > 2:
             yield partial(self._start, self.shufflers, "advance"), 2
-            yield self._operate("close", self._close, self.random.choice(live or _NAMES)), 3
+            yield self._operate("close", self._close, self.random.choice(live or NAMES)), 3
         if live:
             yield self._operate("stop", self._stop, self.random.choice(live)), 0.2
             yield (
@@ -250,7 +266,7 @@ class World:
         choice = self.random.choice
         min_batch, period_ms = choice((2, 3)), choice((None, HOUR_MS))
         terms = make_terms(
-            choice(_NAMES),
+            choice(NAMES),
             values=VALUES,
             questions=choice((1, 1, 1, 1, 2)),
             promise={"epsilon": _TASK_EPSILON, "sample_weight": choice([CERTAIN] * 7 + [1 << 31])},
@@ -291,5 +307,8 @@ _TAKING_UPLOADS = (
     "SELECT task_id, number, received FROM rounds WHERE state IN ('open', 'grace') ORDER BY id"
 )
 _ROUNDS = "SELECT task_id, number, name FROM rounds JOIN tasks ON tasks.id = task_id"
-_OPEN_ROUNDS = f"{_ROUNDS} WHERE rounds.state = 'open' ORDER BY rounds.id"
-_READY_TO_CUT = f"{_ROUNDS} WHERE rounds.state = 'frozen' AND number = rounds_cut"
+OPEN_ROUNDS = f"{_ROUNDS} WHERE rounds.state = 'open' ORDER BY rounds.id"
+_READY_TO_CUT = (
+    "SELECT 1 FROM rounds AS r WHERE state = 'frozen' AND NOT EXISTS (SELECT 1 FROM rounds "
+    "WHERE task_id = r.task_id AND number < r.number AND state = 'grace')"
+)
