@@ -8,7 +8,7 @@ UV := build/tools/uv/bin/uv
 # A file's tests share running services, so each file goes to one worker.
 PARALLEL := --numprocesses auto --dist loadfile
 
-.PHONY: demo install test test-quick test-postgres simulate install-test bench bench-against lint api proto
+.PHONY: demo install test test-quick test-postgres device-test simulate install-test bench bench-against lint api proto
 
 demo: $(INSTALLED)
 	$(VENV)/bin/rrproto demo
@@ -25,6 +25,10 @@ test-quick: $(DEV_INSTALLED)
 test-postgres: $(DEV_INSTALLED)
 	POSTGRES_OPTIONS='-c fsync=off' scripts/with-postgres $(VENV)/bin/pytest $(PARALLEL) \
 		tests/services tests/released tests/results/test_listener.py $(PYTEST_ARGS)
+
+device-test: $(DEV_INSTALLED)
+	$(MAKE) -C device test
+	$(VENV)/bin/pytest device/tests $(PYTEST_ARGS)
 
 SCHEDULES ?= 1000
 simulate: $(DEV_INSTALLED)

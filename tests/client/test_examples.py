@@ -19,7 +19,6 @@ from rrproto.planning.question_planner import planner_for
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto_analyzer.tasks.registry import task_status
 from rrproto_client import Device
-from tests.client.javascript import needs_node
 from tests.client.scripted import TRUTHFUL, eventually, reserved_address, terms_with
 from tests.client.services import counts, received, release
 
@@ -115,10 +114,7 @@ def is_alive(pid):
     return True
 
 
-@needs_node
-def test_javascript_and_python_devices_land_in_one_release_through_fastapi(
-    deployment, address, tmp_path
-):
+def test_devices_and_the_backend_land_in_one_release_through_fastapi(deployment, address, tmp_path):
     deployment.add_task(EXAMPLES / "fastapi_backend" / "task.toml")
     settings = read_toml(deployment.client_config)
     pinned = {key: settings[key] for key in ("analyzer_identities", "shuffler_identities")}
@@ -127,16 +123,10 @@ def test_javascript_and_python_devices_land_in_one_release_through_fastapi(
     with serving(deployment, "fastapi_backend", address, command):
         # Once the backend knows the round, a slow shuffler fails no request.
         eventually(lambda: call(address, "GET", "/invitation")[0] == 200)
-        phones = [EXAMPLES / "js_device" / "phones.mjs", f"http://{address}"]
-        identities = [keys[0] for keys in pinned.values()]
-        subprocess.run(
-            ["node", *phones, *identities, "160", "dark", tmp_path], check=True, timeout=200
-        )
-
         _, invitation = call(address, "GET", "/invitation")
-        for user in range(110):
+        for user, theme in enumerate(["light"] * 110 + ["dark"] * 160):
             device = Device(**pinned, max_total_epsilon=10, state=tmp_path / f"{user}.db")
-            payload = device.seal("usage", invitation, {"theme": "light"})
+            payload = device.seal("usage", invitation, {"theme": theme})
             assert call(address, "POST", "/relay", user, payload)[0] == 202
         assert call(address, "POST", "/relay", "rogue", b"garbage")[0] == 400
         assert call(address, "POST", "/relay", "rogue", bytes(5_000))[0] == 413

@@ -1,0 +1,160 @@
+"""Real apps report through a backend and the relay to the real services."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+
+import pytest
+
+from device.tests.backend import serving
+from device.tests.platforms import WEB_FILES, commands
+from rrproto.accounting.budgets import Budget
+from rrproto.config import read_toml
+from rrproto_cli.local import LocalDeployment
+from tests.client.scripted import eventually, reserved_address
+
+PHONES = 40  # of each app
+TOKEN = "a-token-for-the-relay-in-this-test-only"
+GRACE_SECONDS = 40
+# Epsilons that protect nobody, so that a few phones give a sharp answer.
+PRIVACY = """
+[privacy]
+epsilon = 100
+delta = 1e-6
+decoys = "both"
+max_local_epsilon = 10
+"""
+SURVEY = f"""
+name = "survey"
+
+[[questions]]
+name = "platform"
+type = "category"
+values = ["kotlin", "web", "swift"]
+
+[[questions]]
+name = "minutes"
+type = "number"
+min = 0
+max = 10
+{PRIVACY}
+[rounds]
+min_batch = {2 * PHONES}
+"""
+DAILY = f"""
+name = "daily"
+
+[[questions]]
+name = "crashed"
+type = "boolean"
+aggregate = "any"
+
+[[questions]]
+name = "used"
+type = "set"
+values = ["search", "print", "share"]
+aggregate = "union"
+{PRIVACY}per = "2h"
+
+[rounds]
+min_batch = {2 * PHONES}
+period = "1h"
+grace = "{GRACE_SECONDS}s"
+"""
+
+
+@contextmanager
+def running(command, **options):
+    """Ends with SIGKILL for the program and its children, as a phone's system would."""
+    process = subprocess.Popen(command, start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture
+def deployment():
+    with LocalDeployment(budget=Budget(10_000, 0.5), shuffler={"min_batch": 2}) as services:
+        yield services
+
+
+@pytest.fixture
+def backend(deployment):
+    def is_up():
+        assert relay.poll() is None
+        with suppress(ConnectionError):
+            return server.ask_relay("GET", "/healthz") is not None
+
+    serve = [sys.executable, "-m", "rrproto_cli", "relay", "serve"]
+    with (
+        reserved_address() as address,
+        running(
+            [*serve, "--config", deployment.client_config, "--listen", address],
+            env={**os.environ, "RRPROTO_RELAY_TOKEN": TOKEN},
+        ) as relay,
+        serving(address, TOKEN, WEB_FILES) as server,
+    ):
+        eventually(is_up)
+        yield server
+
+
+def run_apps(apps, backend, meanwhile=lambda: None):
+    """Return how many reports each app sealed for the survey, or what went wrong."""
+
+    def all_are_in(names):
+        assert not any(process.poll() for process in processes), "an app failed"
+        return {*names, *backend.done} == set(apps)
+
+    backend.done.clear()
+    with ExitStack() as stack:
+        processes = [stack.enter_context(running(command)) for command in apps.values()]
+        eventually(lambda: all_are_in(backend.ready))
+        meanwhile()
+        backend.go.set()
+        eventually(lambda: all_are_in(()))
+    return dict(backend.done)
+
+
+def check_estimates(estimates, truths):
+    for estimate, truth in zip(estimates, truths, strict=True):
+        # A few lies among so few reports are likelier than the normal law says.
+        assert abs(estimate["share"] - truth) < 0.2, estimates
+
+
+def test_the_release_has_the_apps_totals_and_a_restart_adds_nothing(deployment, backend, tmp_path):
+    def add_task(text):
+        (tmp_path / "task.toml").write_text(text)
+        deployment.add_task(tmp_path / "task.toml")
+
+    def end_the_first_period():
+        """The apps have recorded their events, without having seen the task."""
+        end = int(time.time()) + 8
+        add_task(f"{DAILY}start = {datetime.fromtimestamp(end - 3600, UTC).isoformat()}")
+        time.sleep(max(end + 1 - time.time(), 0))
+
+    settings = read_toml(deployment.client_config)
+    identities = [settings[f"{role}_identities"][0] for role in ("analyzer", "shuffler")]
+    apps = commands(tmp_path, backend.url, *identities)
+    add_task(SURVEY)
+    assert run_apps(apps, backend, end_the_first_period) == dict.fromkeys(apps, str(PHONES))
+    assert run_apps(apps, backend) == dict.fromkeys(apps, "0")
+    people = PHONES * len(apps)
+    assert backend.statuses == ["stored"] * 2 * people
+
+    deployment.close_round("survey")
+    survey, daily = map(deployment.wait_for_release, ("survey", "daily"))
+    for release in (survey, daily):
+        assert (release["reports"], release["invalid"]) == (people, 0)
+    (platform, minutes), (crashed, used) = survey["questions"], daily["questions"]
+    shares = [(name in apps) / len(apps) for name in ("kotlin", "web", "swift")]
+    check_estimates(platform["estimates"], shares)
+    assert abs(minutes["mean"]["estimate"] - 2.5) < 1.5
+    check_estimates(crashed["estimates"][:2], [0.75, 0.25])
+    check_estimates(used["estimates"], [0.25, 0, 0.25])
