@@ -1,0 +1,92 @@
+"""The analyzer keeps a window's rules whatever a shuffler delivers or says."""
+
+import os
+
+import pytest
+import sqlalchemy as sa
+
+from rrproto.accounting.budgets import Budget, Renewal
+from rrproto.errors import InputError
+from rrproto.protocol.durations import DAY_MS, Duration
+from rrproto.service.database.schema import window_tasks
+from rrproto.service.rpc.statuses import CallError
+from rrproto.v1 import analyzer_pb2 as pb
+from tests.services.reports import make_terms
+from tests.services.rig import START_MS
+from tests.services.scripted import of_events, standing_terms
+
+
+def signed(life, terms):
+    return life.commit(life.propose(terms)).tasks[-1]
+
+
+def show(life, task, number, **fields):
+    """Let the analyzer see a round's header for the first time."""
+    sizes = {"contributors": 10, "chunk_reports": 10}
+    sizes["sub_batches"] = [pb.SubBatch(seed=os.urandom(32), reports=10)]
+    header = pb.BatchHeader(task_id=task.id, round=number, **(fields or sizes))
+    return life.rig.link.finish(header).state
+
+
+def test_two_revisions_cannot_both_have_a_round_of_one_number(life):
+    first, second = signed(life, standing_terms()), signed(life, standing_terms(values=32))
+    assert show(life, first, 1) == pb.BATCH_STATE_MISSING
+    with pytest.raises(CallError, match="has a round of this number"):
+        show(life, second, 1)
+    assert show(life, second, 0) == pb.BATCH_STATE_MISSING
+
+
+def test_the_filter_is_checked_at_each_round(life):
+    task = signed(life, standing_terms())
+    with life.db.write() as connection:
+        costly = window_tasks.c.round_mu_squared * 2
+        connection.execute(sa.update(window_tasks).values(round_mu_squared=costly))
+    show(life, task, 0)
+    show(life, task, 1)
+    with pytest.raises(CallError, match="cannot pay for another"):
+        show(life, task, 2)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_windows_that_share_a_place_in_the_budget_only_one_has_rounds(life, order):
+    later = {"start_ms": START_MS + DAY_MS}
+    old = signed(life, standing_terms(**later))
+    new = signed(life, standing_terms(promise={"epsilon": 200.0}, **later))
+    first, second = (old, new)[::order]
+    show(life, first, 0)
+    with pytest.raises(CallError):
+        show(life, second, 1)
+
+
+def test_a_round_that_was_said_to_be_skipped_is_refused_and_one_that_was_seen_keeps_its_key(life):
+    task = signed(life, standing_terms())
+    show(life, task, 1)
+    word = pb.TaskStatus(task_id=task.id, state=pb.TASK_STATE_COMPLETED, rounds_cut=3)
+    word.skipped[:] = [3]
+    with pytest.raises(InputError, match="out of range"):
+        life.rig.link.sync(pb.SyncRequest(tasks=[word]))
+    word.skipped[:] = [0, 1]
+    life.rig.link.sync(pb.SyncRequest(tasks=[word]))
+    assert life.keys_kept() == 2
+    with pytest.raises(CallError, match="ended without this round"):
+        show(life, task, 0)
+
+
+def test_a_round_after_the_budget_s_window_is_refused(life):
+    life.rig.add_budget("daily", Budget(100, 1e-5, "sum", Renewal(Duration(DAY_MS), START_MS)))
+    task = signed(life, make_terms(promise={"budget": "daily"}))
+    sizes = {"chunk_reports": 1, "sub_batches": [pb.SubBatch(seed=bytes(32))]}
+    with pytest.raises(CallError, match="after the window"):
+        show(life, task, 0, opened_at_ms=START_MS + DAY_MS, **sizes)
+
+
+def test_only_a_round_of_events_can_be_dropped_and_it_carries_nothing(life):
+    answers = signed(life, standing_terms("answers"))
+    events = signed(life, of_events(standing_terms("events", grace_ms=1)))
+    for task, more in ((answers, {}), (events, {"contributors": 1}), (events, {"digest": b"x"})):
+        with pytest.raises(InputError, match="does not fit"):
+            show(life, task, 0, dropped=True, **more)
+    header = pb.BatchHeader(task_id=events.id, dropped=True)
+    with pytest.raises(InputError, match="no chunks"):
+        life.rig.link.deliver(pb.DeliverRequest(header=header))
+    assert show(life, events, 0, dropped=True) == pb.BATCH_STATE_WORKING
