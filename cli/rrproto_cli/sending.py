@@ -9,13 +9,16 @@ from pathlib import Path
 import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from rrproto.errors import RRProtoError
+from rrproto.errors import InputError, RRProtoError
 from rrproto.protocol.limits import MAX_CLIENTS, MIB
 from rrproto.questions.base import Answers
 from rrproto_cli.files.answers import Block
 from rrproto_cli.output.terminal import err, warn
 from rrproto_cli.parallel_sealing import ParallelSealer
 from rrproto_client import Client, ClientConfig
+from rrproto_client.backend.catalog import Current, Listed
+from rrproto_client.backend.lanes import Route
+from rrproto_client.rounds import takes_summaries
 from rrproto_client.stats import REPEAT
 
 # A piece is acknowledged before the next is queued, so a refusal stops the rest.
@@ -45,13 +48,51 @@ class SendingError(RRProtoError):
     """Some rows were not accepted. The text says how many were."""
 
 
+class FileClient(Client):
+    """Once it has chosen a round, it sends to no other task that has a round of that number."""
+
+    _task_id: bytes | None = None
+
+    def choose_round(self, name: str, number: int | None, timeout: float) -> Listed:
+        """Without a number, a task of events gets its latest period that is over."""
+        current = self._look_up(name, timeout)
+        latest_first = current.listed[::-1]
+        if number is not None:
+            fitting = [each for each in latest_first if each.round.number == number]
+            # Where a window has few periods, the number may be that of the present one too.
+            fitting.sort(key=lambda each: not _is_over(each, current))
+            fault = f"{name!r} is collecting round {current.round.number}, not round {number}"
+        elif takes_summaries(current.task):
+            fitting = [each for each in latest_first if _is_over(each, current)]
+            fault = (
+                f"{name!r} takes each period's events once it is over, and no such round is open. "
+                f"If these are all of the present period's, give --round {current.round.number}"
+            )
+        else:
+            return self._keep_to(current)
+        if not fitting:
+            raise InputError(f"{fault}; nothing was sent")
+        return self._keep_to(fitting[0])
+
+    def _keep_to(self, chosen: Listed) -> Listed:
+        self._task_id = chosen.task.id
+        return chosen
+
+    def _route(self, name: str, round_number: int | None) -> Route:
+        return super()._route(name, round_number)._replace(task_id=self._task_id)
+
+
+def _is_over(listed: Listed, current: Current) -> bool:
+    return takes_summaries(listed.task) and listed.round.period_end_ms <= current.listed_at_ms
+
+
 @contextmanager
-def quiet_client(config: Path) -> Iterator[Client]:
+def quiet_client(config: Path) -> Iterator[FileClient]:
     """A client that keeps nothing for later, so that what it reports as accepted is all."""
     # Its warnings are for a server's log; here the command says what went wrong.
     logging.getLogger("rrproto_client").setLevel(logging.CRITICAL)
     settings = ClientConfig.load(config).model_copy(update=_SETTINGS)
-    with closing(ParallelSealer()) as seal_rows, Client(settings) as client:
+    with closing(ParallelSealer()) as seal_rows, FileClient(settings) as client:
         client._seal_rows = seal_rows
         yield client
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from enum import Enum
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,10 @@ from rrproto.errors import InputError
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.planning.question_planner import planner_for
 from rrproto.questions.questionnaire import Questionnaire
+from rrproto.questions.set import SetQuestion
 from rrproto.v1.device_pb2 import RelayedContribution
+from rrproto_client.answers import copy_row
+from rrproto_client.backend.raw_answers import Needs, RawAnswers, _row_size
 from rrproto_client.testing import FakeClient
 from tests.client.scripted import RED, TRUTHFUL, terms_with, vector_terms
 from tests.client.test_testing import TASK_FILE
@@ -112,3 +116,38 @@ def test_the_fake_counts_and_logs_a_misspelt_name_as_well_as_raising(caplog):
     assert fake.stats()["unknown_names"] == 3
     (message,) = caplog.messages
     assert "did you mean 'theme'?" in message
+
+
+def test_a_set_passes_through_the_queue_in_any_form(shuffler, connect):
+    question = SetQuestion(name="q", column="q", values=("1", "5.0", "tea"), optional=True)
+    questionnaire = Questionnaire((question,), (planner_for(question).candidates(2)[0],))
+    shuffler.serve(terms_with("poll", questionnaire))
+    kind = Enum("Kind", {"TEA": "tea"})
+    answers = [
+        ["tea", "5.0"],
+        ("5.0", None),
+        {"tea", 1},
+        frozenset([1]),
+        [1],
+        [],
+        [kind.TEA],
+        "tea",
+    ]
+    answers += [np.array(["5.0"]), pd.Series(["5.0", "1"]), np.array([1]), ["tea"] * 5_000, None]
+    needs = Needs.of([question])
+    queued = [
+        RawAnswers.of("u", copy_row({"q": each})).within(needs.room, needs.names)
+        for each in answers
+    ]
+    expected = question.encode({"q": answers}, len(answers))
+    found = question.encode({"q": [each.row["q"] for each in queued]}, len(answers))
+    assert (found.inputs == expected.inputs).all() and not found.bad.any()
+    assert all(_row_size(each.row) <= needs.room for each in queued)
+    huge = RawAnswers.of("u", {"q": [str(n) for n in range(10_000)]}).within(
+        needs.room, needs.names
+    )
+    assert huge.shortened and _row_size(huge.row) <= needs.room
+    client = connect(strict=True)
+    client.report_many("poll", range(len(answers)), {"q": answers})
+    client.report_many("poll", [1, 2], {"q": np.array([["tea", "1"], ["5.0", "1"]])})
+    assert client.flush(60) and client.stats()["bad_answers"] == 0

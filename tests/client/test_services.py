@@ -4,7 +4,9 @@ import os
 import socket
 import time
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
+from uuid import uuid4
 
 import jwt
 import pytest
@@ -20,6 +22,7 @@ from rrproto.service.keys import Keys
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.schema import round_keys
+from rrproto_analyzer.tasks.registry import request_stop
 from rrproto_cli.setup.certificates import Authority, certificate_pem
 from rrproto_client import (
     Client,
@@ -31,6 +34,7 @@ from rrproto_client import (
     UnavailableError,
 )
 from rrproto_shuffler.schema import chunks, rounds
+from tests.client.newer import event_terms
 from tests.client.scripted import BLUE, COLOURS, GREEN, RED, eventually, terms_of
 from tests.client.services import counter, counts, release
 
@@ -240,3 +244,33 @@ def test_a_reader_waits_selects_and_explains(deployment, client, monkeypatch):
         url = f"https://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(UnavailableError, match="cannot reach"):
             changed(results_url=url, deadline_seconds=0.1).releases("read", wait=0.3)
+
+
+def test_a_backends_and_a_devices_summaries_reach_rounds_that_have_ended(
+    deployment, config, tmp_path
+):
+    terms = event_terms(local_epsilon=0.1, rounds=600)
+    times = {"period_ms": 2_000, "grace_ms": 3_600_000}
+    deployment.add_task(replace(terms, name="events", schedule=replace(terms.schedule, **times)))
+    device = Device(
+        analyzer_identities=config.analyzer_identities,
+        shuffler_identities=config.shuffler_identities,
+        max_total_epsilon=1,
+        state=tmp_path / "state",
+    )
+    with Client(config.model_copy(update={"events": tmp_path / "events"})) as client:
+        for user in range(20):
+            client.record("events", user, RED)
+        device.record("events", RED)
+        eventually(lambda: client.flush(60) and client.stats()["accepted"] == 20)
+
+        def sealed():
+            known = device.known_tasks("events")
+            return device.seal_summaries(
+                "events", client.invitation("events", 60, known_tasks=known)
+            )
+
+        (payload,) = eventually(sealed)
+        assert client.deliver("events", "phone", payload, 60) == "stored"
+        request_stop(deployment.analyzer_db, "events")
+        eventually(lambda: client.deliver("events", uuid4(), payload, 60) == "closed")

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from rrproto.errors import InputError, RRProtoError
+from rrproto.clock import format_time
+from rrproto.errors import RRProtoError
 from rrproto_cli.output.terminal import (
     ClientConfigOption,
     DataArgument,
@@ -28,7 +29,7 @@ def submit(
     ],
     config: ClientConfigOption,
     round_number: Annotated[
-        int | None, typer.Option("--round", min=0, metavar="N", help="Refuse any other round.")
+        int | None, typer.Option("--round", min=0, metavar="N", help="Send to this round, if open.")
     ] = None,
     wait: Annotated[
         int, typer.Option(min=1, metavar="SECONDS", help="How long the shuffler may stall.")
@@ -44,18 +45,15 @@ def submit(
     """Randomize, seal and upload a file's rows to a task's open round.
 
     The file is checked whole first. Running it again in the same round counts nobody twice.
+    Events go to the round of the latest period that is over, unless --round names another.
     """
     from rrproto_cli.files.people import people_to_submit
     from rrproto_cli.files.source import DataFile
     from rrproto_cli.sending import SendingError, quiet_client, send
 
     with quiet_client(config) as client:
-        task, current = client.task(name, min(wait, _LOOKUP_SECONDS))
-        if round_number not in (None, current):
-            raise InputError(
-                f"{name!r} is collecting round {current}, not round {round_number}; "
-                "nothing was sent"
-            )
+        chosen = client.choose_round(name, round_number, min(wait, _LOOKUP_SECONDS))
+        task, current = chosen.task, chosen.round.number
         questions = task.terms.questionnaire.questions
         file = people_to_submit(
             DataFile(data, encoding, sheet), questions, id_column, users, summaries
@@ -70,8 +68,12 @@ def submit(
             accepted = client.stats()["accepted"]
             warn(f"Stopped after at least {accepted:,} of {file.clients:,} reports were accepted.")
             raise
+    start = format_time(chosen.round.period_start_ms) if chosen.round.period_end_ms else None
     if as_json:
         ids = {"task": name, "task_id": task.id.hex(), "round": current}
+        ids |= {"period_start": start} if start else {}
         print_json({**ids, "accepted": file.clients, "skipped": file.skipped})
     else:
         say(f"The shuffler accepted {file.clients:,} reports for round {current} of {name!r}.")
+        if start:
+            say(f"Its period began at {start}.")

@@ -47,9 +47,6 @@ class Current(Listed):
         """About what the shuffler's clock says now."""
         return self.listed_at_ms + round((monotonic() - self._seen) * 1000)
 
-    def numbered(self, number: int) -> Listed | None:
-        return next((each for each in self.listed[::-1] if each.round.number == number), None)
-
     def at_last_round(self) -> Self:
         last = shuffler_pb2.Round(task_id=self.task.id, number=len(self.task.round_keys) - 1)
         return replace(self, round=last)

@@ -247,9 +247,7 @@ class Client:
         Raises an RRProtoError for a wrong token, an unknown name, a task that this client's
         policy refuses, or a shuffler that stays out of reach for `timeout` seconds.
         """
-        self._check_can_look_up(name)
-        catalog = self._pipeline().catalog
-        current = retry_until(timeout, lambda left: catalog.look_up(name, left))
+        current = self._look_up(name, timeout)
         return current.task, current.round.number
 
     def flush(self, timeout: float | None = None) -> bool:
@@ -370,6 +368,11 @@ class Client:
         self._route(name, None)
         if self._closed or not self._enabled:
             raise UnavailableError("the client is closed, or reporting is turned off")
+
+    def _look_up(self, name: str, timeout: float) -> Current:
+        self._check_can_look_up(name)
+        catalog = self._pipeline().catalog
+        return retry_until(timeout, lambda left: catalog.look_up(name, left))
 
     def _look_up_or_recall(self, name: str, timeout: float) -> Current:
         self._check_can_look_up(name)

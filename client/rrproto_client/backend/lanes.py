@@ -17,6 +17,7 @@ class Route(NamedTuple):
     task: str
     round: int | None = None
     kind: Literal["answers", "relayed", "recovered"] = "answers"
+    task_id: bytes | None = None  # with `round`, where the caller chose it from those listed
 
 
 @dataclass(slots=True, repr=False)

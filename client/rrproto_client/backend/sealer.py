@@ -247,22 +247,25 @@ def _fits_outbox(lane: Lane) -> bool:
 
 def _is_open(route: Route, current: Current) -> bool:
     """Whether the route's round has opened, or can never do so."""
-    number = current.round.number
-    if route.round is None or route.round == number:
+    number, is_its_task = current.round.number, route.task_id in (None, current.task.id)
+    if route.round is None or (route.round == number and is_its_task):
         return not current.round.opens_in_ms
-    return bool(current.task.terms.window) or not (
-        number < route.round < len(current.task.round_keys)
-    )
+    awaits = is_its_task and not current.task.terms.window
+    return not (awaits and number < route.round < len(current.task.round_keys))
 
 
 def _target(route: Route, current: Current) -> tuple[Task, int] | None:
     """The task and the round that a route's answers are sealed for, if there is one."""
+    task = current.task
     if route.round is None:
-        return current.task, current.round.number
-    if current.task.terms.window:  # its numbers come again in each window, so none is awaited
-        listed = current.numbered(route.round)
-        return (listed.task, route.round) if listed else None
-    return (current.task, route.round) if route.round < len(current.task.round_keys) else None
+        return task, current.round.number
+    if route.task_id in (None, task.id) and not task.terms.window:
+        return (task, route.round) if route.round < len(task.round_keys) else None
+    # A standing task's numbers come again in each window, so only a listed round can be meant.
+    for each in reversed(current.listed):
+        if each.round.number == route.round and route.task_id in (None, each.task.id):
+            return each.task, route.round
+    return None
 
 
 def _since_period_ms(route: Route, current: Current) -> float:
