@@ -61,9 +61,9 @@ class Life:
         return task
 
     def wait(self, milliseconds=DAY_MS):
-        self.rig.advance(milliseconds)
+        self.rig.now += milliseconds
+        self.signer.tick()
         self.rig.settle()
-        self.talk()
 
     def days(self, count, name="poll"):
         for _ in range(count):

@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget, Renewal
+from rrproto.accounting.task_cost import allowance_of
 from rrproto.errors import InputError
 from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.service.database.schema import window_tasks
@@ -39,7 +40,7 @@ def test_two_revisions_cannot_both_have_a_round_of_one_number(life):
 def test_the_filter_is_checked_at_each_round(life):
     task = signed(life, standing_terms())
     with life.db.write() as connection:
-        costly = window_tasks.c.round_mu_squared * 2
+        costly = allowance_of(standing_terms()).mu_squared * 0.4
         connection.execute(sa.update(window_tasks).values(round_mu_squared=costly))
     show(life, task, 0)
     show(life, task, 1)

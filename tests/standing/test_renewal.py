@@ -21,7 +21,7 @@ def renewing(life, epsilon, days=3, start_ms=START_MS, dbs=None):
 
 
 def use(life):
-    life.rig.source = life.rig.add_source("renewing", budgets=["renewing"])
+    life.rig.source = life.rig.add_source("renewing", budget="renewing")
 
 
 def test_a_cap_of_one_window_lasts_for_ever_and_pays_for_nothing_more(life):

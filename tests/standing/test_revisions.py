@@ -121,7 +121,7 @@ def propose_whole(life, terms, meanwhile):
 
 def test_an_old_promise_does_not_come_back_where_the_new_one_cannot_be_paid_for(life):
     life.rig.add_budget("small", Budget(3 * EPSILON + 10, 1e-5))
-    life.rig.source = life.rig.add_source("other", budgets=["small"])
+    life.rig.source = life.rig.add_source("other", budget="small")
     life.signer = replace(life.signer, days_ahead=7)
     life.apply(standing_terms(promise={"budget": "small"}))
     life.apply(standing_terms(promise={"budget": "small", "epsilon": EPSILON + 8}))

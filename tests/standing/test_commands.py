@@ -1,0 +1,163 @@
+"""`task apply` and its neighbours, on a running deployment."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+
+from rrproto.errors import InputError, RRProtoError
+from rrproto.planning import plan_task, read_task_file
+from rrproto.protocol.durations import Duration
+from rrproto.protocol.wire import join_pieces, parse_task
+from rrproto.service.database.signed_tasks import read_pieces
+from rrproto.v1 import shuffler_pb2 as pb
+from rrproto_analyzer.results.releases import read_releases
+from rrproto_cli.app import app
+from tests.deploy.manual import ROOT, run_shell
+from tests.services.processes import Backend, eventually, running_deployment
+from tests.services.reports import upload_of
+from tests.services.scripted import standing_terms
+
+EXAMPLE = ROOT / "examples" / "daily_metrics"
+FILE = """name = "{name}"
+question = [{{ name = "os", type = "category", values = {values}, permanent_epsilon = 2.0 }}]
+privacy = {{ decoys = "both", {privacy} }}
+collection = {{ period = "1d", {collection} }}
+"""
+
+
+@pytest.fixture(scope="module")
+def deployment():
+    with running_deployment() as running:
+        yield running
+
+
+@pytest.fixture
+def rrproto(deployment, capsys):
+    def run(*arguments):
+        config = [] if "--config" in arguments else ["--config", deployment.analyzer_config]
+        app(list(map(str, [*arguments, *config])), standalone_mode=False)
+        output = capsys.readouterr().out
+        return json.loads(output) if "--json" in arguments else output
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, values="ab", privacy='epsilon = 2.0, per = "30d"', collection="min_batch = 10"):
+        path = tmp_path / "task.toml"
+        text = FILE.format(name=name, values=list(values), privacy=privacy, collection=collection)
+        path.write_text(text)
+        return path
+
+    return write
+
+
+def test_the_example_s_year(deployment, rrproto, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(EXAMPLE / "daily.toml", tmp_path)
+    (tmp_path / "deployment").symlink_to(deployment.folder)
+    script = "".join(re.findall(r"```sh\n(.*?)```", (EXAMPLE / "README.md").read_text(), re.S))
+    printed = []
+    for part in re.split(r"^(rrproto .*)\n", script, flags=re.M):
+        if part.startswith("rrproto "):
+            printed.append(rrproto(*shlex.split(part)[1:]))
+        else:
+            run_shell(part, tmp_path)
+    first, again, dry, version, metric, *_, renewed, ledger, stopped, listed = printed
+    assert len(read_task_file(EXAMPLE / "daily.toml").questions) == 15
+    assert "daily: active" in first and '[permanent_pins."daily"]' in first
+    assert "Nothing has changed" in again
+    assert "values: adds '5.2'" in dry and "nothing was signed" in dry
+    assert "Revision 1 of 'daily', from the next round" in version
+    assert "adds the question 'used_widget'" in metric
+    assert "from the window that starts at" in renewed and "'default' to 'monthly'" in renewed
+    assert "runs out" in first and "runs out" not in renewed and "renews every 1mo" in ledger
+    assert "daily: stopped" in stopped and "No budget is forfeited" in stopped
+    assert listed.count("daily") == 1
+
+
+def test_apply_splits_what_starts_now_from_what_waits_and_warns_of_a_new_draw(rrproto, write):
+    added = rrproto("task", "add", write("split"), "--json")
+    assert (added["state"], added["standing"]["per"]) == ("active", "30d")
+    changed = write("split", "abc", 'epsilon = 1.0, per = "7d"')
+    dry = rrproto("task", "apply", changed, "--dry-run", "--json")
+    applied = rrproto("task", "apply", changed, "--json")
+    assert dry["steps"] == applied["steps"] and dry["status"] is None
+    now, later = applied["steps"]
+    assert (now["starts"], now["changes"]) == (None, ["'os': values: adds 'c'"])
+    assert later["starts"] == added["standing"]["window_end"]
+    assert later["changes"] == ["epsilon from 2 to 1", "per from 30d to 7d"]
+    assert later["errors"][0]["before"] == now["errors"][0]["after"]
+    (warning,) = applied["warnings"]
+    assert "new permanent draw" in warning
+    assert applied["pins"] == plan_task(read_task_file(changed)).questionnaire.pins("split")
+    assert rrproto("task", "apply", changed, "--json")["action"] == "nothing"
+    with pytest.raises(InputError, match="revise it with `rrproto task apply`"):
+        rrproto("task", "add", changed)
+
+
+def test_a_refused_revision_is_an_error_that_says_what_goes_on(rrproto, write):
+    rrproto("task", "apply", write("refused"))
+    rrproto("budget", "add", "ours", "--epsilon", 9, "--delta", 1e-5)
+    moved = write("refused", privacy='epsilon = 2.0, per = "30d", budget = "ours"')
+    with pytest.raises(RRProtoError, match=r"refused revision 1 .* no budget named .* goes on"):
+        rrproto("task", "apply", moved)
+    assert "refused revision 1" in rrproto("task", "status", "refused")
+
+
+def test_a_successor_says_what_is_forfeited(rrproto, write):
+    fixed = {"privacy": "epsilon = 2.0", "collection": "min_batch = 10, rounds = 7"}
+    rrproto("task", "apply", write("fixed", **fixed))
+    printed = rrproto("task", "apply", write("fixed", "abc", **fixed))
+    assert "keeps all of epsilon 2, though 6 of the 7 rounds" in printed
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--start", "2030-01-01"], "add --renew"),
+        (["--renew", "monthly"], "--renew: write"),
+        (["--renew", "0"], "above 0"),
+        (["--renew", "1mo", "--start", "2030-01-31"], "first 28 days"),
+        (["--renew", "1d", "--start", "9999-01-01"], "500 years"),
+    ],
+)
+def test_a_bad_renewal_is_explained(rrproto, flags, words):
+    with pytest.raises(InputError, match=words):
+        rrproto("budget", "add", "bad", "--epsilon", 1, "--delta", 1e-6, *flags)
+
+
+def test_the_ledger_shows_the_window_of_any_date(rrproto):
+    flags = ["--epsilon", 1, "--delta", 1e-6, "--renew", "1mo", "--start", "2030-01-15"]
+    rrproto("budget", "add", "dated", *flags)
+    budgets = rrproto("ledger", "--at", "2029-03-01", "--json")["budgets"]
+    (dated,) = (each for each in budgets if each["name"] == "dated")
+    assert (dated["window_start"][:10], dated["window_end"][:10]) == ("2029-02-15", "2029-03-15")
+
+
+def test_running_services_pass_from_window_to_window_and_lose_nothing(deployment, rrproto):
+    backend, db = Backend(deployment), deployment.analyzer_db
+    terms = standing_terms("quick", per=Duration(1_000), period_ms=500, grace_ms=200)
+    deployment.add_task(terms)
+    eventually(lambda: rrproto("ledger", "--config", deployment.shuffler_config).count("quick") > 9)
+    accepted = {}
+
+    def three_windows():
+        # This raises if the name is ever without a task.
+        current = backend.call("GetRound", pb.GetRoundRequest(task_name="quick")).round
+        place = (current.task_id.hex(), current.number)
+        if not accepted.get(place):
+            task = parse_task(join_pieces(read_pieces(db, current.task_id)).task)
+            accepted[place] = backend.upload(upload_of(task, current.number, range(12))).accepted
+        releases = read_releases(db, "quick")
+        return len({each["window_start"] for each in releases}) >= 3 and releases
+
+    releases = eventually(three_windows)
+    backend.channel.close()
+    found = [((each["task_id"], each["round"]), each["reports"]) for each in releases]
+    assert found == list(accepted.items())[: len(found)]
+    assert rrproto("task", "stop", "quick", "--json")["state"] == "stopped"
