@@ -75,7 +75,10 @@ class Auditor:
 
     def _saw_in_window(self, terms, number):
         world, window = self._world, terms.window
-        start_ms, cost = terms.schedule.start_ms, world.stage.remembering(windows.window_cost)(terms)
+        start_ms, cost = (
+            terms.schedule.start_ms,
+            world.stage.remembering(windows.window_cost)(terms),
+        )
         place = window.series, start_ms, window.end_ms, terms.promise
         for series, other_start_ms, other_end_ms, _ in self._by_window.keys() - {place}:
             apart = other_end_ms <= start_ms or window.end_ms <= other_start_ms

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import sqlalchemy as sa
 
-from rrproto.service.database import ledger, windows
+from rrproto.service.database import ledger
 from rrproto.service.database.connection import StorageError
 from rrproto.v1 import analyzer_pb2
 from rrproto_analyzer.batches import receive
@@ -46,7 +46,7 @@ def acknowledging_before_the_commit(patch):
     patch(storing, "store_uploads", store_uploads)
 
 
-@breaks("an acknowledged report was lost", 5)
+@breaks("an acknowledged report was lost", 14)
 def checking_the_round_outside_the_lock(patch):
     real = storing.store_uploads
 
@@ -64,7 +64,7 @@ def checking_the_round_outside_the_lock(patch):
     patch(storing, "store_uploads", store_uploads)
 
 
-@breaks("a retry got another answer")
+@breaks("a retry got another answer", 1)
 def keeping_no_receipts(patch):
     real = storing._Commit._write
 
@@ -97,7 +97,7 @@ def reserving_without_a_look_at_other_tasks(patch):
     patch(ledger, "fits", lambda budget, charges: real(budget, charges[-1:]))
 
 
-@breaks("a round had two keys", 8)
+@breaks("a round had two keys", 20)
 def making_a_key_for_each_caller(patch):
     real = outer_seal.signed_outer_key
 
@@ -111,7 +111,7 @@ def making_a_key_for_each_caller(patch):
     patch(outer_seal, "signed_outer_key", signed_outer_key)
 
 
-@breaks("a cut round was never released", 18)
+@breaks("a cut round was never released", 26)
 def dropping_a_batch_whose_delivery_failed(patch):
     real = deliver.deliver_chunks
 
@@ -128,7 +128,7 @@ def dropping_a_batch_whose_delivery_failed(patch):
     patch(deliver, "deliver_chunks", deliver_chunks)
 
 
-@breaks("the jobs never finish their work", 37)
+@breaks("the jobs never finish their work", 96)
 def counting_a_repeated_chunk(patch):
     real = receive.Receiver.deliver
 
@@ -156,15 +156,15 @@ def giving_each_revision_a_window_of_its_own(patch):
         return opening
 
     patch(succession, "next_opening", next_opening)
-    patch(windows, "spend_round", lambda *arguments: True)
+    patch(succession, "windows", SimpleNamespace(spend_round=lambda *arguments: True))
 
 
-@breaks("a round outlasted its budget's window", 0, StandingWorld)
+@breaks("a round outlasted its budget's window", 42, StandingWorld)
 def opening_rounds_after_the_budget_has_renewed(patch):
     patch(admission, "_limit_rounds", lambda *arguments: None)
 
 
-@breaks("two draws of decoys left the shuffler", 0, StandingWorld)
+@breaks("two draws of decoys left the shuffler", 2, StandingWorld)
 def resuming_a_cut_with_a_second_draw(patch):
     def write_chunks(db, current, attempt, first, some):
         with db.write() as connection:

@@ -146,7 +146,9 @@ class Shuffler(Replica):
     def _cut(self, current):
         cut.discard_attempts(self.db, current)
         seal_map = self.world.witness.draws.sealing_for(current)
-        if events := cut.cut_round(self.db, current, self.clock, self.world.stage.scratch, seal_map):
+        if events := cut.cut_round(
+            self.db, current, self.clock, self.world.stage.scratch, seal_map
+        ):
             self.world.witness.saw_once("cut", current.task.id, current.number)
             self.world.scheduler.covered["second reports dropped"] += events[
                 "dropped_second_reports"

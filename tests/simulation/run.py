@@ -11,7 +11,9 @@ from tests.simulation.world import World
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Simulate both services under faults. Odd seeds have standing tasks.")
+    parser = argparse.ArgumentParser(
+        description="Simulate both services under faults. Odd seeds have standing tasks."
+    )
     parser.add_argument("--schedules", type=int, default=1_000)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()

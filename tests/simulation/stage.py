@@ -10,10 +10,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rrproto.service.database import schema as common_tables
 from rrproto.service.database.connection import resolve_url
+from rrproto.service.database.windows import window_cost
 from rrproto.service.keys import Keys
 from rrproto_analyzer import database as analyzer_store
 from rrproto_analyzer import schema as analyzer_tables
-from rrproto_analyzer.batches import estimate
+from rrproto_analyzer.batches import estimate, history
+from rrproto_analyzer.tasks import revising
 from rrproto_shuffler import database as shuffler_store
 from rrproto_shuffler import schema as shuffler_tables
 from rrproto_shuffler.config import ShufflerConfig
@@ -66,7 +68,7 @@ class Stage:
 
     def run(self, function, *arguments):
         """In place of a worker process."""
-        if function is verified_cost:
+        if function in (verified_cost, window_cost):
             return self.remembering(function)(*arguments)
         return function(*arguments)
 
@@ -87,6 +89,9 @@ class Stage:
 
         return ask
 
+    def _remember(self, module, name):
+        return patch.object(module, name, self.remembering(getattr(module, name)))
+
     @contextmanager
     def fresh(self, random):
         """Empty the databases, and make ids, keys, seeds and sampling follow from the seed."""
@@ -97,7 +102,9 @@ class Stage:
             patch.object(cut, "CHUNK_REPORTS", random.choice((2, 2, 3, 100))),
             patch.object(cut, "_CHUNKS_A_COMMIT", random.choice((1, 2))),
             patch.object(estimate, "Database", lambda url: self.analyzer.db),
-            patch.object(estimate, "round_privacy", self.remembering(estimate.round_privacy)),
+            self._remember(history, "round_privacy"),
+            self._remember(history, "standing_privacy"),
+            self._remember(revising, "price"),
         ):
             yield
 

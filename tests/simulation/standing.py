@@ -18,18 +18,18 @@ from tests.services.scripted import of_events, standing_terms
 from tests.simulation.clients import VALUES
 from tests.simulation.world import HOUR_MS, NAMES, OPEN_ROUNDS, World
 
-# About one decoy for each value, which keeps a batch small.
-_FEW_DECOYS = CountedDecoys((1, 1 << 50, 1))
+# One or two decoys for each value, which keeps a batch small.
+_FEW_DECOYS = CountedDecoys((1, 1 << 48, 1 << 48, 1))
 
 
 class StandingWorld(World):
     """Periods are an hour, and a window has one to three. The promise has no room for one more."""
 
-    lengths = (0, 2, 4, 8, 14)
+    lengths = (0, 0, 2, 4, 8, 14)
 
     def budgets(self):
         choice = self.random.choice
-        self._periods, self._min_batch = choice((1, 2, 2, 3)), choice((2, 3))
+        self._periods, self._min_batch = choice((1, 2, 2, 3, 3)), choice((2, 3))
         self._decoys = choice(("off", "off", "shuffler", "both"))
         self._events = self.scheduler.chance(0.35)
         self._epsilon = math.ceil(self.stage.remembering(task_epsilon)(self._terms("first", 1.0)))
@@ -45,11 +45,11 @@ class StandingWorld(World):
     def push(self):
         """Go through some periods under the same faults, and revise on the way."""
         scheduler = self.scheduler
-        for _ in range(self.random.randint(1, 4)):
+        for _ in range(self.random.randint(2, 4)):
             self._start(self.analyzers, "sign")
-            if scheduler.chance(0.4):
+            if scheduler.chance(0.6):
                 self._register()
-            for job in ("sync", "admit"):
+            for job in ("sync", "admit", "sync"):
                 scheduler.run_all_but_the_stalled()
                 self._start(self.shufflers, job)
             for task_id, number, name in self.stage.shuffler.peek(OPEN_ROUNDS):
@@ -74,17 +74,19 @@ class StandingWorld(World):
 
     def _register(self):
         choice = self.random.choice
-        terms = self._terms(choice((NAMES[0],) * 4 + NAMES), self._epsilon + choice((0, 0, 0, 1.0)))
+        terms = self._terms(choice((NAMES[0],) * 8 + NAMES), self._epsilon + choice((0, 0, 0, 1.0)))
         first, *_ = terms.questionnaire.questions
         renamed = (replace(first, name=f"q{self.random.randrange(1000)}"),)
         terms = replace(
             terms,
             questionnaire=replace(terms.questionnaire, questions=renamed),
-            promise=replace(terms.promise, per=choice([terms.promise.per] * 3 + [None])),
+            promise=replace(terms.promise, per=choice([terms.promise.per] * 4 + [None])),
             schedule=replace(terms.schedule, grace_ms=choice((0, HOUR_MS // 3, 3 * HOUR_MS // 2))),
         )
         events = self._events != self.scheduler.chance(0.1)
-        self.scheduler.spawn("apply", None, partial(self._apply, of_events(terms) if events else terms))
+        self.scheduler.spawn(
+            "apply", None, partial(self._apply, of_events(terms) if events else terms)
+        )
 
     def _apply(self, terms):
         db, now_ms = self.stage.analyzer.db, self.now_ms

@@ -6,8 +6,8 @@ import pytest
 
 from tests.services.databases import POSTGRES_URL
 from tests.simulation.planted import PLANTED
-from tests.simulation.stage import open_stage
 from tests.simulation.scheduler import Violation
+from tests.simulation.stage import open_stage
 from tests.simulation.standing import StandingWorld
 from tests.simulation.world import World
 

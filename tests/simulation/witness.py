@@ -10,7 +10,6 @@ from tests.simulation.auditor import Auditor
 from tests.simulation.draws import Draws
 from tests.simulation.scheduler import require
 
-
 _ROUNDS_CUT = "SELECT id, rounds_cut, CAST(skipped AS TEXT) FROM tasks"
 
 
