@@ -185,28 +185,30 @@ STUDIES = {
 }
 
 
+def print_several_rounds(trials):
+    opposite = Study(rates=(0.5, 0.5), persistence=-1)
+    print(f"two rounds, everyone changes their answer: {across_rounds(opposite, trials):.1%}")
+    lasting = Study(persistence=1)
+    print(f"groups over 4 rounds, nobody does: {between_groups(lasting, trials, 4):.1%}")
+    for label, decoys, rounds in (("no decoys", 0, 1), ("decoys", 20, 1), ("decoys", 20, 4)):
+        power = between_groups(Study(rates=(0.1, 0.13), decoys=decoys), trials, rounds)
+        print(f"power for 10% against 13%, {label}, {rounds} rounds: {power:.1%}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=5_000)
-    parser.add_argument("--only", nargs="+", default=list(STUDIES), metavar="LABEL")
+    parser.add_argument("--only", nargs="+", default=[*STUDIES, "power"], metavar="LABEL")
     arguments = parser.parse_args()
     trials = arguments.trials
     print(" " * 26, *(f"{each:>12}" for each in ("groups", "new people", "same people", "roll-up")))
     for label in arguments.only:
+        if label == "power":
+            print_several_rounds(trials // 5)
+            continue
         study = STUDIES[label]
         rates = *false_alarms(study, trials), coverage(replace(study, persistence=1), trials // 5)
         print(f"{label:26}", *(f"{rate:12.1%}" for rate in rates), flush=True)
-    if arguments.only != list(STUDIES):
-        return
-    opposite = Study(rates=(0.5, 0.5), persistence=-1)
-    print(f"rounds, everyone changes their answer: {across_rounds(opposite, trials):.1%}")
-    lasting = Study(decoys=20, persistence=1)
-    print(f"groups over 7 rounds, lasting: {between_groups(lasting, trials // 5, 7):.1%}")
-    print(f"3 rounds and 3, lasting: {across_rounds(lasting, trials // 5, 3):.1%}")
-    for label, decoys in (("no decoys", 0), ("decoys", 20)):
-        real = Study(rates=(0.1, 0.13), decoys=decoys)
-        power = between_groups(real, trials // 5), between_groups(real, trials // 5, 7)
-        print(f"power for 10% against 13%, {label}: {power[0]:.1%}; over 7 rounds {power[1]:.1%}")
 
 
 if __name__ == "__main__":

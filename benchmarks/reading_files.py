@@ -1,4 +1,4 @@
-"""Peak memory and CPU time of reading a data file, at two sizes.
+"""Peak memory and CPU time of reading a file of answers and one of events, at two sizes.
 
 python benchmarks/reading_files.py [ROWS]
 """
@@ -8,12 +8,15 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto_cli.files.answers import AnswerFile
+from rrproto_cli.files.events import EventFile
+from rrproto_cli.files.source import DataFile
 
 CITIES = tuple(f"city {n}" for n in range(100))
 QUESTIONS = (
@@ -23,32 +26,44 @@ QUESTIONS = (
 )
 
 
-def write_rows(path: Path, rows: int) -> None:
+EVENT_QUESTIONS = tuple(
+    replace(question, aggregate=aggregate)
+    for question, aggregate in zip(QUESTIONS, ("last", "sum", "any"), strict=True)
+)
+EVENTS_FOR_A_USER = 10
+
+
+def write_rows(path: Path, rows: int, users: int) -> None:
     with path.open("w") as file:
         file.write("id;city;hours;smokes\n")
-        file.writelines(f"u{n};{CITIES[n % 100]};{n % 97},5;{n % 2}\n" for n in range(rows))
+        file.writelines(f"u{n % users};{CITIES[n % 100]};{n % 97},5;{n % 2}\n" for n in range(rows))
 
 
-def check(path: Path) -> tuple[int, float, float]:
-    """Return the rows, the CPU seconds and the process's peak MiB."""
+def check(path: Path, events: bool) -> tuple[int, float, float]:
+    """Return the people, the CPU seconds and the process's peak MiB."""
     start = time.process_time()
-    rows = AnswerFile(path, QUESTIONS, id_column="id").clients
+    if events:
+        people = EventFile(DataFile(path), EVENT_QUESTIONS, "id", None).clients
+    else:
+        people = AnswerFile(path, QUESTIONS, id_column="id").clients
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return rows, time.process_time() - start, peak
+    return people, time.process_time() - start, peak
 
 
-def main(most: int) -> None:
+def main(most: int, events: bool) -> None:
     peaks = []
     with tempfile.TemporaryDirectory() as folder:
         for size in (most // 10, most):
             path = Path(folder, "people.csv")
-            write_rows(path, size)
+            write_rows(path, size, size // EVENTS_FOR_A_USER if events else size)
             with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-                rows, seconds, peak = fresh.submit(check, path).result()
-            print(f"{rows:>11,} rows: {seconds:6.1f} s of CPU, peak {peak:.0f} MiB", flush=True)
+                people, seconds, peak = fresh.submit(check, path, events).result()
+            sizes = f"{size:>11,} rows, {people:>11,} people"
+            print(f"{sizes}: {seconds:6.1f} s of CPU, peak {peak:.0f} MiB", flush=True)
             peaks.append(peak)
     print(f"Ten times the rows take {peaks[1] / peaks[0]:.2f} times the memory.")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10_000_000)
+    for as_events in (False, True):
+        main(int(sys.argv[1]) if sys.argv[1:] else 10_000_000, as_events)
