@@ -1,6 +1,8 @@
 """What a device checks and remembers, and what its backend does with its bytes."""
 
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -16,6 +18,36 @@ from rrproto.v1.device_pb2 import Invitation, RelayedContribution
 from rrproto_client import RRProtoError, UnavailableError
 from rrproto_client.backend import catalog
 from tests.client.scripted import BLUE, RED, eventually, public, terms_of, terms_with
+
+# For each n, a new device answers the invitations and is killed at its n-th SQL statement.
+KILLED_DEVICES = """
+import itertools, os, signal, sys
+from rrproto_client import Device
+from rrproto_client.device import memory
+
+folder, analyzer, shuffler, *invitations = sys.argv[1:]
+connect, statements = memory._connect, itertools.count()
+
+def trace(statement):
+    if "CREATE" not in statement and next(statements) == step:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def connect_traced(path):
+    connection = connect(path)
+    connection.set_trace_callback(trace)
+    return connection
+
+memory._connect = connect_traced
+for step in range(200):
+    if not os.fork():
+        device = Device(analyzer_identities=[analyzer], shuffler_identities=[shuffler],
+                        max_total_epsilon=10, state=f"{folder}/{step}.db")
+        for invitation in map(bytes.fromhex, invitations):
+            print(step, device.seal("poll", invitation, {"colour": "red"}).hex(), flush=True)
+        os._exit(0)
+    if os.wait()[1] != signal.SIGKILL:
+        break
+"""
 
 
 def test_a_device_gives_one_report_for_a_round_through_threads_and_restarts(shuffler, tmp_path):
@@ -63,6 +95,27 @@ def test_the_lifetime_total_spans_tasks_rounds_and_restarts(shuffler, tmp_path):
     with pytest.raises(BudgetError, match="max_total_epsilon of 10"):
         seal(second)
     assert seal(first) == paid
+
+
+def test_a_device_killed_at_any_step_never_draws_twice_or_passes_its_cap(shuffler, tmp_path):
+    task = shuffler.serve(terms_of(rounds=3, local_epsilon=4))
+    invitations = [
+        Invitation(task=task.signed, round=task.round(number)).SerializeToString()
+        for number in range(3)
+    ]
+    given = [public(shuffler.analyzer), public(shuffler.identity), *invitations[:2]]
+    command = [sys.executable, "-c", KILLED_DEVICES, tmp_path, *(each.hex() for each in given)]
+    lines = subprocess.check_output(command, text=True, timeout=120).splitlines()
+    counts = set()
+    for state in tmp_path.glob("*.db"):
+        seen = [line.split()[1] for line in lines if line.split()[0] == state.stem]
+        device = shuffler.device(state=state, max_total_epsilon=10)
+        again = [device.seal("poll", each, BLUE).hex() for each in invitations[:2]]
+        assert again[: len(seen)] == seen
+        with pytest.raises(BudgetError):
+            device.seal("poll", invitations[2], BLUE)
+        counts.add(len(seen))
+    assert counts == {0, 1, 2}
 
 
 def test_a_device_with_damaged_state_reports_nothing(shuffler, tmp_path):

@@ -75,6 +75,16 @@ def test_a_period_is_sealed_after_its_end_once_and_not_near_the_close(clock, res
     assert device.seal_summaries("poll", task.invitation()) == []
 
 
+def test_an_invitation_cannot_put_off_a_rounds_close(clock, restart, task):
+    device = restart()
+    device.record("poll", RED)
+    clock.set(4)
+    stretched = Invitation(task=task.signed, round=task.round(0))
+    stretched.round.closes_at_ms += DAY_MS
+    assert device.seal_summaries("poll", stretched.SerializeToString()) == []
+    assert (device.spent_epsilon, device.dropped_summaries) == (0, 1)
+
+
 def test_a_summary_over_the_cap_waits_for_it(clock, restart, task, caplog):
     device = restart(max_total_epsilon=20, per="1d")
     for day in range(2):

@@ -30,7 +30,7 @@ from rrproto_client.device.memory import State
 from rrproto_client.errors import RefusedError, UnavailableError
 from rrproto_client.events import check_event, event_json
 from rrproto_client.policy import Policy
-from rrproto_client.rounds import Period, listed_period, takes_summaries
+from rrproto_client.rounds import Period, listed_period, period_of, takes_summaries
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.stats import Problems
 from rrproto_client.tokens import read_token
@@ -151,9 +151,13 @@ class Device:
             if not takes_summaries(offers[-1].task):
                 raise InputError(f"task {name!r} takes no events by period; use `seal`")
             for offer in (each for each in offers if takes_summaries(each.task)):
-                period = listed_period(offer.task, offer.round)
+                period = period_of(offer.task, offer.round.number)
+                # A round's own times are not signed either.
+                too_late_ms = min(
+                    period.too_late_ms, listed_period(offer.task, offer.round).too_late_ms
+                )
                 # Rule 23: a summary is sealed once, after its period, and deleted in the same step.
-                if period.end_ms <= now and later_ms < period.too_late_ms:
+                if period.end_ms <= now and later_ms < too_late_ms:
                     self._seal_summary(state, offer, period)
             self.dropped_summaries += waiting.drop_late_events(state, offers[-1].task, now)
             return waiting.pending(state, name)
