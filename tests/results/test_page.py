@@ -9,8 +9,11 @@ import subprocess
 
 import pytest
 
+from benchmarks.calibration import Study
+from rrproto.analysis.rollups import read_span, rollups
 from rrproto.presentation.page import render
 from tests.results import samples
+from tests.results.test_pieces import in_pieces
 
 STATUS = {
     "state": "active",
@@ -21,12 +24,19 @@ STATUS = {
 # The page runs no script, so a second page frames it and reports what the browser made of it.
 PROBE = """
 <iframe src="page.html" width="1100"></iframe><iframe src="page.html" width="340"></iframe>
+<iframe src="days.html" width="1100"></iframe><iframe src="days.html" width="340"></iframe>
+<iframe src="weeks.html" width="1100"></iframe><iframe src="weeks.html" width="340"></iframe>
 <pre id="report"></pre>
 <script>
 onload = () => report.textContent = JSON.stringify(Array.from(window.frames, frame => {
   const page = frame.document, all = selector => [...page.querySelectorAll(selector)];
   const width = element => element.getBoundingClientRect().width;
+  all("details").forEach(each => each.open = true);
   return {
+    text: page.body.innerText,
+    headline: Object.fromEntries(all("dt").map(dt => [dt.innerText, dt.nextSibling.innerText])),
+    pooled: all(".pooled strong").map(figure => parseFloat(figure.innerText)),
+    current: all("[aria-current]").map(link => link.innerText),
     title: page.title,
     injected: all("script, img, b").length,
     requests: frame.performance.getEntriesByType("resource").length,
@@ -42,6 +52,19 @@ onload = () => report.textContent = JSON.stringify(Array.from(window.frames, fra
 """
 
 
+def standing_releases():
+    """A set, from Monday 2030-01-07: a week of a task without decoys, then two weekly windows."""
+    drawn, _ = next(Study(type="set", decoys=3, standing=True).trials(1, 21))
+    for day, each in enumerate(drawn):
+        release = samples.release(6 + day, each["questions"]) | {"reports": each["reports"]}
+        if week := day // 7:
+            window = {"per": "7d", "epsilon": 2, "decoys": "both"}
+            window |= {"epsilon_to_date": 1.5 * week + 0.5, "delta_to_date": week * 1e-6}
+            release |= {"task_id": str(week) * 64, "privacy": samples.PRIVACY | window}
+            release["window_start"] = samples.release(6 + 7 * week)["opened_at"]
+        yield release
+
+
 @pytest.fixture(scope="module", params=["light", "dark"])
 def seen(request, tmp_path_factory):
     chromium = shutil.which("chromium")
@@ -50,7 +73,15 @@ def seen(request, tmp_path_factory):
         pytest.skip("chromium is not installed")
     folder = tmp_path_factory.mktemp("page")
     releases = [*map(samples.release, range(3)), samples.withheld(3)]
-    (folder / "page.html").write_text(render("poll", releases, STATUS), encoding="utf-8")
+    days = list(standing_releases())
+    weeks = rollups(in_pieces(*days), read_span("7d"))
+    pages = {
+        "page": render("poll", releases, STATUS),
+        "days": render("poll", days, STATUS, query={}),
+        "weeks": render("poll", weeks, STATUS, query={"rollup": "7d"}),
+    }
+    for name, page in pages.items():
+        (folder / f"{name}.html").write_text(page, encoding="utf-8")
     (folder / "probe.html").write_text(PROBE)
     command = [
         *(chromium, "--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"),
@@ -68,8 +99,8 @@ def seen(request, tmp_path_factory):
 
 def test_a_browser_shows_it_on_a_desktop_and_a_phone(seen):
     scheme, frames = seen
-    assert len(frames) == 2
-    for frame in frames:
+    assert len(frames) == 6
+    for frame in frames[:2]:
         assert frame["title"] == "poll · rrproto"
         assert (frame["injected"], frame["requests"], frame["overflow"]) == (0, 0, 0)
         assert frame["labels"][:3] == list(samples.HOSTILE[:3])
@@ -81,6 +112,30 @@ def test_a_browser_shows_it_on_a_desktop_and_a_phone(seen):
         assert frame["budget"] == "6.99 of 8"
         ink, paper = (sum(map(int, re.findall(r"\d+", each))) / 3 for each in frame["colours"])
         assert (paper - ink if scheme == "light" else ink - paper) > 180
+
+
+def test_a_browser_shows_sets_rollups_and_every_promise(seen):
+    _, frames = seen
+    for frame in frames[2:]:
+        assert (frame["requests"], frame["overflow"]) == (0, 0)
+        assert frame["labels"][:5] == list("vwxyz")
+        assert frame["bars"][4] / frame["bars"][0] == pytest.approx(0.1, abs=0.02)
+        headline = {"Epsilon, each 7d": "2", "Epsilon to date": "3.5", "Decoys": "both"}
+        assert headline.items() < frame["headline"].items()
+        for words in (
+            "the shares need not sum to 100%",
+            "over person-rounds",
+            "Both services add decoys",
+            "the total to date is epsilon 3.5 and delta 2e-06",
+            "From 2030-01-07 to 2030-01-14, task abababab: epsilon 1, delta 1e-06",
+            "Forged users defeat this",
+        ):
+            assert words in frame["text"]
+    for days, weeks in zip(frames[2:4], frames[4:], strict=True):
+        assert (days["current"], weeks["current"]) == (["Rounds"], ["Weeks"])
+        assert (days["trends"][0][0], weeks["trends"][0][0]) == (21, 3)
+        assert days["pooled"][:2] == pytest.approx([100, 10], abs=1)
+        assert "7d from 2030-01-21: 28,000 reports in 7 rounds" in weeks["text"]
 
 
 def test_the_page_forbids_scripts_and_requests_and_states_the_privacy():
