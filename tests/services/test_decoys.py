@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from rrproto.errors import InputError
+from rrproto.errors import InputError, RRProtoError
 from rrproto.planning.decoy_tables import laplace_table
 from rrproto.protocol.batch import batch_digest, chunk_digest, keyed_hashes, split_reports
 from rrproto.protocol.decoys import CountedDecoys
 from rrproto.protocol.sealing import report_bytes
+from rrproto.service.database.schema import task_pieces
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer import schema as analyzer_schema
 from rrproto_shuffler import schema
@@ -70,6 +71,17 @@ def test_nothing_but_the_key_tells_a_decoy_from_a_report(rig):
     assert abs(np.mean(places) - 0.5) < 0.15
     assert not rig.shuffler_db.rows(sa.select(schema.arrivals))
     assert not list(rig.scratch.iterdir())
+
+
+def test_a_round_whose_signed_task_is_lost_is_not_cut_without_its_decoys(rig):
+    rig.upload(upload_of(rig.add_task(decoy_terms()), 0, [0]))
+    rig.close_round()
+    with rig.shuffler_db.write() as connection:
+        connection.execute(sa.delete(task_pieces))
+    with pytest.raises(RRProtoError, match="lost or damaged"):
+        rig.cut()
+    rig.deliver()
+    assert not rig.link.delivered
 
 
 def test_decoys_do_not_fill_min_batch_or_a_quota(rig):

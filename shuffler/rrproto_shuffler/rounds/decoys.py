@@ -5,11 +5,14 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+import sqlalchemy as sa
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
+from rrproto.errors import RRProtoError
 from rrproto.mechanisms.base import Reports
 from rrproto.protocol.batch import split_reports
 from rrproto.protocol.sealing import encrypt, report_info, round_label
+from rrproto.protocol.signing import task_id
 from rrproto.protocol.task import Task
 from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.questions.decoy_draws import decoy_range, draw_decoys
@@ -17,6 +20,7 @@ from rrproto.service.database.connection import Database
 from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.v1 import task_pb2
 from rrproto_shuffler.records import Round
+from rrproto_shuffler.schema import RoundState, rounds
 
 # Like the built-in `map`; that of `Workers` seals on several cores.
 SealMap: TypeAlias = Callable[[Callable[[Reports], Reports], Iterable[Reports]], Iterable[Reports]]
@@ -28,11 +32,19 @@ class Decoys:
     """A round's decoys, by the signed task alone. A task without decoys gives none."""
 
     def __init__(self, db: Database, current: Round, seal_map: SealMap) -> None:
-        signed = join_pieces(read_pieces(db, current.task.id)).task
+        signed = join_pieces(read_pieces(db, current.task.id))
+        # Rule 16: a task that is gone must not pass for one without decoys. If it has only just
+        # ended, its round is discarded, and no attempt can become the batch.
+        state = sa.select(rounds.c.state).where(rounds.c.id == current.id)
+        if task_id(signed) != current.task.id and db.scalar(state) == RoundState.FROZEN:
+            raise RRProtoError(
+                f"the signed task {current.task.name!r} is lost or damaged, so its round "
+                f"{current.number} is not cut"
+            )
         # Validating a task with millions of values is slow, and only decoys need its questions.
         self._task: Task | None = None
-        if task_pb2.Task.FromString(signed).promise.decoys:
-            self._task = parse_task(signed)
+        if task_pb2.Task.FromString(signed.task).promise.decoys:
+            self._task = parse_task(signed.task)
         self._number = current.number
         self._seal_map = seal_map
 
