@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from contextlib import closing
 from decimal import Decimal
 from enum import Enum
 
@@ -20,6 +21,7 @@ from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto_client import AsyncClient, Client, UnavailableError
 from rrproto_client.backend import sealing
 from rrproto_client.backend.durable import DurableClient
+from rrproto_client.backend.files import FileLock
 from rrproto_client.backend.recording import log, recorder, summaries, task_events
 from rrproto_client.events import event_json
 from tests.client.newer import START_MS, Clock, daily, event_terms, standing, with_decoys
@@ -130,6 +132,36 @@ def test_events_cause_no_call(shuffler, start, task, monkeypatch):
         client.record("poll", user, RED)
     assert client.flush(60) and len(shuffler.calls) == calls
     assert client.stats()["recorded"] == 3_001
+
+
+@pytest.mark.parametrize("name", ["poll", "absent"])
+def test_a_backlog_causes_no_more_calls_than_one_event(
+    shuffler, start, task, clock, folder, monkeypatch, name
+):
+    monkeypatch.setattr(recorder, "_LONGEST_RETRY_SECONDS", 600)
+    monkeypatch.setattr(log, "_BATCH_BYTES", 4_000)
+
+    def calls_to_fold(events):
+        clock.set(0)
+        left_behind = log.EventLog(folder / f"task-{name.encode().hex()}", 2**20)
+        for _ in range(events):
+            left_behind.append(f'null,"user",{event_json(RED)}')
+        left_behind.rotate()
+        clock.set(0 if name == "poll" else 8, hour=2)
+        calls = len(shuffler.calls)
+        with start():
+            assert eventually(lambda: not list(folder.glob("*/*.log")))
+        return len(shuffler.calls) - calls
+
+    assert calls_to_fold(1) == calls_to_fold(1_000)
+
+
+def test_waiting_for_another_process_s_backlog_causes_no_call(shuffler, start, task, folder):
+    client = start()
+    client.record("poll", 1, RED)
+    with closing(FileLock(folder / f"task-{b'poll'.hex()}" / "summaries")):
+        assert not client.flush(3)
+    assert client.flush(60) and len(shuffler.requests("GetRound")) == 1
 
 
 def test_many_batches_fold_in_order_and_leave_in_a_random_one(

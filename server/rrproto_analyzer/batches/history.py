@@ -12,7 +12,7 @@ from rrproto.protocol.task import Terms
 from rrproto.service.database.connection import Database
 from rrproto.service.database.schema import charges, windows
 from rrproto.v1.analyzer_pb2 import BatchHeader
-from rrproto_analyzer.schema import batches, releases, tasks
+from rrproto_analyzer.schema import batches, releases, series, tasks
 from rrproto_analyzer.tasks.records import Notes, TaskRecord
 
 
@@ -54,15 +54,18 @@ def _withheld_sizes(db: Database, task: TaskRecord) -> list[int]:
 
 
 def _history(db: Database, task: TaskRecord) -> History:
-    """Each query gives a few rows, however old the series is."""
+    """Each query gives a few rows, however old the task is."""
     _, end_ms = task.window_ms
     allowance = (windows.c.mu_squared, windows.c.rounds, charges.c.delta)
+    # Rule 11: stopping a task and adding it again does not reset its total, nor does the order in
+    # which the shuffler delivers. A charge also knows of the cuts whose batches a restore lost.
     so_far = db.rows(
         sa.select(*allowance, sa.func.count().label("total"))
-        .join_from(windows, charges, charges.c.task_id == windows.c.id)
-        .where(windows.c.series == task.series, windows.c.end_ms <= end_ms, windows.c.opened)
-        .group_by(*allowance)
-        .order_by(sa.func.min(windows.c.end_ms))
+        .join_from(series, windows, windows.c.series == series.c.id)
+        .join(charges, charges.c.task_id == windows.c.id)
+        .where(series.c.name == task.name, charges.c.rounds_cut > 0)
+        .group_by(series.c.position, *allowance)
+        .order_by(series.c.position, sa.func.min(windows.c.end_ms))
     )
     in_window = (tasks.c.series == task.series) & (tasks.c.end_ms == end_ms)
     had_a_round = sa.exists().where(batches.c.task_id == tasks.c.id)
@@ -78,5 +81,5 @@ def _history(db: Database, task: TaskRecord) -> History:
         first_delta=so_far[0].delta,
         local_epsilon=db.scalar(largest),
         short_in_window=short(in_window),
-        short_to_date=short(tasks.c.series == task.series),
+        short_to_date=short(tasks.c.name == task.name),
     )

@@ -22,7 +22,7 @@ from rrproto_client.stats import Problems
 from rrproto_client.transport import Transport
 
 if TYPE_CHECKING:
-    from rrproto_client.backend.recording.task_events import TaskEvents
+    from rrproto_client.backend.recording.task_events import LookUp, TaskEvents
 
 _MOST_NAMES = 100
 # In hexadecimal, since some file systems take "Daily" and "daily" for one name.
@@ -52,6 +52,7 @@ class _Name:
     settled_ms: float = -math.inf
     next_step_ms: float = 0
     stepped: float = -math.inf
+    unfinished: "LookUp | None" = None
     backoff: Backoff = field(default_factory=Backoff)
 
 
@@ -137,10 +138,13 @@ class Recorder:
     def _step(self, name: str, each: _Name) -> None:
         problems, subject = self._parts.problems, ("events", name)
         try:
-            settled_ms, each.next_step_ms, problem = self._task_events(name).step()
+            events = self._task_events(name)
+            each.unfinished = events.look_up(each.unfinished)
+            settled_ms, each.next_step_ms, problem, has_backlog = events.step(*each.unfinished)
         except BlockingIOError:  # another process is doing the same
             each.backoff.fail(_TICK_SECONDS)
         except Exception as error:
+            each.unfinished = None
             if not self._parts.queue.stopped:
                 each.backoff.fail(_LONGEST_RETRY_SECONDS / 3)
                 problems.start(
@@ -150,6 +154,7 @@ class Recorder:
         else:
             each.backoff.succeed()
             each.settled_ms = settled_ms
+            each.unfinished = each.unfinished if has_backlog else None
             self.steps_with_work += settled_ms == -math.inf
             if problem:
                 problems.start(subject, problem)

@@ -32,15 +32,24 @@ _LONGEST_LOG_MS = 3_600_000
 _jitter = SystemRandom()
 
 
+class LookUp(NamedTuple):
+    """What the shuffler said of a name, and when it was asked."""
+
+    answer: Current | RRProtoError
+    started_ms: int
+
+
 class Progress(NamedTuple):
     """What a step leaves: no summary is owed for a period that ended before `settled_ms`."""
 
     settled_ms: float
     next_step_ms: float
     problem: RRProtoError | None = None
+    has_backlog: bool = False  # of events from before the look-up
 
 
 _MORE_TO_DO = Progress(-math.inf, 0)
+_MORE_TO_FOLD = Progress(-math.inf, 0, has_backlog=True)
 
 
 class _Open(NamedTuple):
@@ -76,20 +85,28 @@ class TaskEvents:
         self._queue = parts.queue
         self._max_age_ms = round(parts.config.max_age_seconds * 1000)
 
-    def step(self) -> Progress:
-        """Raises BlockingIOError while another process takes one."""
+    def look_up(self, unfinished: LookUp | None) -> LookUp:
+        """Ask the shuffler, unless the work that its last answer allows is still going on."""
         started_ms = now_ms()
-        log.make_folder(self._folder)
-        self._own_log.measure()
+        # Rule 23: many events take many steps, here or in another process, and no more calls.
+        if unfinished and 0 <= started_ms - unfinished.started_ms < _PASS_MS:
+            return unfinished
         try:
             current = self._parts.catalog.look_up(self._name, self._parts.config.deadline_seconds)
         except RRProtoError as error:
             self._own_log.rotate(min(self._max_age_ms, _LONGEST_LOG_MS))
-            with closing(FileLock(self._folder / "summaries")):
-                return self._wait_out(error, started_ms)
+            return LookUp(error, started_ms)
         self._own_log.rotate()
+        return LookUp(current, started_ms)
+
+    def step(self, answer: Current | RRProtoError, started_ms: int) -> Progress:
+        """Act on a look-up. Raises BlockingIOError while another process takes a step."""
+        log.make_folder(self._folder)
+        self._own_log.measure()
         with closing(FileLock(self._folder / "summaries")):
-            return self._advance(current, started_ms)
+            if isinstance(answer, RRProtoError):
+                return self._wait_out(answer, started_ms)
+            return self._advance(answer, started_ms)
 
     def discard(self) -> None:
         """Delete every summary, and every log that no running process holds."""
@@ -120,7 +137,10 @@ class TaskEvents:
             and each.period.end_ms <= complete_ms
             and current.shuffler_ms < each.period.too_late_ms
         ]
-        if self._send(due) or (moved and complete_ms < known_until_ms):
+        has_sent = self._send(due)
+        if moved and complete_ms < known_until_ms:
+            return _MORE_TO_FOLD
+        if has_sent:
             return _MORE_TO_DO
         self._drop_closed(rounds, min(begun_ms, started_ms))
         running = [each for each in rounds if each.sealable_ms > started_ms]
@@ -145,7 +165,7 @@ class TaskEvents:
         oldest_ms = started_ms - self._max_age_ms
         complete_ms, moved = self._fold([], oldest_ms, "expired")
         if moved and complete_ms < oldest_ms:
-            return _MORE_TO_DO
+            return _MORE_TO_FOLD
         is_waiting = self._drop_stored(oldest_ms, "expired") or log.logs_in(self._folder)
         if is_waiting and isinstance(error, UnavailableError | DeniedError):
             raise error
