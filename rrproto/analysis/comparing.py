@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal, TypeAlias, TypedDict
 
 from rrproto.analysis.groups import Contrast, Side, read_groups
@@ -17,6 +18,7 @@ from rrproto.protocol.release import QuestionRelease, Release
 
 _Key: TypeAlias = tuple[Kind, str]
 
+_NAMED_GROUPS = 4
 _PERSISTENCE = (
     "Releases cannot show how far the same people's answers persist from round to round, so the "
     "intervals allow for the worst case, and are usually wider than they need be."
@@ -71,6 +73,7 @@ def compare_groups(releases: Iterable[Release], name: str, texts: Sequence[str])
     pooled: dict[_Key, tuple[_Pooled, _Pooled]] = defaultdict(lambda: (_Pooled(), _Pooled()))
     groups = None
     for question, contributors in rounds:
+        listed = _some_groups(question)
         if groups is None and (breakdowns := _breakdowns(question, texts)):
             groups = read_groups(texts, breakdowns)
         for key, contrast in _contrasts(question, contributors, groups or ({}, {})).items():
@@ -88,12 +91,9 @@ def compare_groups(releases: Iterable[Release], name: str, texts: Sequence[str])
             pooled[key][0].add(key, first, weight, fresh)
             pooled[key][1].add(key, second, weight, 0)
     if groups is None:
-        raise InputError(f"{name!r} has no such breakdown; `rrproto results` shows its groups")
+        raise InputError(f"{name!r} has no such breakdown; {listed}")
     if not pooled:
-        raise InputError(
-            f"no round of {name!r} has both {texts[0]!r} and {texts[1]!r}; `rrproto results` shows "
-            "its groups"
-        )
+        raise InputError(f"no round of {name!r} has both {texts[0]!r} and {texts[1]!r}; {listed}")
     return _comparison(rounds, rounds, pooled)
 
 
@@ -183,6 +183,14 @@ def _breakdowns(question: QuestionRelease, texts: Sequence[str]) -> list[str]:
     names = list(next(iter(question.get("groups", ())), {"group": {}})["group"])
     named = all(text.startswith(tuple(f"{name}=" for name in names)) for text in texts)
     return names if named else []
+
+
+def _some_groups(question: QuestionRelease) -> str:
+    names = [
+        repr("; ".join(map("=".join, size["group"].items())))
+        for size in islice(question.get("groups", ()), _NAMED_GROUPS)
+    ]
+    return f"its groups include {', '.join(names)}" if names else "it has no `by` in its task file"
 
 
 def _contrasts(

@@ -1,6 +1,7 @@
 """A file of events, folded into one summary for each user."""
 
 import json
+import re
 import sqlite3
 import weakref
 from collections import Counter
@@ -12,7 +13,8 @@ from itertools import islice
 import numpy as np
 
 from rrproto.cells.answer_column import Remarks
-from rrproto.cells.text import quote, tidy
+from rrproto.cells.sheet import Chunk
+from rrproto.cells.text import NO_ANSWER_MARKERS, quote, tidy
 from rrproto.errors import InputError
 from rrproto.questions.base import Question
 from rrproto.questions.events import Fold, Summary
@@ -29,6 +31,8 @@ from rrproto_cli.files.source import NO_DELIMITER, DataFile
 from rrproto_cli.files.table import Table
 
 _BLOCK_USERS = 10_000
+_WHOLE_WITH_POINT = re.compile(r"(\d+)[.,]0")
+_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 
 Events = list[tuple[str, Mapping[str, object]]]
 
@@ -100,7 +104,7 @@ class EventFile:
                     f"{users} has no column {quote(self._id_column)}, so each line is an id, "
                     f"from {quote(some[0])}."
                 )
-            self._add([(each, {}) for each in some])
+            self._add([(_user(each), {}) for each in some])
         return set()
 
     def _columns(self, table: Table, questions: Iterable[Question]) -> list[EventColumn]:
@@ -115,7 +119,7 @@ class EventFile:
         """Fold its rows, and return how many there were."""
         position, names, rows = table.position(self._id_column), [c.name for c in columns], 0
         for chunk in table.chunks():
-            ids = read_ids(table, chunk, position)
+            ids = _user_ids(table, chunk, position)
             values = [column.read(chunk, self._remarks) for column in columns]
             for column, cells in zip(columns, values, strict=True):
                 if column.counts and any(map(_is_large_count, set(cells))):
@@ -173,6 +177,27 @@ class EventFile:
                 "users to whom nothing did, the estimates are wrong, and the number of reports "
                 "reveals exactly how many had an event. Give each a row, or list them in --users."
             )
+
+
+def _user_ids(table: Table, chunk: Chunk, position: int) -> list[str]:
+    """Refuse an id that would fold the events of several people into one."""
+    cells = read_ids(table, chunk, position)
+    users = {cell: _user(cell) for cell in dict.fromkeys(cells)}
+    for cell in users:
+        if cell.lower() in NO_ANSWER_MARKERS:
+            problem = "is no id; fill it in, or remove the rows of unknown users"
+        elif _ROUNDED.fullmatch(cell):
+            problem = "is an id that a spreadsheet has rounded; export the column as text"
+        else:
+            continue
+        raise table.error(chunk.numbers[cells.index(cell)], position, f"{quote(cell)} {problem}")
+    return list(map(users.__getitem__, cells))
+
+
+def _user(cell: str) -> str:
+    """A data frame writes 101 as 101.0 in one file, and not in the other."""
+    whole = _WHOLE_WITH_POINT.fullmatch(cell)
+    return whole[1] if whole else cell
 
 
 _encode = json.JSONEncoder(default=sorted).encode
