@@ -16,7 +16,7 @@ export JAVA_HOME := $(TOOLS)/kotlin/lib/jvm
 PROFILE := release
 NATIVE = $(CARGO_TARGET_DIR)/$(subst dev,debug,$(PROFILE))
 
-.PHONY: web kotlin swift native test lint bench fuzz
+.PHONY: web kotlin swift native proto test lint bench fuzz
 
 web: $(CARGO)
 	$(CARGO) build --locked --release --target wasm32-unknown-unknown
@@ -41,6 +41,9 @@ swift: native
 native: $(CARGO)
 	$(CARGO) build --locked --profile $(PROFILE) --features mobile
 
+proto: $(CARGO)
+	$(BINDGEN) proto ../proto src/proto
+
 # `make device-test`, one directory up, goes on to run the apps.
 test: PROFILE := dev
 test: lint web kotlin
@@ -49,7 +52,9 @@ test: lint web kotlin
 lint: $(CARGO)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets --features mobile -- --deny warnings
-	$(CARGO) clippy --locked --target wasm32-unknown-unknown -- --deny warnings
+	$(CARGO) clippy --locked --release --target wasm32-unknown-unknown -- --deny warnings
+	$(BINDGEN) proto ../proto $(OUT)/proto
+	@diff -r $(OUT)/proto src/proto || { echo 'Run: make -C device proto'; exit 1; }
 
 bench: $(CARGO)
 	$(CARGO) bench --locked --bench report -- /dev/shm $(OUT)

@@ -15,7 +15,7 @@ mod services;
 #[allow(dead_code, clippy::all)]
 mod proto {
     pub mod v1 {
-        include!(concat!(env!("OUT_DIR"), "/rrproto.v1.rs"));
+        include!("../src/proto/rrproto.v1.rs");
     }
 }
 

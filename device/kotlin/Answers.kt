@@ -10,6 +10,7 @@ private fun answerOf(value: Any?): Answer? =
         is Number -> Answer.Number(value.toDouble())
         is CharSequence, is Enum<*> -> Answer.Text(textOf(value))
         is Collection<*> -> Answer.Items(value.filterNotNull().map(::textOf))
+        is Array<*> -> answerOf(value.asList())
         else -> null
     }
 

@@ -38,13 +38,14 @@ pub use native::Device;
 pub use policy::{Pin, Policy};
 pub use reporter::Outcome;
 
+/// `make proto` generates these, so that an app's build needs no protobuf compiler.
 #[allow(dead_code, clippy::all)]
 mod proto {
     pub mod v1 {
-        include!(concat!(env!("OUT_DIR"), "/rrproto.v1.rs"));
+        include!("proto/rrproto.v1.rs");
     }
     pub mod device {
-        include!(concat!(env!("OUT_DIR"), "/rrproto.device.rs"));
+        include!("proto/rrproto.device.rs");
     }
 }
 

@@ -72,8 +72,9 @@ impl Reporter {
             let fault = "this task takes events: record them, and seal the summaries";
             return Err(DeviceError::Usage(fault.into()));
         }
+        let outer_key = self.policy.outer_key(&newest.0)?;
         if newest.0.opens_in_ms <= 0 {
-            self.draw(state, now_ms, &newest, answers, &mut outcome)?;
+            self.draw(state, now_ms, &newest, outer_key, answers, &mut outcome)?;
         }
         Ok(outcome)
     }
@@ -124,6 +125,8 @@ impl Reporter {
             let fault = "this task takes no events by period: seal its answers";
             return Err(DeviceError::Usage(fault.into()));
         };
+        // Even with nothing to seal, so that a wrong identity shows before a summary is lost to it.
+        self.policy.outer_key(&newest.0)?;
 
         for listed @ (round, task) in earlier.iter().chain([&newest]) {
             let Some(periods) = task.periods else { continue };
@@ -133,13 +136,16 @@ impl Reporter {
             if periods.at(now_ms) <= number || closes_at_ms <= later_ms + periods.margin_ms() {
                 continue;
             }
+            // An earlier round that the policy refuses does not hold up the later ones.
+            let Ok(outer_key) = self.policy.outer_key(round) else { continue };
             let covered = |summary: &mut Summary| {
                 summary.task_name == name && period_of(summary, &periods) == number
             };
             let mut parts = state.summaries.extract_if(.., covered);
             let Some(mut summary) = parts.next() else { continue };
             parts.for_each(|later| summary.absorb(later));
-            if !self.draw(state, now_ms, listed, &summary.answers(task), &mut outcome)? {
+            let answers = summary.answers(task);
+            if !self.draw(state, now_ms, listed, outer_key, &answers, &mut outcome)? {
                 state.summaries.insert(0, summary); // the cap may allow it before the round closes
             }
         }
@@ -147,10 +153,11 @@ impl Reporter {
         let periods = newest_periods;
         let too_late = |summary: &mut Summary| {
             let closes_at_ms = periods.closes_at_ms(period_of(summary, &periods));
-            summary.task_name == name && closes_at_ms <= later_ms + periods.margin_ms()
+            summary.task_name == name && closes_at_ms <= now_ms + periods.margin_ms()
         };
         let dropped = state.summaries.extract_if(.., too_late);
         let mut dropped: Vec<_> = dropped.map(|summary| period_of(&summary, &periods)).collect();
+        dropped.sort_unstable();
         dropped.dedup();
         outcome.dropped = dropped.len() as u32;
         Ok(outcome)
@@ -162,10 +169,10 @@ impl Reporter {
         state: &mut State,
         now_ms: i64,
         (round, task): &Listed,
+        outer_key: &[u8],
         answers: &Answers,
         outcome: &mut Outcome,
     ) -> Result<bool> {
-        let outer_key = self.policy.outer_key(round)?;
         let round_key = task.round_key(round.number)?;
         // Rules 19 and 25: a round gets one draw, whoever asks again, and none past the cap.
         let digest = task.round_digest(round.number);

@@ -7,13 +7,16 @@ use crate::proto::device::{Items, Summary, Tally, tally::Last};
 use crate::proto::v1::Aggregate;
 use crate::task::Task;
 
-/// The most values that a union keeps.
+// Rule 14: every size has a stated limit.
+const MAX_NAMES: usize = 1_024;
 const MAX_ITEMS: usize = 1_024;
+const MAX_TEXT_BYTES: usize = 1_024;
 
 impl Summary {
     pub fn of_event(task_name: &str, at_ms: i64, event: &Answers) -> Self {
         let boolean = Vocabulary::boolean();
         let tallies = event.iter().filter_map(|(name, value)| {
+            let value = &within_limits(value);
             let items = value.items()?; // a blank value changes nothing
             let number = value.number().map(|number| number.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE));
             let last = match value.clone() {
@@ -33,12 +36,17 @@ impl Summary {
             };
             Some((name.clone(), tally))
         });
-        Self { task_name: task_name.into(), at_ms, tallies: tallies.collect() }
+        let mut summary = Self { task_name: task_name.into(), at_ms, ..Self::default() };
+        summary.absorb(Self { tallies: tallies.collect(), ..Self::default() });
+        summary
     }
 
     /// Adds events that were recorded later.
     pub fn absorb(&mut self, later: Self) {
         for (name, added) in later.tallies {
+            if self.tallies.len() >= MAX_NAMES && !self.tallies.contains_key(&name) {
+                continue;
+            }
             let tally = self.tallies.entry(name).or_default();
             tally.any |= added.any;
             tally.count = tally.count.saturating_add(added.count);
@@ -73,6 +81,15 @@ impl Summary {
             Some((name.clone(), answer))
         });
         answers.collect()
+    }
+}
+
+fn within_limits(value: &Answer) -> Answer {
+    let cut = |text: &String| text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into();
+    match value {
+        Answer::Text(text) => Answer::Text(cut(text)),
+        Answer::Items(items) => Answer::Items(items.iter().take(MAX_ITEMS).map(cut).collect()),
+        Answer::Flag(_) | Answer::Number(_) => value.clone(),
     }
 }
 

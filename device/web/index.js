@@ -23,13 +23,13 @@ export class Device {
   }
 
   async seal(name, invitation, answers) {
-    const copy = { ...answers };
-    return outcomeOf(await this.#update((core) => core.seal(name, bytesOf(invitation), rowOf(copy))));
+    const row = rowOf(answers);
+    return outcomeOf(await this.#update((core) => core.seal(name, bytesOf(invitation), row)));
   }
 
-  record(name, event = {}) {
-    const copy = { ...event };
-    return this.#update((core) => core.record(name, rowOf(copy)));
+  record(name, event) {
+    const row = rowOf(event); // now, since the app may change its lists before the transaction
+    return this.#update((core) => core.record(name, row));
   }
 
   async sealSummaries(name, invitation) {
@@ -102,6 +102,9 @@ function coreOf({
 }) {
   // A misspelt limit must not leave a looser one in force.
   for (const key of Object.keys(unknown)) throw new Error(`a policy has no setting "${key}"`);
+  if (perDays != null && perDays !== perDays >>> 0) {
+    throw new Error("perDays must be a whole number of days");
+  }
   return new Core(
     [analyzerIdentities].flat(),
     [shufflerIdentities].flat(),
@@ -117,7 +120,7 @@ function coreOf({
 function rowOf(answers) {
   const isPlain = (value) => ["boolean", "number", "bigint", "string"].includes(typeof value);
   const row = new Row();
-  for (const [name, value] of Object.entries(answers)) {
+  for (const [name, value] of Object.entries(answers ?? {})) {
     if (typeof value === "boolean") row.flag(name, value);
     else if (typeof value === "number") row.number(name, value);
     else if (isPlain(value)) row.text(name, String(value));

@@ -4,9 +4,9 @@ use prost::Message;
 
 use super::reports::{Phone, crashed, standing};
 use super::services::{DAY_MS, NAME, START_MS, invitation, policy, sign, task};
-use crate::Answers;
 use crate::proto::v1;
 use crate::reporter::Outcome;
+use crate::{Answer, Answers};
 
 fn events_task() -> v1::Task {
     let mut task = task(10);
@@ -57,16 +57,52 @@ fn days_offline_are_counted_in_their_rounds_or_dropped_for_nothing() {
 #[test]
 fn a_round_that_is_about_to_close_by_either_clock_gets_nothing() {
     let closes_at_ms = START_MS + 4 * DAY_MS;
-    let cases = [(60_001, DAY_MS, 1), (60_000, DAY_MS, 0), (DAY_MS, 60_000, 0)];
-    for (by_device_ms, by_shuffler_ms, sealed) in cases {
+    let cases = [(60_001, DAY_MS, 1, 0), (60_000, DAY_MS, 0, 1), (DAY_MS, 60_000, 0, 0)];
+    for (by_device_ms, by_shuffler_ms, sealed, dropped) in cases {
         let mut phone = Phone::new(policy(9));
         phone.record(crashed(true));
         phone.now_ms = closes_at_ms - by_device_ms;
         let issued_at_ms = closes_at_ms - by_shuffler_ms;
         let outcome =
             phone.sync(&v1::Invitation { issued_at_ms, ..invitation(&events_task(), &[0, 3]) });
-        assert_eq!((outcome.sealed, outcome.dropped), (sealed, 1 - sealed));
+        assert_eq!((outcome.sealed, outcome.dropped), (sealed, dropped));
     }
+}
+
+#[test]
+fn an_invitations_clock_deletes_no_events() {
+    let mut phone = Phone::new(policy(9));
+    phone.record(crashed(true));
+    phone.sync(&v1::Invitation { issued_at_ms: i64::MAX, ..invitation(&events_task(), &[0]) });
+    phone.on(0.5).record(crashed(false));
+    phone.on(1.0).sync(&invitation(&events_task(), &[0, 1]));
+    assert_eq!(phone.sent(), [(0, 1)]);
+}
+
+#[test]
+fn a_wrong_outer_key_skips_an_earlier_round_and_refuses_the_newest() {
+    let (mut phone, mut invited) = (Phone::new(policy(9)), invitation(&events_task(), &[0, 1, 2]));
+    phone.on(0.0).record(crashed(true));
+    phone.on(1.0).record(crashed(false));
+    invited.earlier[0].outer_key.as_mut().unwrap().identity[0] ^= 1;
+    phone.on(2.0).sync(&invited);
+    assert_eq!((phone.sent(), phone.state.summaries.len()), (vec![(1, 0)], 1));
+
+    invited.round.as_mut().unwrap().outer_key.as_mut().unwrap().identity[0] ^= 1;
+    let bytes = invited.encode_to_vec();
+    let refusal = phone.reporter.seal_summaries(&mut phone.state, phone.now_ms, NAME, &bytes);
+    assert!(refusal.unwrap_err().to_string().contains("not pinned"));
+}
+
+#[test]
+fn an_event_of_any_size_is_cut_to_the_limits() {
+    let mut phone = Phone::new(policy(9));
+    let items = Answer::Items((0..2_000).map(|item| item.to_string()).collect());
+    phone.record([("a".into(), Answer::Text("€".repeat(1_000))), ("b".into(), items)].into());
+    phone.record((0..2_000).map(|name| (name.to_string(), Answer::Flag(true))).collect());
+    let tallies = &phone.state.summaries[0].tallies;
+    assert_eq!(tallies["a"].union, ["€".repeat(341)]);
+    assert_eq!((tallies.len(), tallies["b"].union.len()), (1_024, 1_024));
 }
 
 #[test]

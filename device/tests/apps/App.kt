@@ -24,7 +24,7 @@ fun start(directory: String, analyzer: String, shuffler: String, number: Int): D
     device.record("daily", answers())
     if (number % 4 == 0) {
         device.record("daily", answers("crashed" to true, "used" to listOf("search")))
-        device.record("daily", answers("crashed" to false, "used" to setOf("share", "\ud83d")))
+        device.record("daily", answers("crashed" to false, "used" to arrayOf("share", "\ud83d")))
     }
     return device
 }

@@ -16,7 +16,10 @@ async function start(database, number) {
   await device.record("daily");
   if (number % 4 === 0) {
     await device.record("daily", { crashed: true, used: ["search"] });
-    await device.record("daily", { crashed: false, used: new Set(["share", "\ud83d", null]) });
+    const used = new Set(["share", "\ud83d", null]);
+    const recording = device.record("daily", { crashed: false, used });
+    used.clear();
+    await recording;
   }
   return device;
 }
@@ -52,6 +55,7 @@ async function checkRefusals(invitation) {
   const [name, policy] = [`spare${Date.now()}`, { ...identities, maxTotalEpsilon: 20 }];
   await refused(Device.open(name, identities), "numbers above 0");
   await refused(Device.open(name, { ...policy, maxLocalEpsilom: 1 }), "maxLocalEpsilom");
+  await refused(Device.open(name, { ...policy, perDays: 1.9 }), "whole number");
   const pins = [{ task: "survey", question: "platform", digest: analyzer }];
   const pinned = await Device.open(name, { ...policy, pins });
   await refused(pinned.seal("survey", invitation, SURVEY), "pinned question");
