@@ -77,6 +77,7 @@ budget = _group(
     "budget", "Make budgets.", "budget add staff --epsilon 4 --delta 1e-5 --config FILE"
 )
 client = _group("client", "Set up an app backend.", "client init client --source shop")
+relay = _group("relay", "Put the SDK behind HTTP.", "relay serve --config client/config.toml")
 trust_ = _group("trust", "Pin and unpin services.", "trust list --config FILE")
 certificate = _group("certificate", "Renew TLS.", "certificate renew --config FILE")
 identity = _group("identity", "Rotate a service's keys.", "identity prepare --config FILE")
@@ -132,6 +133,7 @@ _command(identity, "activate", rotation.activate, "identity activate --config an
 _command(db, "backup", backup.backup, "db backup monday.db --config analyzer/config.toml")
 _command(analyzer, "serve", serve.analyzer, "analyzer serve --config analyzer/config.toml")
 _command(shuffler, "serve", serve.shuffler, "shuffler serve --config shuffler/config.toml")
+_command(relay, "serve", serve.relay, "relay serve --config client/config.toml")
 _command(shuffler, "recover", maintenance.recover, "shuffler recover --config shuffler/config.toml")
 _command(task, "add", applying.add, "task add census.toml --config analyzer/config.toml")
 _command(task, "apply", applying.apply, "task apply daily.toml --dry-run --config FILE")

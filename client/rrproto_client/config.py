@@ -66,6 +66,8 @@ class ClientConfig(Config):
     permanent_secret: Key | None = Field(default=None, repr=False)
     # The Ed25519 private key that signs the tokens of devices that upload directly.
     device_key: Key | None = Field(default=None, repr=False)
+    # What callers of `rrproto relay serve` give as their bearer token.
+    relay_token: _Token = Field(default="", repr=False)
 
     # The client's own policy, which every task must meet whatever the services say.
     max_local_epsilon: float = Field(default=10, gt=0)

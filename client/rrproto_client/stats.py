@@ -103,7 +103,7 @@ class Problems:
         """Log the first event of a kind that a counter in `Stats` goes on counting."""
         if kind not in self._warned:
             self._warned.add(kind)
-            _log.warning("%s (%s in stats() counts these)", message, kind)
+            _log.warning("%s (%s in stats() counts these)", message, kind, extra={"kind": kind})
 
     def advise(self, message: str) -> None:
         """Log a message once. There must be few different ones."""

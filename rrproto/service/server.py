@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import signal
-import ssl
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
@@ -24,16 +22,22 @@ from rrproto.service.jobs import Job, running
 from rrproto.service.monitoring.logs import log
 from rrproto.service.monitoring.monitor import Monitor
 from rrproto.service.monitoring.readiness import Readiness
+from rrproto.service.monitoring.state import StateCollector
 from rrproto.service.rpc.handlers import Authenticate, guarded_handler, public_handler
 from rrproto.service.rpc.tls import Certificate
-from rrproto.service.sockets import CappedListener, bind, claim_files
+from rrproto.service.sockets import (
+    DRAIN_SECONDS,
+    IDLE_SECONDS,
+    CappedListener,
+    bind,
+    claim_files,
+    stop_signal,
+)
 from rrproto.service.workers import Workers
 
 if TYPE_CHECKING:
     from aiohttp import web
 
-_DRAIN_SECONDS = 5
-_IDLE_SECONDS = 60
 _THREADS = 32
 _OPTIONS = (
     # Rule 13: a second server would otherwise silently share the port.
@@ -43,7 +47,7 @@ _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_concurrent_streams", 256),
     ("grpc.server_handshake_timeout_ms", 20_000),
-    ("grpc.max_connection_idle_ms", _IDLE_SECONDS * 1_000),
+    ("grpc.max_connection_idle_ms", IDLE_SECONDS * 1_000),
     # Probing would widen the window of requests that nobody has asked for yet, to megabytes.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 65_535),
@@ -82,11 +86,8 @@ def serve(service: Service) -> None:
 
 
 async def _serve(service: Service) -> None:
-    loop = asyncio.get_running_loop()
-    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stop.set)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    stop = stop_signal()
     readiness = Readiness(service.db, service.descriptor.full_name)
     server = _grpc_server(service, readiness.health)
     async with AsyncExitStack() as stack:
@@ -98,7 +99,7 @@ async def _serve(service: Service) -> None:
         flush = Job("record its counters", service.monitor.flush)
         stack.enter_context(running([*service.jobs, flush], service.monitor))
         await server.start()
-        stack.push_async_callback(server.stop, _DRAIN_SECONDS)
+        stack.push_async_callback(server.stop, DRAIN_SECONDS)
         stack.callback(asyncio.create_task(readiness.keep_probing()).cancel)
         log("serving", address=service.config.listen)
         await stop.wait()
@@ -134,32 +135,20 @@ def _grpc_server(service: Service, checks: object) -> grpc.aio.Server:
 
 
 async def _start_http(service: Service, readiness: Readiness, stack: AsyncExitStack) -> None:
-    if service.https:
-        await _start_site(*service.https, service.certificate.server_context(), stack)
-    if address := service.config.metrics_listen:
-        from rrproto.service.monitoring.probes import (  # aiohttp is slow to import
-            StateCollector,
-            probes_app,
-        )
+    if not (service.https or service.config.metrics_listen):
+        return
+    from rrproto.service.sites import probes_app, start_site  # aiohttp is slow to import
 
+    if service.https:
+        address, app = service.https
+        await start_site(CappedListener(address), app, service.certificate.server_context(), stack)
+    if service.config.metrics_listen:
         registry = service.monitor.registry
         registry.register(
             StateCollector(service.db, readiness, service.certificate, service.gauges)
         )
-        await _start_site(address, probes_app(registry, readiness), None, stack)
-
-
-async def _start_site(
-    address: str, app: "web.Application", tls: ssl.SSLContext | None, stack: AsyncExitStack
-) -> None:
-    from aiohttp import web
-
-    runner = web.AppRunner(
-        app, access_log=None, shutdown_timeout=_DRAIN_SECONDS, keepalive_timeout=_IDLE_SECONDS
-    )
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    await web.SockSite(runner, CappedListener(address), ssl_context=tls).start()
+        app = probes_app(registry, lambda: readiness.problem)
+        await start_site(CappedListener(service.config.metrics_listen), app, None, stack)
 
 
 def _flush(monitor: Monitor) -> None:

@@ -28,7 +28,7 @@ MAX_CALLS = 128
 def serve_analyzer(config: AnalyzerConfig) -> None:
     """Run until SIGTERM or SIGINT."""
     configure_logs(config.log_level)
-    keys, certificate = Keys.load(config), Certificate(config)
+    keys, certificate = Keys.load(config), Certificate.for_serving(config)
     authorities = join_authorities(config.shuffler_authorities, "shuffler")
     db = open_store(config)
     monitor = Monitor(db, now_ms)

@@ -33,7 +33,7 @@ MAX_CALLS = 4_096
 def serve_shuffler(config: ShufflerConfig) -> None:
     """Run until SIGTERM or SIGINT."""
     configure_logs(config.log_level)
-    keys, certificate = Keys.load(config), Certificate(config)
+    keys, certificate = Keys.load(config), Certificate.for_serving(config)
     if not config.analyzer_identities:
         raise InputError("no analyzer is trusted yet; add its bundle with `rrproto trust add`")
     analyzer = AnalyzerClient(config)

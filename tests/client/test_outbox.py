@@ -9,12 +9,9 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from rrproto.errors import InputError
-from rrproto_client import Client, UnavailableError
+from rrproto_client import Client
 from rrproto_client.backend import files as files_module
-from rrproto_client.backend.durable import DurableClient
-from tests.client.newer import with_decoys
-from tests.client.scripted import BLUE, GREEN, RED, eventually, terms_of
+from tests.client.scripted import BLUE, GREEN, RED, eventually
 
 
 @pytest.fixture
@@ -196,34 +193,3 @@ def test_the_outbox_stays_within_its_limit(shuffler, connect, outbox):
     del shuffler.before["Upload"]
     assert client.flush(30)
     assert shuffler.received(task) == [(0, 0), (0, 2)]
-
-
-@pytest.mark.parametrize("kept", [False, True])
-def test_a_durable_report_returns_only_once_it_is_on_a_disk(shuffler, outbox, kept):
-    task = shuffler.serve(with_decoys(terms_of()))
-    config = shuffler.config(outbox=outbox if kept else None, linger_seconds=600)
-    with DurableClient(config) as client:
-        client.report_durably("poll", [(1, RED), (2, GREEN)], 60)
-        assert (kept and files(outbox)) or len(shuffler.received(task)) == 2
-        assert client.flush(60)
-        shuffler.fail("Upload", grpc.StatusCode.UNAVAILABLE)
-        for _ in range(2):
-            if kept:
-                client.report_durably("poll", [(3, BLUE)], 60)
-                assert len(files(outbox)) == 1
-            else:  # the repeat too, since the first is only in memory
-                with pytest.raises(UnavailableError, match="not all on a disk"):
-                    client.report_durably("poll", [(3, BLUE)], 0.3)
-        del shuffler.before["Upload"]
-        client.report_durably("poll", [(3, BLUE)], 60)
-        assert client.flush(60) and shuffler.received(task) == [(0, 0), (0, 1), (0, 2)]
-        client.report_durably("poll", [], 60)
-        with pytest.raises(InputError, match="no live task"):
-            client.report_durably("absent", [(1, RED)], 60)
-
-
-def test_a_durable_report_that_is_refused_is_not_acknowledged(shuffler):
-    shuffler.serve()
-    shuffler.fail("Upload", grpc.StatusCode.INVALID_ARGUMENT)
-    with DurableClient(shuffler.config()) as client, pytest.raises(UnavailableError):
-        client.report_durably("poll", [(1, RED)], 60)

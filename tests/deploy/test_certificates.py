@@ -111,7 +111,7 @@ def test_a_certificate_for_servers_only_needs_a_second_for_calling(tmp_path):
 def test_a_service_keeps_its_pair_when_a_renewal_would_not_work(tmp_path, caplog, fault):
     company = Company(tmp_path)
     good = read_pair(*company.issue("tls"))
-    certificate = Certificate(ShufflerConfig(folder=tmp_path))
+    certificate = Certificate.for_serving(ShufflerConfig(folder=tmp_path))
     company.issue("tls", **fault)
     assert certificate.current() == certificate.current() == good
     assert caplog.messages == ["certificate_refused"]

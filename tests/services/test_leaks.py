@@ -59,7 +59,7 @@ def tapped():
     settings = {role: {"metrics_listen": free_address()} for role in ROLES}
     with running_deployment(**settings) as deployment:
         tap.onward = analyzer_channel(deployment)
-        pair = Certificate(AnalyzerConfig.load(deployment.analyzer_config)).current()
+        pair = Certificate.for_serving(AnalyzerConfig.load(deployment.analyzer_config)).current()
         server = grpc.server(ThreadPoolExecutor(8), handlers=[tap])
         server.add_secure_port(address, grpc.ssl_server_credentials([(pair.key, pair.chain)]))
         server.start()
@@ -179,7 +179,7 @@ def test_an_unexpected_error_tells_the_caller_nothing_and_readiness_follows_the_
 def test_no_repr_holds_a_secret(tapped):
     deployment, _ = tapped
     config = AnalyzerConfig.load(deployment.analyzer_config)
-    keys, pair = Keys.load(config), Certificate(config).current()
+    keys, pair = Keys.load(config), Certificate.for_serving(config).current()
     shown = repr([config, keys, pair])
     secrets = read_toml(config.folder / config.key_file).values()
     assert not any(

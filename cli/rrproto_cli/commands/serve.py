@@ -1,6 +1,16 @@
-"""`analyzer serve` and `shuffler serve`."""
+"""`analyzer serve`, `shuffler serve` and `relay serve`."""
 
-from rrproto_cli.output.terminal import AnalyzerConfigOption, ShufflerConfigOption
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rrproto.errors import InputError
+from rrproto_cli.output.terminal import (
+    AnalyzerConfigOption,
+    ClientConfigOption,
+    ShufflerConfigOption,
+)
 
 
 def analyzer(config: AnalyzerConfigOption) -> None:
@@ -17,3 +27,36 @@ def shuffler(config: ShufflerConfigOption) -> None:
     from rrproto_shuffler.serving import serve_shuffler
 
     serve_shuffler(ShufflerConfig.load(config))
+
+
+def relay(
+    config: ClientConfigOption,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Any host but loopback needs TLS.")
+    ] = "127.0.0.1:7404",
+    certificate: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this chain, in PEM.")
+    ] = None,
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The certificate's key, in PEM.")
+    ] = None,
+    metrics_listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            envvar="RRPROTO_METRICS_LISTEN",
+            help="Also serve metrics and probes here, in plain HTTP and without a token.",
+        ),
+    ] = None,
+) -> None:
+    """Take a backend's reports over HTTP and JSON, until SIGTERM or Ctrl-C.
+
+    Callers give RRPROTO_RELAY_TOKEN as a bearer token. /openapi.json describes the requests.
+    """
+    from rrproto_cli.relay.serving import serve_relay
+    from rrproto_client import ClientConfig
+
+    if (certificate is None) != (key is None):
+        raise InputError("--certificate and --key go together; give both")
+    pair = (certificate, key) if certificate and key else None
+    serve_relay(ClientConfig.load(config), listen, metrics_listen, pair)

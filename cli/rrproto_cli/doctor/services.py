@@ -115,7 +115,7 @@ def _check_keys(config: ServiceConfig) -> str:
 
 
 def _check_certificate(config: ServiceConfig) -> str:
-    leaf = Certificate(config).current().leaf
+    leaf = Certificate.for_serving(config).current().leaf
     return check_dates(leaf, "the certificate", _RENEW)
 
 

@@ -17,6 +17,7 @@ from rrproto_client.stats import REPEAT, Problems, Tally
 # This many reports are worth an upload at once: more would save little.
 FULL_UPLOAD = 1_000
 
+_ANSWER_SECONDS = 2.0
 _ENTRY_BYTES = 640  # what a report with a few short answers takes
 
 
@@ -75,26 +76,36 @@ class ReportQueue:
             self._hasten(lane, 0 if self._is_pressed(lane) else now + linger)
             return True
 
+    def most_at_once(self, needs: Needs) -> int:
+        return -(-self._capacity // (2 * _cost(needs.room)))
+
     def add_and_wait(
         self, route: Route, reports: Sequence[RawAnswers], needs: Needs, timeout: float
     ) -> bool:
         """Say whether all reached a disk. If not, those that are still unsealed are taken back.
 
-        A loss of any other report of the route in the meantime is taken for one of these.
+        A loss of any other report of the name in the meantime is taken for one of these.
         """
         with self.lock:
             lane, first = self._lane(route), self.serial + 1
-            losses = lane.losses
+            # A user's report is dropped as a repeat while their first may be in another lane.
+            losses = {each: each.losses for each in self.lanes() if each.route.task == route.task}
             added = all(self.add(route, each, needs, 0, patient=True) for each in reports)
             own = range(first, self.serial + 1)
-            safe = added and self._wait(lambda: lane.oldest_in_memory >= own.stop, timeout)
+
+            def is_on_a_disk() -> bool:
+                return all(each.oldest_in_memory >= own.stop for each in losses)
+
+            if safe := added and self._wait(is_on_a_disk, timeout):
+                # The shuffler may still refuse what is in the outbox, so its word is better.
+                self._wait(lambda: lane.oldest >= own.stop or lane.upload_failed, _ANSWER_SECONDS)
             if not (safe or self.stopped):
                 unsealed = [entry for entry in lane.entries if entry.serial in own]
                 lane.entries = deque(entry for entry in lane.entries if entry.serial not in own)
                 self._charge(lane, -sum(entry.cost for entry in unsealed))
                 self.tally.reported -= len(unsealed)
                 self._reschedule(lane)
-            return safe and lane.losses == losses
+            return safe and all(each.losses == before for each, before in losses.items())
 
     def charge_for(self, lane: Lane, room: int) -> None:
         """Charge a lane's answers the room that their task needs, and drop those that had less."""

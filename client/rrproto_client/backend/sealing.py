@@ -23,7 +23,7 @@ from rrproto_client.stats import Problems
 # Far below the protocol's limit, because a round may close while a longer upload is sealed.
 _LARGEST_UPLOAD = 2_000
 
-_FLAWS = {
+FLAWS = {
     "bad_answers": "an invalid answer was replaced by a random one; try strict=True",
     "shortened": "answers were cut to fit the queue; give only those that the task asks for",
 }
@@ -84,7 +84,7 @@ class AnswerSealing:
         self._problems.warn_of_names(messages)
         shortened = sum(each.shortened for each in answers)
         flawed = Counter(bad_answers=bad_answers, unknown_names=unknown, shortened=shortened)
-        for flaw, message in _FLAWS.items():
+        for flaw, message in FLAWS.items():
             if flawed[flaw]:
                 self._problems.warn_once(flaw, message)
         return Outcome([upload], flawed=flawed)

@@ -36,6 +36,8 @@ class _JsonFormatter(logging.Formatter):
         }
         if record.name == _logger.name:
             line |= {"event": record.getMessage(), **getattr(record, "fields", {})}
+        elif record.name == "rrproto_client":  # the relay's SDK, whose messages are safe too
+            line |= {"event": "client", "message": record.getMessage()}
         else:
             # Rule 12: a library's message may quote a request, so only its place goes in.
             line |= {"event": "library", "at": f"{record.name}:{record.lineno}"}

@@ -86,20 +86,20 @@ def _allows(certificate: x509.Certificate, purpose: x509.ObjectIdentifier) -> bo
 class Certificate:
     """The pair in the configured files, or the last good one while they hold a bad one."""
 
-    def __init__(
-        self, config: ServiceConfig, *, _calls_with: tuple[Path, Path] | None = None
-    ) -> None:
-        chain, key = _calls_with or (config.tls_certificate, config.tls_key)
-        self._chain_path, self._key_path = config.folder / chain, config.folder / key
-        self._calls = _calls_with is not None
+    def __init__(self, chain_path: Path, key_path: Path, *, calls: bool = False) -> None:
+        self._chain_path, self._key_path, self._calls = chain_path, key_path, calls
         self._pair = read_pair(self._chain_path, self._key_path)
         check_pair(self._pair, self._chain_path, self._key_path, calls=self._calls)
         self._refusal = ""
 
     @classmethod
+    def for_serving(cls, config: ServiceConfig) -> Self:
+        return cls(config.folder / config.tls_certificate, config.folder / config.tls_key)
+
+    @classmethod
     def for_calling(cls, config: ServiceConfig, certificate: Path, key: Path) -> Self:
         """The pair with which the shuffler calls the analyzer."""
-        return cls(config, _calls_with=(certificate, key))
+        return cls(config.folder / certificate, config.folder / key, calls=True)
 
     def current(self) -> KeyPair:
         try:

@@ -1,11 +1,7 @@
-"""The plain HTTP listener for orchestrators and Prometheus."""
+"""The gauges that both services give Prometheus."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
-import prometheus_client
-from aiohttp import web
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -54,30 +50,3 @@ class StateCollector(Collector):
             ]
         except StorageError:
             return []
-
-
-def probes_app(
-    registry: prometheus_client.CollectorRegistry, readiness: Readiness
-) -> web.Application:
-    # Their own, since a database that hangs soon holds every shared thread.
-    threads = ThreadPoolExecutor(4, thread_name_prefix="metrics")
-
-    async def metrics(_: web.Request) -> web.Response:
-        body = await asyncio.get_running_loop().run_in_executor(
-            threads, prometheus_client.generate_latest, registry
-        )
-        return web.Response(body=body, content_type="text/plain", charset="utf-8")
-
-    async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="alive\n")
-
-    async def ready(_: web.Request) -> web.Response:
-        if readiness.problem:
-            return web.Response(status=503, text=f"{readiness.problem}\n")
-        return web.Response(text="ready\n")
-
-    app = web.Application()
-    app.add_routes(
-        [web.get("/metrics", metrics), web.get("/healthz", alive), web.get("/readyz", ready)]
-    )
-    return app

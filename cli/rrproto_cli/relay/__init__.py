@@ -1,0 +1,1 @@
+"""The relay: the SDK behind HTTP and JSON, for backends in any language."""

@@ -1,0 +1,74 @@
+"""Running the relay, from its checks to a clean stop."""
+
+import asyncio
+import gc
+import logging
+import ssl
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from rrproto.config import split_address
+from rrproto.errors import InputError
+from rrproto.hosts import is_loopback
+from rrproto.service.monitoring.logs import configure_logs, log
+from rrproto.service.rpc.tls import Certificate
+from rrproto.service.sites import probes_app, start_site
+from rrproto.service.sockets import CappedListener, claim_files, stop_signal
+from rrproto_cli.relay.api import relay_app
+from rrproto_cli.relay.metrics import Metrics
+from rrproto_client import ClientConfig
+from rrproto_client.backend.durable import DurableClient
+from rrproto_client.backend.sealing import FLAWS
+
+MAX_CONNECTIONS = 512
+_SHORTEST_REMOTE_TOKEN = 16
+
+
+def serve_relay(
+    config: ClientConfig, listen: str, metrics_listen: str | None, pair: tuple[Path, Path] | None
+) -> None:
+    """Serve until SIGTERM or SIGINT. `pair` is a certificate and its key."""
+    _check_access(config.relay_token, listen, has_tls=pair is not None)
+    tls = Certificate(*pair).server_context() if pair else None
+    configure_logs("info")
+    # Rule 24: these lines would tell that an answer was invalid. The metrics count them.
+    logging.getLogger("rrproto_client").addFilter(
+        lambda record: getattr(record, "kind", None) not in FLAWS
+    )
+    gc.freeze()
+    asyncio.run(_serve(config, listen, metrics_listen, tls))
+
+
+def _check_access(token: str, listen: str, *, has_tls: bool) -> None:
+    remedy = "set RRPROTO_RELAY_TOKEN to the output of `openssl rand -hex 32`"
+    if not token:
+        raise InputError(f"the relay needs a relay_token for its callers; {remedy}")
+    if is_loopback(split_address(listen)[0]):
+        return
+    # Rule 13: requests hold true answers, which cross no network in the clear.
+    if not has_tls:
+        raise InputError(
+            f"other machines could reach {listen}, so it needs TLS; give --certificate and --key, "
+            "or listen on 127.0.0.1"
+        )
+    if len(token) < _SHORTEST_REMOTE_TOKEN:
+        raise InputError(f"other machines could guess so short a relay_token; {remedy}")
+
+
+async def _serve(
+    config: ClientConfig, listen: str, metrics_listen: str | None, tls: ssl.SSLContext | None
+) -> None:
+    stop = stop_signal()
+    async with AsyncExitStack() as stack:
+        listener = CappedListener(listen, claim_files(MAX_CONNECTIONS))
+        client = stack.enter_context(DurableClient(config))
+        metrics = Metrics(client.stats)
+        if metrics_listen:
+            await start_site(
+                CappedListener(metrics_listen), probes_app(metrics.registry), None, stack
+            )
+        await start_site(listener, relay_app(client, config.relay_token, metrics), tls, stack)
+        log("serving", address=listen, reporting=config.enabled, outbox=bool(config.outbox))
+        await stop.wait()
+        log("stopping")
+    log("stopped")
