@@ -41,9 +41,12 @@ class ParallelSealer:
         step = math.ceil(max(len(rows) / self._cores, _LEAST_SEALS_EACH / sub_batches))
         # Rule 5: each row goes to one process, once. A share that fails is not sealed again.
         parts = [slice(at, at + step) for at in range(0, len(rows), step)]
-        own, *others = [(number, rows[part], users.part(part)) for part in parts]
-        shares = [self._threads.submit(self._workers.run, _seal, pickled, *each) for each in others]
-        results = [seal_rows(task, *own), *(share.result() for share in shares)]
+
+        def in_worker(part: slice) -> tuple[list[Sealed], int]:
+            return self._workers.run(_seal, pickled, number, rows[part], users.part(part))
+
+        shares = self._threads.map(in_worker, parts[1:])
+        results = [seal_rows(task, number, rows[parts[0]], users.part(parts[0])), *shares]
         return [each for sealed, _ in results for each in sealed], sum(bad for _, bad in results)
 
     def close(self) -> None:
