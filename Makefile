@@ -47,6 +47,7 @@ bench: $(DEV_INSTALLED)
 	$(VENV)/bin/python -m benchmarks.services.submit --reports $(REPORTS)
 	$(VENV)/bin/python -m benchmarks.services --reports $(REPORTS)
 	$(VENV)/bin/python -m benchmarks.services.decoys --decoys $(REPORTS)
+	$(VENV)/bin/python -m benchmarks.services.relay
 	$(VENV)/bin/python -m benchmarks.events --users $(REPORTS)
 	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services pipeline --reports $(REPORTS)
 

@@ -105,16 +105,16 @@ class Problems:
             self._warned.add(kind)
             _log.warning("%s (%s in stats() counts these)", message, kind, extra={"kind": kind})
 
-    def advise(self, message: str) -> None:
+    def advise(self, message: str, kind: str = "") -> None:
         """Log a message once. There must be few different ones."""
         if message not in self._warned:
             self._warned.add(message)
-            _log.warning("%s", message)
+            _log.warning("%s", message, extra={"kind": kind})
 
     def warn_of_names(self, messages: Iterable[str], counter: str = "in stats()") -> None:
         """Log each of the messages from `unknown_names` once."""
         for message in messages:
-            self.advise(f"{message} (unknown_names {counter} counts these)")
+            self.advise(f"{message} (unknown_names {counter} counts these)", "unknown_names")
 
     def messages(self) -> list[str]:
         with self._lock:

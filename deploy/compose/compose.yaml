@@ -33,6 +33,18 @@ services:
     volumes: ["client:/data"]
     networks: [clients]
 
+  # For a backend in another language, which shares this container's loopback.
+  relay:
+    <<: *party
+    profiles: [relay]
+    command: [relay, serve]
+    restart: unless-stopped
+    environment:
+      RRPROTO_RELAY_TOKEN: ${RRPROTO_RELAY_TOKEN:-}
+      RRPROTO_OUTBOX: /data/outbox
+    volumes: ["client:/data"]
+    networks: [clients]
+
 volumes:
   analyzer:
   shuffler:

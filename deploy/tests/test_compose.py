@@ -45,6 +45,14 @@ def connects(host, port):
 
 print(json.dumps([connects(*target) for target in json.loads(sys.argv[1])]))
 """
+BACKEND = """
+import json, os, sys, urllib.request as web
+
+reports = [{"user_id": user, "answers": {"colour": "red"}} for user in json.loads(sys.argv[1])]
+headers = {"Authorization": "Bearer " + os.environ["RRPROTO_RELAY_TOKEN"]}
+url = "http://127.0.0.1:7404/v1/tasks/relayed/reports"
+print(web.urlopen(web.Request(url, json.dumps({"reports": reports}).encode(), headers)).status)
+"""
 READ_VOLUME = """
 import json, pathlib
 files = (path for path in pathlib.Path("/data").rglob("*") if path.is_file())
@@ -120,6 +128,25 @@ def test_services_are_healthy_unprivileged_and_published_on_loopback(stack):
             context.wrap_socket(connection, server_hostname="localhost").close()
 
 
+def test_the_relay_keeps_reports_through_an_outage_and_its_own_death(stack):
+    def report(users):
+        backend = ("run", "--rm", "--network", f"container:{relay}", "--entrypoint", "python")
+        options = ("--env", f"RRPROTO_RELAY_TOKEN={token}", "rrproto:local", "-c", BACKEND)
+        return docker(*backend, *options, json.dumps(list(users))).strip()
+
+    stack.add_task(TASK.replace('"colours"', '"relayed"').replace("10000", "2000, close_at = 2000"))
+    token = stack.environment["RRPROTO_RELAY_TOKEN"] = "a-token-for-this-test"
+    relay = stack.compose("relay").strip()
+    assert stack.client_python(CONNECT, json.dumps([("relay", 7404)])) == [False]
+    assert report(range(1_000)) == "202"
+    docker("kill", stack.container("shuffler"))
+    assert report(range(1_000, 2_000)) == "202"
+    docker("kill", relay)
+    docker("start", stack.container("shuffler"), relay)
+    (release,) = stack.rrproto("analyzer", "results", "relayed", "--wait", "180")["releases"]
+    assert (release["state"], release["reports"]) == ("published", 2_000)
+
+
 def test_the_manual_s_commands_work_after_down_and_up(stack):
     bundle = stack.run("analyzer", "cat", "bundle.toml")
     stack.compose("down")
@@ -128,3 +155,5 @@ def test_the_manual_s_commands_work_after_down_and_up(stack):
     assert stack.run("analyzer", "cat", "bundle.toml") == bundle
     (commands,) = shell_blocks("deploying.md", "A first release in containers")
     assert "2,000" in run_shell(commands, ROOT, stack.environment)
+    (commands,) = shell_blocks("deploying.md", "In Compose")
+    assert run_shell(commands, ROOT, stack.environment).split()[-1] == "200"

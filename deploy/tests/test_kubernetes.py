@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_cli.local import free_address
 from rrproto_cli.setup.certificates import new_key
+from rrproto_client import ClientConfig
 from rrproto_shuffler.config import ShufflerConfig
 from tests.deploy.manual import ROOT, run_shell, shell_blocks
 
@@ -150,6 +151,26 @@ class TestBase:
             assert (probe["path"], probe["port"]) == (path, "metrics")
         rules = stored(role, "networkpolicy")[0]["spec"]["ingress"]
         assert {port["port"] for rule in rules for port in rule["ports"]} == ports.keys()
+
+
+def test_the_relay_s_sidecar_is_accepted_and_has_its_settings(applied):
+    (commands,) = shell_blocks("deploying.md", "As a sidecar")
+    run_shell(commands, applied)
+    example = ROOT / "deploy/kubernetes/relay/sidecar.yaml"
+    kubectl("apply", "-n", "app", "-f", example, "--validate=strict", "--warnings-as-errors")
+    spec = pod_template("app", "statefulset")["spec"]
+    spec["volumes"].append({"name": "state", "persistentVolumeClaim": {"claimName": "state"}})
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": spec}
+    kubectl("create", "-n", "app", "--dry-run=server", "-f", "-", text=json.dumps(pod))
+
+    (relay,), (backend,) = spec["initContainers"], spec["containers"]
+    held = {entry["metadata"]["name"]: entry["data"] for entry in stored("app", "secret")}
+    assert held[spec["volumes"][0]["secret"]["secretName"]].keys() == {"config.toml"}
+    token = relay["env"][0]["valueFrom"]["secretKeyRef"]
+    assert token["key"] in held[token["name"]] and backend["env"] == relay["env"][:1]
+    settings = {each["name"].removeprefix("RRPROTO_").lower() for each in relay["env"]}
+    assert settings - ClientConfig.model_fields.keys() == {"metrics_listen"}
+    assert "volumeMounts" not in backend
 
 
 def admits(role, port, namespace_labels, pod_labels):

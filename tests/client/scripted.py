@@ -59,6 +59,21 @@ def public(private_key):
     return private_key.public_key().public_bytes_raw()
 
 
+def refusing(*reasons):
+    """Refuse one contribution for each reason, and accept the rest."""
+
+    def answer(request, context):
+        return shuffler_pb2.UploadResponse(
+            accepted=len(request.contributions) - len(reasons),
+            refusals=[
+                shuffler_pb2.Refusal(reason=reason, positions=[position])
+                for position, reason in enumerate(reasons)
+            ],
+        )
+
+    return answer
+
+
 def eventually(look):
     deadline = time.monotonic() + 60
     while not (found := look()):

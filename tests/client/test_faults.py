@@ -30,6 +30,7 @@ from tests.client.scripted import (
     TOKEN,
     ScriptedShuffler,
     eventually,
+    refusing,
     reserved_address,
     terms_of,
 )
@@ -43,21 +44,6 @@ class Hostile:
         raise RuntimeError("planted-secret")
 
     __copy__ = __str__ = __repr__ = __float__ = __eq__ = __hash__ = __iter__ = _raise
-
-
-def refusing(*reasons):
-    """Refuse one contribution for each reason, and accept the rest."""
-
-    def answer(request, context):
-        return pb.UploadResponse(
-            accepted=len(request.contributions) - len(reasons),
-            refusals=[
-                pb.Refusal(reason=reason, positions=[position])
-                for position, reason in enumerate(reasons)
-            ],
-        )
-
-    return answer
 
 
 def test_every_bad_answer_is_sent_as_a_uniform_valid_one(shuffler, connect):

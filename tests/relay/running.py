@@ -60,7 +60,11 @@ class Relay:
         return self._log.read_text()
 
     def call(self, method, path, token=RELAY_TOKEN, key=None, headers=(), **options):
-        headers = {"Authorization": token and f"Bearer {token}", "Idempotency-Key": key, **dict(headers)}
+        headers = {
+            "Authorization": token and f"Bearer {token}",
+            "Idempotency-Key": key,
+            **dict(headers),
+        }
         with requests.Session() as session:
             session.trust_env = False
             verify = self._authority or True

@@ -12,13 +12,13 @@ import requests
 from rrproto.clock import now_ms
 from rrproto.v1 import shuffler_pb2
 from tests.client.newer import colour_terms, with_decoys
-from tests.client.scripted import BLUE, GREEN, RED, eventually, terms_of
+from tests.client.scripted import BLUE, GREEN, RED, eventually, refusing, terms_of
 
 
 def hold_uploads(shuffler):
     """Return events for an upload's arrival, and for letting it go on."""
     arrived, let_go = threading.Event(), threading.Event()
-    shuffler.before["Upload"] = lambda *_: arrived.set() or let_go.wait(60) and None
+    shuffler.before["Upload"] = lambda *_: arrived.set() or (let_go.wait(60) and None)
     return arrived, let_go
 
 
@@ -51,8 +51,9 @@ def test_an_outbox_outlasts_an_outage_and_the_relays_death(shuffler, start):
     eventually(lambda: shuffler.stored)
     shuffler.stop()
     assert relay.report(range(100), GREEN).status_code == 202
-    relay.restart()
     assert relay.report(range(100, 150), BLUE).status_code == 202
+    relay.restart()
+    assert relay.report(["unknown round"], BLUE).status_code == 503
     relay.kill()
 
     shuffler.start()
@@ -71,9 +72,7 @@ def test_an_upload_that_is_refused_is_not_acknowledged(shuffler, start, code):
 @pytest.mark.parametrize("terms", [terms_of(), with_decoys(terms_of())], ids=["plain", "decoys"])
 def test_reports_past_the_quota_are_never_acknowledged(shuffler, start, terms):
     shuffler.serve(terms)
-    shuffler.before["Upload"] = lambda request, _: shuffler_pb2.UploadResponse(
-        over_quota=len(request.contributions)
-    )
+    shuffler.before["Upload"] = refusing(*[shuffler_pb2.REFUSAL_REASON_QUOTA_SPENT] * 3)
     relay = start()
     for _ in range(2):
         response = relay.report(range(3), RED)

@@ -5,10 +5,10 @@ import socket
 from base64 import b64encode
 from contextlib import ExitStack
 
-import grpc
 import pytest
 
 from rrproto.config import split_address
+from rrproto.v1 import shuffler_pb2
 from rrproto_cli.relay.api import MAX_REQUESTS
 from rrproto_cli.relay.bodies import MAX_BODY_BYTES, MAX_ENTRIES
 from tests.client.scripted import (
@@ -18,6 +18,7 @@ from tests.client.scripted import (
     TOKEN,
     ScriptedShuffler,
     eventually,
+    refusing,
     reserved_address,
     terms_of,
 )
@@ -127,7 +128,9 @@ def test_no_status_size_or_log_line_depends_on_an_answer(shuffler, relay):
     ]
     logged, bad, seen = relay.log(), relay.metric("bad_answers_total"), set()
     for each in answers:
-        response = relay.post("reports", data=b'{"reports": [{"user_id": 1, "answers": %s}]}' % each)
+        response = relay.post(
+            "reports", data=b'{"reports": [{"user_id": 1, "answers": %s}]}' % each
+        )
         seen.add((response.status_code, response.content, tuple(response.headers)))
     assert [status for status, *_ in seen] == [202]
     assert relay.log() == logged
@@ -174,7 +177,7 @@ def test_a_devices_report_is_stored_or_to_be_retried(shuffler, relay):
     assert (response.status_code, response.json()) == (200, {"status": "stored"})
     assert shuffler.received(task) == [(0, 1)]
 
-    shuffler.fail("Upload", grpc.StatusCode.FAILED_PRECONDITION)
+    shuffler.before["Upload"] = refusing(shuffler_pb2.REFUSAL_REASON_ROUND_CLOSED)
     response = relay.post("relayed", {"user_id": 8, "payload": payload})
     assert (response.status_code, response.json()) == (200, {"status": "closed"})
 

@@ -31,9 +31,9 @@ def serve_relay(
     _check_access(config.relay_token, listen, has_tls=pair is not None)
     tls = Certificate(*pair).server_context() if pair else None
     configure_logs("info")
-    # Rule 24: these lines would tell that an answer was invalid. The metrics count them.
+    # Rule 24: these lines would tell of an invalid or misnamed answer. The metrics count them.
     logging.getLogger("rrproto_client").addFilter(
-        lambda record: getattr(record, "kind", None) not in FLAWS
+        lambda record: getattr(record, "kind", None) not in {*FLAWS, "unknown_names"}
     )
     gc.freeze()
     asyncio.run(_serve(config, listen, metrics_listen, tls))
