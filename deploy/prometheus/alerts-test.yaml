@@ -16,6 +16,9 @@ tests:
       - {series: 'rrproto_rounds_set_aside{job="rrproto", task="poll"}', values: 0+0x120}
       - {series: 'rrproto_batches_set_aside{job="rrproto", task="poll"}', values: 0+0x120}
       - {series: 'rrproto_client_certificate_expiry_timestamp_seconds{job="rrproto"}', values: 9000000+0x120}
+      - {series: 'rrproto_budget_runs_out_timestamp_seconds{job="rrproto", task="daily"}', values: 9000000+0x120}
+      - {series: 'rrproto_signed_until_timestamp_seconds{job="rrproto", task="daily"}', values: 1200000+0x120}
+      - {series: 'rrproto_window_refused{job="rrproto", task="daily"}', values: 0+0x120}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 2h, exp_samples: []}
   - name: each fault raises its alert
@@ -33,7 +36,10 @@ tests:
       - {series: 'rrproto_rounds_set_aside{job="rrproto", task="poll"}', values: 1+0x120}
       - {series: 'rrproto_batches_set_aside{job="rrproto", task="poll"}', values: 1+0x120}
       - {series: 'rrproto_client_certificate_expiry_timestamp_seconds{job="rrproto"}', values: 86400+0x120}
+      - {series: 'rrproto_budget_runs_out_timestamp_seconds{job="rrproto", task="daily"}', values: 1200000+0x120}
+      - {series: 'rrproto_signed_until_timestamp_seconds{job="rrproto", task="daily"}', values: 86400+0x120}
+      - {series: 'rrproto_window_refused{job="rrproto", task="daily"}', values: 1+0x120}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 2h
-        exp_samples: [{labels: "{}", value: 12}]
+        exp_samples: [{labels: "{}", value: 15}]

@@ -73,3 +73,20 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "Over 90% of the budget {{ $labels.budget }} is spent or reserved."
+      - alert: RRProtoBudgetRunsOut
+        expr: min by (job, task) (rrproto_budget_runs_out_timestamp_seconds) - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "Within 30 days {{ $labels.task }} needs a new budget, or one that renews."
+      # Lower the two days if 32 of a task's windows, the most that are signed ahead, are shorter.
+      - alert: RRProtoWindowsRunOut
+        expr: max by (job, task) (rrproto_signed_until_timestamp_seconds) - time() < 2 * 86400
+        for: 1h
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.task }} stops within two days; see `rrproto task status` at the analyzer."
+      - alert: RRProtoWindowRefused
+        expr: max by (job, task) (rrproto_window_refused) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "A window of {{ $labels.task }} was not admitted; `rrproto task status` says why."
