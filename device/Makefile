@@ -16,7 +16,7 @@ export JAVA_HOME := $(TOOLS)/kotlin/lib/jvm
 PROFILE := release
 NATIVE = $(CARGO_TARGET_DIR)/$(subst dev,debug,$(PROFILE))
 
-.PHONY: web kotlin swift native proto test lint bench fuzz
+.PHONY: web kotlin swift native proto test lint bench fuzz released-state
 
 web: $(CARGO)
 	$(CARGO) build --locked --release --target wasm32-unknown-unknown
@@ -55,6 +55,9 @@ lint: $(CARGO)
 	$(CARGO) clippy --locked --release --target wasm32-unknown-unknown -- --deny warnings
 	$(BINDGEN) proto ../proto $(OUT)/proto
 	@diff -r $(OUT)/proto src/proto || { echo 'Run: make -C device proto'; exit 1; }
+
+released-state: $(CARGO)
+	$(CARGO) test --locked --features mobile -- --ignored write_released_state
 
 bench: $(CARGO)
 	$(CARGO) bench --locked --bench report -- /dev/shm $(OUT)

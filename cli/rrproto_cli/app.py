@@ -134,7 +134,13 @@ _command(db, "backup", backup.backup, "db backup monday.db --config analyzer/con
 _command(analyzer, "serve", serve.analyzer, "analyzer serve --config analyzer/config.toml")
 _command(shuffler, "serve", serve.shuffler, "shuffler serve --config shuffler/config.toml")
 _command(relay, "serve", serve.relay, "relay serve --config client/config.toml")
-_command(shuffler, "recover", maintenance.recover, "shuffler recover --config shuffler/config.toml")
+_command(analyzer, "recover", maintenance.recover_analyzer, "analyzer recover --config FILE")
+_command(
+    shuffler,
+    "recover",
+    maintenance.recover_shuffler,
+    "shuffler recover --config shuffler/config.toml",
+)
 _command(task, "add", applying.add, "task add census.toml --config analyzer/config.toml")
 _command(task, "apply", applying.apply, "task apply daily.toml --dry-run --config FILE")
 _command(task, "list", tasks.list_all, "task list --config analyzer/config.toml")

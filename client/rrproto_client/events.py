@@ -31,7 +31,7 @@ def event_json(values: Row | None) -> str:
             return text
     except Exception:  # the caller's own types may raise anything
         pass
-    row = RawAnswers.of("", copy_row(values)).within(_EVENT_BYTES, ()).row
+    row = RawAnswers.of("", copy_row(values)).within(_EVENT_BYTES, {}).row
     return to_json({name: _storable(value) for name, value in row.items()})
 
 

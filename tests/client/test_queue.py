@@ -19,7 +19,7 @@ from tests.client.scripted import (
     terms_of,
     vector_terms,
 )
-from tests.questions.survey import PLATFORM, category, number
+from tests.questions.survey import PLATFORM, boolean, category, number
 
 USERS = 200
 
@@ -182,6 +182,14 @@ def test_a_valid_answer_outlasts_what_is_given_with_it(shuffler, connect):
     assert client.stats()["unknown_names"] == 1
 
 
+def test_a_valid_answer_is_kept_though_it_is_the_largest():
+    longest, others = "x" * 77, [f"q{index}" for index in range(10)]
+    needs = Needs.of([category(("free", longest), "plan"), *(boolean(n) for n in others)])
+    row = {"plan": longest, **dict.fromkeys(others, "y" * 76)}
+    held = RawAnswers.of("u", row).within(needs.room, needs.names)
+    assert held.shortened and held.row["plan"] == longest
+
+
 def test_cut_text_reads_as_the_whole_did():
     text = TextQuestion(name="q", column="q", max_bytes=64)
     for question, answer in [
@@ -189,7 +197,7 @@ def test_cut_text_reads_as_the_whole_did():
         (text, "😀".encode() * 9_000),
         (category(other="c"), "a" + " " * 9_000 + "x"),
     ]:
-        held = RawAnswers.of("u", {"q": answer}).within(LEAST_ROOM, ())
+        held = RawAnswers.of("u", {"q": answer}).within(LEAST_ROOM, {})
         cut, whole = (question.encode({"q": [each]}, 1) for each in (held.row["q"], answer))
         assert held.shortened and np.array_equal(cut.inputs, whole.inputs)
 

@@ -9,6 +9,7 @@ import pytest
 from rrproto.planning import read_task_file
 from rrproto.service.database.ledger import balances
 from rrproto_analyzer.tasks.registry import task_status
+from tests.released import standing
 from tests.released.fixture import IN_FLIGHT, Restored, finish_rounds
 from tests.released.postgres import SERVICES, restored_database
 from tests.services.databases import POSTGRES_URL
@@ -43,6 +44,11 @@ def test_a_release_opens_whole_and_its_rounds_finish(fixture):
         deployment = stack.enter_context(Restored(fixture, urls))
         assert deployment.wait_for_release("survey", 0) == expected["published"]
         releases = finish_rounds(deployment)
+        if "standing" in expected:
+            first, second = expected["standing"]
+            assert deployment.wait_for_release("standing", 0) == first
+            to_date = standing.finish(deployment)["privacy"]["epsilon_to_date"]
+            assert to_date == pytest.approx(second["privacy"]["epsilon_to_date"], rel=1e-3)
         assert task_status(deployment.analyzer_db, "idle").state == "active"
         for db in (deployment.analyzer_db, deployment.shuffler_db):
             spent = {each.name: each.spent_epsilon for each in balances(db)}

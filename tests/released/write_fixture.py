@@ -11,6 +11,7 @@ from rrproto.service.database.ledger import add_budget, balances
 from rrproto_cli.local import LocalDeployment
 from rrproto_client import Client
 from rrproto_shuffler.rounds.deliver import rounds_to_deliver
+from tests.released import standing
 from tests.released.fixture import PARTIES, Restored, device_of, finish_rounds
 from tests.released.postgres import dump_databases
 from tests.services.processes import eventually
@@ -90,6 +91,7 @@ def main(fixture):
             add_budget(db, "yearly", Budget(10.0, 1e-5, "gaussian"))
         for name in TASKS:
             deployment.add_task(write_task_file(fixture, name))
+        first_of_standing = standing.leave_in_flight(deployment, fixture)
         leave_rounds_in_flight(deployment)
         spent = {each.name: each.spent_epsilon for each in balances(deployment.shuffler_db)}
         published = deployment.wait_for_release("survey")
@@ -103,6 +105,7 @@ def main(fixture):
     dump_databases(fixture)
     with Restored(fixture) as deployment:
         expected = {"spent": spent, "published": published, "in_flight": finish_rounds(deployment)}
+        expected["standing"] = [first_of_standing, standing.finish(deployment)]
     (fixture / "expected.json").write_text(json.dumps(expected) + "\n")
     buf = Path(sys.executable).with_name("buf")
     image = ["--exclude-source-info", "--output", fixture / "contract.binpb"]

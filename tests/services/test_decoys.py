@@ -16,7 +16,9 @@ from rrproto.protocol.sealing import report_bytes
 from rrproto.service.database.schema import task_pieces
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer import schema as analyzer_schema
+from rrproto_analyzer.tasks.registry import recover, task_state
 from rrproto_shuffler import schema
+from rrproto_shuffler.rounds import cut
 from tests.services.processes import add_task
 from tests.services.reports import make_terms, seal_values, upload_of
 from tests.services.test_noise import back_up, restore, shares
@@ -172,6 +174,44 @@ def test_a_shuffler_cannot_have_a_report_counted_twice(rig):
         cheat(rig, task, 0, seal_values(task, 0, [1]) * 50 + fixed_decoys(task, 0))
     cheat(rig, task, 1, seal_values(task, 1, [1]) * 5 + fixed_decoys(task, 1), chunk_reports=1)
     assert rig.publish() == ["withheld"]
+
+
+def test_a_recovered_analyzer_gives_no_round_a_second_draw_and_other_tasks_go_on(rig):
+    task = rig.add_task(decoy_terms(values=2, rounds=2))
+    rig.add_task(make_terms(name="plain"))
+    backup, reports = back_up(rig.analyzer_db), seal_values(task, 0, [1]) + fixed_decoys(task, 0)
+    cheat(rig, task, 0, reports)
+    rig.publish()
+    assert len(rig.releases()) == 1
+
+    restore(rig.analyzer_db, backup)
+    assert recover(rig.analyzer_db) == ["poll"]
+    with pytest.raises(RRProtoError, match="ended without this round"):
+        cheat(rig, task, 0, reports)
+    rig.sync()
+    assert [task_state(rig.analyzer_db, name) for name in ("poll", "plain")] == [
+        "stopped",
+        "active",
+    ]
+
+
+def test_an_overtaken_attempt_is_gone_before_the_batch_leaves(rig, monkeypatch):
+    def after_another_attempt(*arguments):
+        monkeypatch.setattr(cut, "_make_batch", lambda *_: False)
+        cut.cut_round(rig.shuffler_db, arguments[1], rig.clock, rig.scratch)
+        return make_batch(*arguments)
+
+    def attempts():
+        return {row.attempt for row in rig.shuffler_db.rows(schema.chunks.select())}
+
+    make_batch, task = cut._make_batch, rig.add_task(decoy_terms())
+    rig.upload(upload_of(task, 0, range(20)))
+    rig.close_round()
+    monkeypatch.setattr(cut, "_make_batch", after_another_attempt)
+    rig.cut()
+    assert len(attempts()) == 2
+    rig.deliver()
+    assert len(attempts()) == 1
 
 
 def test_a_batch_without_its_decoys_is_withheld(rig):

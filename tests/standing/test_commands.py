@@ -100,6 +100,16 @@ def test_apply_splits_what_starts_now_from_what_waits_and_warns_of_a_new_draw(rr
         rrproto("task", "add", changed)
 
 
+def test_permanent_noise_that_comes_back_is_warned_of(rrproto, write):
+    path = write("back")
+    whole = path.read_text()
+    path.write_text(whole.replace(", permanent_epsilon = 2.0", ""))
+    rrproto("task", "apply", path)
+    path.write_text(whole)
+    (warning,) = rrproto("task", "apply", path, "--dry-run", "--json")["warnings"]
+    assert "this is a new draw" in warning
+
+
 def test_a_refused_revision_is_an_error_that_says_what_goes_on(rrproto, write):
     rrproto("task", "apply", write("refused"))
     rrproto("budget", "add", "ours", "--epsilon", 9, "--delta", 1e-5)

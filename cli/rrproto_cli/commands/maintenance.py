@@ -1,7 +1,12 @@
-"""`db upgrade` and `shuffler recover`."""
+"""`db upgrade`, and each service's `recover`."""
 
 from rrproto.clock import now_ms
-from rrproto_cli.output.terminal import ServiceConfigOption, ShufflerConfigOption, say
+from rrproto_cli.output.terminal import (
+    AnalyzerConfigOption,
+    ServiceConfigOption,
+    ShufflerConfigOption,
+    say,
+)
 
 
 def upgrade(config: ServiceConfigOption) -> None:
@@ -15,7 +20,7 @@ def upgrade(config: ServiceConfigOption) -> None:
     say("The database's schema is current.")
 
 
-def recover(config: ShufflerConfigOption) -> None:
+def recover_shuffler(config: ShufflerConfigOption) -> None:
     """After restoring a backup, and before serving: stop every live task, without refund.
 
     The backup does not know which rounds were cut after it, and no round may be cut twice.
@@ -26,3 +31,17 @@ def recover(config: ShufflerConfigOption) -> None:
     with shuffler_database(config) as db:
         names = close.recover(db, now_ms())
     say(f"Stopped without refund: {', '.join(names)}." if names else "No task was live.")
+
+
+def recover_analyzer(config: AnalyzerConfigOption) -> None:
+    """After restoring a backup, and before serving: stop the tasks that have decoys = "both".
+
+    A dishonest shuffler could have their rounds published a second time, with new decoys. Rounds
+    that the backup had not begun to receive are lost.
+    """
+    from rrproto_analyzer.tasks.registry import recover
+    from rrproto_cli.databases import analyzer_database
+
+    with analyzer_database(config) as db:
+        names = recover(db)
+    say(f"Stopped: {', '.join(names)}." if names else "No task needed stopping.")

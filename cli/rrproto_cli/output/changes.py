@@ -61,6 +61,11 @@ def permanent_warnings(steps: Sequence[Step]) -> Iterator[str]:
                     f"up to epsilon {round_up(question.permanent_epsilon or 0)} more. Clients that "
                     "pin the old one refuse the whole task until they have the new pin."
                 )
+            elif name in pins and name not in old:
+                yield (
+                    f"{name!r} gains permanent noise. If an earlier revision had it with other "
+                    "values or another epsilon, this is a new draw, and the costs add up."
+                )
             elif name in old and name not in pins:
                 yield f"{name!r} loses its permanent noise. Clients that pin it refuse the task."
         for name in old.keys() - {question.name for question in new.questions}:

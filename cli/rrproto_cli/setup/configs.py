@@ -30,7 +30,7 @@ _COMMENTS = {
     "source": "The name under which the shuffler's operator admitted this backend.",
     "token": "Secret: lets this backend upload. From `rrproto source add`.",
     "tag_secret": "Secret: turns user ids into tags. The same on every replica, and never changed\n"
-    "during a round, or a user could count twice.",
+    "during a round, or a user could count twice. A change also draws permanent noise again.",
     "device_key": "Secret: signs the short-lived tokens with which devices upload.",
     "shuffler_names": "Only a certificate with one of these names can deliver batches.",
     "analyzer_identities": "Pinned by `rrproto trust add`: who may sign tasks.",

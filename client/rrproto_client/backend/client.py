@@ -49,8 +49,8 @@ _BULK_LOOK_UP_SECONDS = 3.0
 
 # What a task that has not been fetched is taken to need. Reports are dropped if it needs much
 # more, so a caller who would rather wait assumes a wide task.
-_SMALL_TASK = Needs((), LEAST_ROOM)
-_WIDE_TASK = Needs((), 32 * LEAST_ROOM)
+_SMALL_TASK = Needs({}, LEAST_ROOM)
+_WIDE_TASK = Needs({}, 32 * LEAST_ROOM)
 
 
 class Client:

@@ -4,7 +4,7 @@ The queue gives each report room without looking at it. Answers are then made to
 so their size can change what their own report says, and nothing else.
 """
 
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -28,9 +28,9 @@ _CUT = "\ud800"
 
 
 class Needs(NamedTuple):
-    """A task's names, and the bytes that hold valid answers to all of them."""
+    """The bytes that hold a valid answer under each of a task's names, and under all of them."""
 
-    names: Collection[str]
+    names: Mapping[str, int]
     room: int
 
     @classmethod
@@ -41,7 +41,7 @@ class Needs(NamedTuple):
             for name, size in {question.name: question.answer_bytes, **sizes}.items():
                 largest[name] = max(largest[name], size)
         room = sum(_size(name, None) + size for name, size in largest.items())
-        return cls(frozenset(names_of(questions)), max(room, LEAST_ROOM))
+        return cls(largest, max(room, LEAST_ROOM))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -56,7 +56,7 @@ class RawAnswers:
     def of(cls, user_id: str, copied: Row) -> Self:
         return cls(user_id, plain_row(copied))
 
-    def within(self, room: int, names: Collection[str]) -> "RawAnswers":
+    def within(self, room: int, names: Mapping[str, int]) -> "RawAnswers":
         """Fit into `room` bytes, losing what matters least. `names` is empty if unknown."""
         # Rule 4: an answer is made to fit its room, so its size has no say in the queue.
         row = self.row
@@ -67,7 +67,7 @@ class RawAnswers:
             if len(row) < len(self.row):
                 row[_OTHER_NAME] = None
         excess = _row_size(row) - room
-        return RawAnswers(self.user_id, _shorten(row, excess), shortened=excess > 0)
+        return RawAnswers(self.user_id, _shorten(row, excess, names), shortened=excess > 0)
 
 
 def plain_row(copied: Row) -> Row:
@@ -75,12 +75,13 @@ def plain_row(copied: Row) -> Row:
     return {_plain_name(name): _plain(value) for name, value in copied.items()}
 
 
-def _shorten(row: Row, excess: int) -> Row:
+def _shorten(row: Row, excess: int, sizes: Mapping[str, int]) -> Row:
     """Cut text, then make answers invalid, then drop names: each from the largest down."""
     kept = dict(row)
     for smaller in (_unpadded, _cut, lambda _: UNREADABLE):
         for name in sorted(kept, key=lambda name: _bytes(kept[name]), reverse=True):
-            if excess > 0:
+            # Rule 22: spoiling a valid answer for another's sake would draw its noise again.
+            if excess > 0 and _bytes(kept[name]) > sizes.get(name, 0):
                 value = smaller(kept[name])
                 if (saved := _bytes(kept[name]) - _bytes(value)) > 0:
                     kept[name] = value

@@ -32,7 +32,8 @@ fn main() -> Result<()> {
 }
 
 fn messages(protocol: &str, directory: &str) -> Result<()> {
-    let files = protox::compile(["rrproto/v1/device.proto", "state.proto"], [protocol, "."])?;
+    let wire = format!("{protocol}/rrproto/v1/device.proto");
+    let files = protox::compile([&wire, "state.proto"], [protocol, "."])?;
     std::fs::create_dir_all(directory)?;
     prost_build::Config::new()
         .out_dir(directory)

@@ -8,23 +8,23 @@ use crate::proto::v1;
 use crate::reporter::Outcome;
 use crate::{Answer, Answers};
 
-fn events_task() -> v1::Task {
+pub fn events_task() -> v1::Task {
     let mut task = task(10);
     task.questions[0].aggregate = v1::Aggregate::Any.into();
     task
 }
 
 impl Phone {
-    fn on(&mut self, day: f64) -> &mut Self {
+    pub fn on(&mut self, day: f64) -> &mut Self {
         self.now_ms = START_MS + (day * DAY_MS as f64) as i64;
         self
     }
 
-    fn record(&mut self, event: Answers) {
+    pub fn record(&mut self, event: Answers) {
         self.reporter.record(&mut self.state, self.now_ms, NAME, &event);
     }
 
-    fn sync(&mut self, invitation: &v1::Invitation) -> Outcome {
+    pub fn sync(&mut self, invitation: &v1::Invitation) -> Outcome {
         let bytes = invitation.encode_to_vec();
         self.call(|reporter, state, now_ms| reporter.seal_summaries(state, now_ms, NAME, &bytes))
             .unwrap()

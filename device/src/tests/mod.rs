@@ -4,6 +4,7 @@ mod crashes;
 mod draws;
 mod events;
 mod mutations;
+mod released;
 mod reports;
 mod services;
 mod vectors;

@@ -12,7 +12,7 @@ from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_records
 from rrproto.service.keys import Keys
 from rrproto.service.states import TaskState, explain_task
-from rrproto_analyzer.schema import batches, releases, series, tasks
+from rrproto_analyzer.schema import batches, releases, round_keys, series, tasks
 from rrproto_analyzer.tasks import records
 from rrproto_analyzer.tasks.ending import end_series
 from rrproto_analyzer.tasks.explaining import explain_outlook, explain_revision, explain_rounds
@@ -71,6 +71,27 @@ def request_stop(db: Database, name: str) -> None:
         connection.execute(sa.update(tasks).filter_by(live_name=name).values(stop_requested=True))
         if running := records.running_series(connection, name):
             end_series(connection, running.id, TaskState.STOPPED, "")
+
+
+def recover(db: Database) -> list[str]:
+    """After a restore, give up the rounds that the analyzer's decoys may have hidden once already.
+
+    Returns the names of their tasks, which are stopped.
+    """
+    protected = sa.select(tasks.c.id).filter_by(decoys="both")
+    pinned = sa.exists().where(
+        batches.c.task_id == round_keys.c.task_id, batches.c.number == round_keys.c.number
+    )
+    unseen = round_keys.c.task_id.in_(protected) & ~pinned
+    keyed = tasks.c.id.in_(sa.select(round_keys.c.task_id).where(unseen))
+    names = sorted({row.name for row in db.rows(sa.select(tasks.c.name).where(keyed))})
+    for name in names:
+        request_stop(db, name)
+    # Rule 18: a shuffler could deliver such a round again, in another order, for a second draw.
+    with db.write() as connection:
+        connection.execute(sa.delete(round_keys).where(unseen))
+    db.scrub()
+    return names
 
 
 def task_state(db: Database, name: str) -> TaskState:

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from rrproto.service.database.connection import Database
 from rrproto_shuffler.records import (
     ROUND_AND_TASK,
+    Round,
     read_rounds,
 )
 from rrproto_shuffler.rounds.contributions import delete_arrivals
@@ -20,15 +21,20 @@ RECEIPT_WINDOW_MS = 7 * 86_400_000
 _TO_PURGE = ROUND_AND_TASK.where(rounds.c.to_purge)
 
 
+def delete_leftovers(db: Database, current: Round) -> None:
+    """Delete all of a round's reports, but for a batch that is cut and not yet released."""
+    delete_arrivals(db, current)
+    unwanted = chunks.c.round_id == current.id
+    if current.state == RoundState.CUT:
+        unwanted &= chunks.c.attempt != current.attempt
+    db.delete_in_steps(chunks.c.position, unwanted, 8)
+
+
 def purge_rounds(db: Database) -> None:
     """Delete tags and arrival order after the cut, and the batch after its release."""
     to_purge = read_rounds(db, _TO_PURGE)
     for current in to_purge:
-        delete_arrivals(db, current)
-        unwanted = chunks.c.round_id == current.id
-        if current.state == RoundState.CUT:
-            unwanted &= chunks.c.attempt != current.attempt
-        db.delete_in_steps(chunks.c.position, unwanted, 8)
+        delete_leftovers(db, current)
     if to_purge and db.scrub():
         for current in to_purge:
             # If its state has moved on, there is more to delete.

@@ -14,7 +14,7 @@ from rrproto_shuffler.records import (
     Round,
     read_rounds,
 )
-from rrproto_shuffler.rounds.contributions import delete_arrivals
+from rrproto_shuffler.rounds.cleanup import delete_leftovers
 from rrproto_shuffler.schema import RoundState, chunks, rounds
 
 # Like the built-in `map`; an executor's sends several chunks at once.
@@ -47,8 +47,8 @@ def deliver_chunks(
 ) -> None:
     if (header := _read_header(db, current)) is not None:
         if any(each.reports > header.contributors for each in header.sub_batches):
-            # Rule 17: whatever is in the batch and not among the arrivals is a decoy.
-            delete_arrivals(db, current)
+            # Rule 17: whatever the batch shares with the arrivals, or another attempt, is no decoy.
+            delete_leftovers(db, current)
         list(spread(partial(_deliver_chunk, db, analyzer, current, header), indexes))
 
 

@@ -1,0 +1,115 @@
+"""A fixture's standing tasks, decoys and events, which releases have from the second on.
+
+Periods last fifty years, and the first ends while the fixture is written. So whenever it is opened,
+round 1 is open and round 0 of the events is in its grace.
+"""
+
+import time
+
+from rrproto.accounting.budgets import Budget, Renewal
+from rrproto.clock import format_time, now_ms
+from rrproto.protocol.durations import DAY_MS, Duration
+from rrproto.service.database.ledger import add_budget
+from rrproto_cli.app import app
+from rrproto_client import ClientConfig
+from rrproto_client.backend.durable import DurableClient
+from tests.released.fixture import device_of
+
+PERIOD_MS = 18_250 * DAY_MS
+FIRST_PERIOD_LEFT_MS = 40_000
+PEOPLE = 30
+QUESTIONS = {
+    "standing": """
+[[question]]
+name = "dark"
+type = "boolean"
+permanent_epsilon = 3
+by = { version = ["5.0"] }
+
+[[question]]
+name = "used"
+type = "set"
+values = ["search", "print"]
+""",
+    "events": """
+[[question]]
+name = "crashed"
+type = "boolean"
+aggregate = "any"
+""",
+}
+TERMS = """
+[privacy]
+epsilon = 8
+decoys = "both"
+per = "36500d"
+budget = "renewing"
+
+[collection]
+min_batch = 30
+period = "18250d"
+start = {start}
+grace = "{grace}"
+"""
+ANSWERS = {"dark": True, "version": "5.0", "used": ["print"]}
+
+
+def client_of(deployment):
+    """With a folder of its own, so that the fixture's other clients leave its events alone."""
+    own = {"events": "events", "outbox": None, "max_age_seconds": PERIOD_MS / 1000}
+    return DurableClient(ClientConfig.load(deployment.client_config).model_copy(update=own))
+
+
+def run(config, *arguments):
+    app([*map(str, arguments), "--config", str(config)], standalone_mode=False)
+
+
+def report(client, users, key):
+    client.report_durably("standing", [(user, ANSWERS) for user in users], key)
+
+
+def leave_in_flight(deployment, fixture):
+    """Return the standing task's first release. Its revision has the next round open."""
+    end_ms = (now_ms() + FIRST_PERIOD_LEFT_MS) // 1000 * 1000
+    start_ms = end_ms - PERIOD_MS
+    renewal = Renewal(Duration(ms=2 * PERIOD_MS), start_ms)
+    for db in (deployment.analyzer_db, deployment.shuffler_db):
+        add_budget(db, "renewing", Budget(16.0, 1e-5, renewal=renewal))
+    budgets = ["--budget=default", "--budget=yearly", "--budget=renewing"]
+    run(deployment.shuffler_config, "source", "set", "app", *budgets)
+    for name, grace in (("standing", "1s"), ("events", "18250d")):
+        terms = TERMS.format(start=format_time(start_ms), grace=grace)
+        (fixture / f"{name}.toml").write_text(f'name = "{name}"\n{QUESTIONS[name]}{terms}')
+        deployment.add_task(fixture / f"{name}.toml")
+
+    with client_of(deployment) as client:
+        report(client, range(PEOPLE), "first")
+        client.record_durably("events", [(user, {"crashed": True}) for user in range(5)], "folded")
+        assert client.flush(60)
+        client.record_durably("events", [(user, None) for user in range(3, 10)], "logged")
+        device_of(deployment).record("events", {"crashed": True})
+    revised = fixture / "standing.toml"
+    revised.write_text(revised.read_text().replace('"5.0"', '"5.0", "5.1"'))
+    run(deployment.analyzer_config, "task", "apply", revised)
+
+    assert now_ms() < end_ms
+    time.sleep((end_ms - now_ms()) / 1000)
+    published = deployment.wait_for_release("standing")
+    config = ClientConfig.load(deployment.client_config).model_copy(update={"outbox": None})
+    with DurableClient(config) as client:
+        report(client, range(PEOPLE), None)
+    return published
+
+
+def finish(deployment):
+    """Send the stored events, and return the release of the revision's round."""
+    with client_of(deployment) as client:
+        assert client.flush(60)
+        assert (client.stats()["accepted"], client.stats()["events_dropped"]) == (10, {})
+        (summary,) = device_of(deployment).seal_summaries("events", client.invitation("events"))
+        assert client.deliver("events", "device", summary, 60) == "stored"
+        report(client, range(PEOPLE - 1, PEOPLE + 1), "last")
+    deployment.close_round("standing")
+    release = deployment.wait_for_release("standing", 1)
+    assert (release["reports"], release["invalid"], release["revision"]) == (PEOPLE + 1, 0, 1)
+    return release
