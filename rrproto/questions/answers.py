@@ -81,7 +81,7 @@ def items_of(answer: object) -> Items | None:
     """Read a list, tuple, set or array of values, or a lone value. None is for no answer."""
     try:
         if getattr(answer, "ndim", 0) == 1:  # such as a pandas Series
-            answer = np.asarray(answer)
+            answer = np.asanyarray(answer)
         if isinstance(answer, list | tuple | Set | np.ndarray):
             return frozenset(map(_item, unboxed(answer))) - {""}
         return None if is_blank(answer) else frozenset([_tidy(_text(answer))])
