@@ -79,7 +79,9 @@ $(CARGO):
 $(KOTLINC):
 	micromamba create -qy -p $(TOOLS)/kotlin -c conda-forge kotlin=2.3.20
 
+# Debian's build looks for its native part only in /usr/lib and on the class path.
 $(JNA):
-	mkdir -p $(TOOLS)/jna
+	mkdir -p $(TOOLS)/jna/com/sun/jna/linux-x86-64
 	cd $(TOOLS)/jna && apt-get download -qq libjna-java libjna-jni && \
-		for package in libjna-jni_*.deb libjna-java_*.deb; do dpkg -x $$package . || exit; done
+		for package in libjna-jni_*.deb libjna-java_*.deb; do dpkg -x $$package . || exit; done && \
+		cp usr/lib/*/jni/libjnidispatch.system.so com/sun/jna/linux-x86-64/libjnidispatch.so

@@ -32,8 +32,8 @@ def commands(folder, url, analyzer, shuffler):
 
 
 def _kotlin(folder):
-    tools, jna = BUILD / "tools/kotlin", BUILD / "tools/jna/usr"
-    libraries = f"{PACKAGES}/kotlin/rrproto.jar:{jna}/share/java/jna.jar"
+    tools, jna = BUILD / "tools/kotlin", BUILD / "tools/jna"
+    libraries = f"{PACKAGES}/kotlin/rrproto.jar:{jna}/usr/share/java/jna.jar:{jna}"
     compiler, java = tools / "libexec/kotlin/bin/kotlinc", tools / "lib/jvm"
     subprocess.run(
         [compiler, APPS / "App.kt", "-classpath", libraries, "-d", folder / "app.jar"],
@@ -44,7 +44,6 @@ def _kotlin(folder):
         java / "bin/java",
         "--enable-native-access=ALL-UNNAMED",
         f"-Djna.library.path={PACKAGES}/kotlin",
-        f"-Djna.boot.library.path={next(jna.glob('lib/*/jni'))}",
         "-classpath",
         f"{folder}/app.jar:{libraries}:{tools}/libexec/kotlin/lib/kotlin-stdlib.jar",
         "AppKt",

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -16,9 +15,9 @@ from rrproto.accounting.budgets import Budget
 from rrproto.config import read_toml
 from rrproto_cli.local import LocalDeployment
 from tests.client.scripted import eventually, reserved_address
+from tests.relay.running import RELAY_TOKEN, Relay
 
 PHONES = 40  # of each app
-TOKEN = "a-token-for-the-relay-in-this-test-only"
 GRACE_SECONDS = 40
 # Epsilons that protect nobody, so that a few phones give a sharp answer.
 PRIVACY = """
@@ -31,36 +30,36 @@ max_local_epsilon = 10
 SURVEY = f"""
 name = "survey"
 
-[[questions]]
+[[question]]
 name = "platform"
 type = "category"
 values = ["kotlin", "web", "swift"]
 
-[[questions]]
+[[question]]
 name = "minutes"
 type = "number"
 min = 0
 max = 10
 {PRIVACY}
-[rounds]
+[collection]
 min_batch = {2 * PHONES}
 """
 DAILY = f"""
 name = "daily"
 
-[[questions]]
+[[question]]
 name = "crashed"
 type = "boolean"
 aggregate = "any"
 
-[[questions]]
+[[question]]
 name = "used"
 type = "set"
 values = ["search", "print", "share"]
 aggregate = "union"
 {PRIVACY}per = "2h"
 
-[rounds]
+[collection]
 min_batch = {2 * PHONES}
 period = "1h"
 grace = "{GRACE_SECONDS}s"
@@ -87,21 +86,11 @@ def deployment():
 
 @pytest.fixture
 def backend(deployment):
-    def is_up():
-        assert relay.poll() is None
-        with suppress(ConnectionError):
-            return server.ask_relay("GET", "/healthz") is not None
-
-    serve = [sys.executable, "-m", "rrproto_cli", "relay", "serve"]
     with (
         reserved_address() as address,
-        running(
-            [*serve, "--config", deployment.client_config, "--listen", address],
-            env={**os.environ, "RRPROTO_RELAY_TOKEN": TOKEN},
-        ) as relay,
-        serving(address, TOKEN, WEB_FILES) as server,
+        Relay(deployment.client_config, address),
+        serving(address, RELAY_TOKEN, WEB_FILES) as server,
     ):
-        eventually(is_up)
         yield server
 
 

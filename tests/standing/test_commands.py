@@ -15,6 +15,7 @@ from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto_analyzer.results.releases import read_releases
 from rrproto_cli.app import app
+from rrproto_cli.local import LocalDeployment
 from tests.deploy.manual import ROOT, run_shell
 from tests.services.processes import Backend, eventually, running_deployment
 from tests.services.reports import upload_of
@@ -56,28 +57,34 @@ def write(tmp_path):
     return write
 
 
-def test_the_example_s_year(deployment, rrproto, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(EXAMPLE / "daily.toml", tmp_path)
-    (tmp_path / "deployment").symlink_to(deployment.folder)
-    script = "".join(re.findall(r"```sh\n(.*?)```", (EXAMPLE / "README.md").read_text(), re.S))
-    printed = []
-    for part in re.split(r"^(rrproto .*)\n", script, flags=re.M):
-        if part.startswith("rrproto "):
-            printed.append(rrproto(*shlex.split(part)[1:]))
-        else:
-            run_shell(part, tmp_path)
-    first, again, dry, version, metric, *_, renewed, ledger, stopped, listed = printed
-    assert len(read_task_file(EXAMPLE / "daily.toml").questions) == 15
-    assert "daily: active" in first and '[permanent_pins."daily"]' in first
-    assert "Nothing has changed" in again
-    assert "values: adds '5.2'" in dry and "nothing was signed" in dry
-    assert "Revision 1 of 'daily', from the next round" in version
-    assert "adds the question 'used_widget'" in metric
-    assert "from the window that starts at" in renewed and "'default' to 'monthly'" in renewed
-    assert "runs out" in first and "runs out" not in renewed and "renews every 1mo" in ledger
-    assert "daily: stopped" in stopped and "No budget is forfeited" in stopped
-    assert listed.count("daily") == 1
+class TestOnWhatInitSetsUp:
+    @pytest.fixture
+    def deployment(self):
+        with LocalDeployment() as running:
+            yield running
+
+    def test_the_example_s_year(self, deployment, rrproto, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        shutil.copy(EXAMPLE / "daily.toml", tmp_path)
+        (tmp_path / "deployment").symlink_to(deployment.folder)
+        script = "".join(re.findall(r"```sh\n(.*?)```", (EXAMPLE / "README.md").read_text(), re.S))
+        printed = []
+        for part in re.split(r"^(rrproto .*)\n", script, flags=re.M):
+            if part.startswith("rrproto "):
+                printed.append(rrproto(*shlex.split(part)[1:]))
+            else:
+                run_shell(part, tmp_path)
+        first, again, dry, version, metric, *_, renewed, ledger, stopped, listed = printed
+        assert len(read_task_file(EXAMPLE / "daily.toml").questions) == 15
+        assert "daily: active" in first and '[permanent_pins."daily"]' in first
+        assert "Nothing has changed" in again
+        assert "values: adds '5.2'" in dry and "nothing was signed" in dry
+        assert "Revision 1 of 'daily', from the next round" in version
+        assert "adds the question 'used_widget'" in metric
+        assert "from the window that starts at" in renewed and "'default' to 'monthly'" in renewed
+        assert "runs out" in first and "runs out" not in renewed and "renews every 1mo" in ledger
+        assert "daily: stopped" in stopped and "No budget is forfeited" in stopped
+        assert listed.count("daily") == 1
 
 
 def test_apply_splits_what_starts_now_from_what_waits_and_warns_of_a_new_draw(rrproto, write):
