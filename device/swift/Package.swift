@@ -3,7 +3,9 @@ import PackageDescription
 
 #if os(Linux)
     let core = Target.systemLibrary(name: "rrprotoFFI", path: "include")
-    let linking: [LinkerSetting] = [.unsafeFlags([Context.packageDirectory + "/librrproto.a"])]
+    let linking: [LinkerSetting] = [
+        .unsafeFlags(["-L", Context.packageDirectory]), .linkedLibrary("rrproto"),
+    ]
 #else
     let core = Target.binaryTarget(name: "rrprotoFFI", path: "rrprotoFFI.xcframework")
     let linking: [LinkerSetting] = []

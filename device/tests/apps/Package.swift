@@ -5,5 +5,7 @@ let library = Target.Dependency.product(name: "RRProto", package: "swift")
 let package = Package(
     name: "App",
     dependencies: [.package(path: "../../../build/device/swift")],
-    targets: [.executableTarget(name: "App", dependencies: [library], path: ".", sources: ["main.swift"])]
+    targets: [
+        .executableTarget(name: "App", dependencies: [library], path: ".", exclude: ["App.kt", "app.js"])
+    ]
 )
