@@ -90,11 +90,15 @@ def _is_over(listed: Listed, current: Current) -> bool:
 def quiet_client(config: Path) -> Iterator[FileClient]:
     """A client that keeps nothing for later, so that what it reports as accepted is all."""
     # Its warnings are for a server's log; here the command says what went wrong.
-    logging.getLogger("rrproto_client").setLevel(logging.CRITICAL)
-    settings = ClientConfig.load(config).model_copy(update=_SETTINGS)
-    with closing(ParallelSealer()) as seal_rows, FileClient(settings) as client:
-        client._seal_rows = seal_rows
-        yield client
+    logger = logging.getLogger("rrproto_client")
+    level, settings = logger.level, ClientConfig.load(config).model_copy(update=_SETTINGS)
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with closing(ParallelSealer()) as seal_rows, FileClient(settings) as client:
+            client._seal_rows = seal_rows
+            yield client
+    finally:
+        logger.setLevel(level)
 
 
 def send(

@@ -266,7 +266,8 @@ def test_turning_off_deletes_events_and_summaries(
 ):
     with start() as client:
         client.record("poll", "planted folded", RED)
-        clock.ms += 1
+    clock.ms += 1
+    with start() as client:
         client.flush(60)
         client.record("poll", "planted logged", RED)
     config = folder.with_name("config.toml")

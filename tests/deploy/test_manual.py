@@ -88,6 +88,7 @@ def test_every_setting_is_listed_with_its_default(kind: type[Config]):
 
 def test_the_metrics_in_the_manual_and_the_alerts_exist():
     exported = set(re.findall(r'"(rrproto_[a-z_]+)"', SERVICES_SOURCE))
+    exported.remove("rrproto_client")  # a logger's name
     manual = (ROOT / "docs/operating.md").read_text()
     alerts = (ROOT / "deploy/prometheus/alerts.yaml").read_text()
 

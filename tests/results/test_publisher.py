@@ -54,7 +54,9 @@ def publish_until(rig, monkeypatch):
 
 
 def set_aside_gauge(rig):
-    (family,) = (each for each in gauges(rig.analyzer_db) if each.name.endswith("_set_aside"))
+    (family,) = (
+        each for each in gauges(rig.analyzer_db, rig.clock) if each.name.endswith("_set_aside")
+    )
     return {sample.labels["task"]: sample.value for sample in family.samples}
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from rrproto.accounting.task_cost import allowance_of
 from rrproto.accounting.windows import total_to_date
+from rrproto_analyzer.tasks.records import live_tasks
 from rrproto_analyzer.tasks.registry import request_stop
 from rrproto_shuffler.rounds.close import recover
 from tests.services.reports import LOCAL_EPSILON, seal_values
@@ -50,8 +51,9 @@ def test_adding_a_task_again_does_not_reset_it_and_another_name_has_its_own(life
 
 
 def test_it_counts_a_later_window_that_the_shuffler_delivered_first(life):
-    ahead = life.commit(life.propose(standing_terms(values=32))).tasks[-1]
-    assert ahead.terms.schedule.start_ms > life.rig.now
+    with life.db.read() as connection:
+        ahead = live_tasks(connection, "poll")[-1]
+    assert ahead.start_ms > life.rig.now
     show(life, ahead, 0)
     life.days(1)
     assert to_date(life) == total(2)

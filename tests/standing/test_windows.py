@@ -245,7 +245,8 @@ def test_a_refused_series_frees_its_name_and_its_budget(life):
 
 @pytest.mark.parametrize("rule", ["sum", "gaussian"])
 def test_a_budget_runs_out_on_the_date_that_was_given(life, rule):
-    life.rig.add_budget("small", Budget(3.1 * EPSILON, 1e-5, rule))
+    # Under the Gaussian rule four windows cost 3.2 times one, and five 3.9.
+    life.rig.add_budget("small", Budget(3.5 * EPSILON, 1e-5, rule))
     life.rig.source = life.rig.add_source("other", budget="small")
     life.apply(standing_terms(promise={"budget": "small"}))
     date = life.status().standing.budget_runs_out
