@@ -25,7 +25,7 @@ def send(relay: Relay, users: range, size: int) -> None:
         ]
         body, key = {"reports": reports}, secrets.token_hex()
         assert relay.post("reports", body, task=workload.TERMS.name, key=key).status_code == 202
-    eventually(lambda: relay.metric("sent_total") == users.stop)
+    eventually(lambda: relay.metric("accepted_total") == users.stop)
 
 
 def measure(reports: int, size: int, outbox: str) -> None:
