@@ -1,60 +1,74 @@
-"""The relay's CPU for a report, with its parsing, its disk and its upload.
+"""The relay's CPU for a report, with its parsing, its keys, its disk and its upload.
 
 python -m benchmarks.services.relay [--reports N]
 """
 
 import argparse
-import os
+import json
 import secrets
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 from benchmarks.services import workload
 from benchmarks.services.meters import SealFloor, cpu_seconds
+from rrproto.config import read_toml
 from rrproto_cli.local import free_address
-from tests.relay.running import Relay
+from tests.relay.running import RELAY_TOKEN, Relay, write_config
 from tests.services.processes import eventually, running_deployment
 
 _WARM_UP_REQUESTS = 20
 
 
-def send(relay: Relay, users: range, size: int) -> None:
-    """One request at a time, each with its key, until the shuffler has them all."""
-    for first in range(0, len(users), size):
-        reports = [
-            {"user_id": f"user-{user}", "answers": {"q": str(user % 16)}}
-            for user in users[first : first + size]
-        ]
-        body, key = {"reports": reports}, secrets.token_hex()
-        assert relay.post("reports", body, task=workload.TERMS.name, key=key).status_code == 202
+def call_in_turn(relay: Relay, lists: list[range]) -> None:
+    with closing(HTTPConnection(relay.address)) as connection:
+        for users in lists:
+            reports = [{"user_id": f"u{user}", "answers": {"q": str(user % 16)}} for user in users]
+            connection.request(
+                "POST",
+                f"/v1/tasks/{workload.TERMS.name}/reports",
+                json.dumps({"reports": reports}).encode(),
+                {"Authorization": f"Bearer {RELAY_TOKEN}", "Idempotency-Key": secrets.token_hex()},
+            )
+            assert json.load(connection.getresponse()) == {"accepted": len(users)}
+
+
+def send(relay: Relay, users: range, size: int, callers: int) -> None:
+    """Return once the shuffler has them all."""
+    lists = [users[first : first + size] for first in range(0, len(users), size)]
+    with ThreadPoolExecutor(callers) as threads:
+        list(threads.map(lambda at: call_in_turn(relay, lists[at::callers]), range(callers)))
     eventually(lambda: relay.metric("accepted_total") == users.stop)
 
 
-def measure(reports: int, size: int, outbox: str) -> None:
-    os.environ.pop("RRPROTO_OUTBOX", None)
-    if outbox:
-        os.environ["RRPROTO_OUTBOX"] = outbox
+def measure(reports: int, size: int, callers: int, outbox: bool) -> str:
     with running_deployment(shuffler={"log_level": "info"}) as deployment:
         workload.add_task(deployment)
-        with Relay(deployment.client_config, free_address()) as relay:
+        settings = read_toml(deployment.client_config) | ({"outbox": "outbox"} if outbox else {})
+        with Relay(
+            write_config(deployment.client_config.parent, settings), free_address()
+        ) as relay:
             warm = _WARM_UP_REQUESTS * size
-            send(relay, range(warm), size)
+            send(relay, range(warm), size, callers)
             with SealFloor() as floor:
                 before = cpu_seconds(relay.process.pid)
-                send(relay, range(warm, warm + reports), size)
+                send(relay, range(warm, warm + reports), size, callers)
                 seconds = (cpu_seconds(relay.process.pid) - before) / reports
-    print(
-        f"{size:,} a request, {'with' if outbox else 'without'} an outbox: "
-        f"{seconds / floor.seconds:.2f} × one seal of {floor.seconds * 1e6:.0f} µs",
-        flush=True,
-    )
+    return f"{seconds / floor.seconds:.2f} × one seal of {floor.seconds * 1e6:.0f} µs"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reports", type=int, default=100_000)
     reports = parser.parse_args().reports
-    for size, count in ((100, reports), (1_000, reports), (1, reports // 100)):
-        for outbox in ("outbox", ""):
-            measure(count, size, outbox)
+    for size, callers in ((100, 1), (100, 8), (1_000, 1), (1, 8)):
+        count = min(reports, 2_000 * size)
+        with_outbox, without = (measure(count, size, callers, each) for each in (True, False))
+        print(
+            f"{size:,} a request, {callers} at once: {with_outbox} with an outbox, "
+            f"{without} without",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
