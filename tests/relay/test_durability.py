@@ -89,14 +89,17 @@ def test_a_repeat_changes_nothing_after_a_restart_and_in_the_next_round(shuffler
     assert shuffler.received(task) == [(0, 0)] * 5 + [(1, 2)] * 2
 
 
-@pytest.mark.parametrize(("in_grace", "status"), [(True, 202), (False, 409)])
-def test_a_request_that_was_cut_off_counts_in_no_other_round(shuffler, start, in_grace, status):
+@pytest.mark.parametrize(("then", "status"), [("open", 202), ("in grace", 409), ("closed", 409)])
+def test_a_request_that_was_cut_off_counts_in_no_other_round(shuffler, start, then, status):
     task, relay = shuffler.serve(), start()
     arrived, let_go = hold_uploads(shuffler)
     with ThreadPoolExecutor() as threads:
         first = threads.submit(relay.report, range(5), RED, key="one")
         assert arrived.wait(60)
-        next_round(task, relay, keep_earlier=in_grace)
+        if then == "open":
+            relay.restart()
+        else:
+            next_round(task, relay, keep_earlier=then == "in grace")
         let_go.set()
     assert isinstance(first.exception(), requests.ConnectionError)
 

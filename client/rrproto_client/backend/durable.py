@@ -121,8 +121,11 @@ class DurableClient(Client):
 
 
 def _route_of(first: FirstTry, current: Current) -> Route:
-    """Only in the first try's round can the shuffler tell who has counted already."""
-    if first[:2] not in [(each.task.id, each.round.number) for each in current.listed]:
+    """Only in the first try's round can the shuffler tell who has counted already.
+
+    Once a later round has opened, the first try may have been sealed for either.
+    """
+    if first[:2] != (current.task.id, current.round.number):
         raise ConflictError(
             "the first try with this Idempotency-Key was cut off, and its round is over, so its "
             "reports may or may not have counted; under a new key they go to the present round"
