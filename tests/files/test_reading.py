@@ -56,6 +56,7 @@ SAVED_AS = {
     "CR": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
     "empty rows": "\n\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "pasted from Markdown": f"```csv\n{CLEAN}```\n",
     "title": "Staff survey, spring\nExported 2030-01-31\n\n" + CLEAN,
     "title with commas above semicolons": "One, two, three, four\n" * 9 + EUROPEAN,
     "title that is a column's name": "City,,\n" + CLEAN,

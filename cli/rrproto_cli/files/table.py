@@ -15,6 +15,7 @@ from rrproto_cli.files.units import judge_first_row
 
 _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 16 * MIB
+_MARKDOWN_FENCE = "```"
 _LISTED_COLUMNS = 12
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
@@ -116,6 +117,8 @@ class Table:
             text = "".join(row)
             if self._source.names is not None:
                 skip = not row  # a record without answers is still a person
+            elif text == _MARKDOWN_FENCE:
+                skip = True
             elif width > 1:
                 skip = not text.strip(PADDING) or row in self._not_people
             else:
