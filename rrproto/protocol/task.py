@@ -206,6 +206,22 @@ class Terms:
     def local_epsilon_total(self) -> float:
         return self.questionnaire.local_epsilon * self.schedule.rounds
 
+    @property
+    def needs_no_honesty(self) -> bool:
+        """Whether it has no decoys, and the clients' own noise alone keeps its promise."""
+        # Local epsilons add up (Dwork and Roth 2014, theorem 3.16).
+        return not self.decoys and self.local_epsilon_total <= self.promise.epsilon
+
+    @property
+    def holds_while_either_is_honest(self) -> bool:
+        """What `require_decoys` asks for."""
+        return self.promise.decoys == "both" or self.needs_no_honesty
+
+    @property
+    def follows_periods(self) -> bool:
+        """Whether a round's number is that of its period, which each party checks by its clock."""
+        return bool(self.promise.per or (self.questionnaire.takes_events and self.schedule.period))
+
 
 @dataclass(frozen=True)
 class Task:
