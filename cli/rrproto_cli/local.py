@@ -38,6 +38,8 @@ _Found = TypeVar("_Found")
 _ROLES: tuple[Role, ...] = ("analyzer", "shuffler")
 _PORT_ATTEMPTS = 3
 _POLL_SECONDS = 0.05
+# One person runs every party of a trial, so it takes whatever a task file says.
+_ANY_DECOYS: Settings = {"require_decoys": False}
 
 
 class LocalDeployment:
@@ -63,9 +65,9 @@ class LocalDeployment:
         self._budget_name = budget_name
         self._settings: dict[Role, Settings] = {
             "analyzer": {"workers": min(os.cpu_count() or 1, 4), **(analyzer or {})},
-            "shuffler": {"sync_seconds": 0.25, **(shuffler or {})},
+            "shuffler": {"sync_seconds": 0.25, **_ANY_DECOYS, **(shuffler or {})},
         }
-        self._client = client or {}
+        self._client = {**_ANY_DECOYS, **(client or {})}
 
     @classmethod
     def for_task(
