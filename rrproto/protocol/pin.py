@@ -1,0 +1,163 @@
+"""What an app ships about a task, and holds every signed task of that name against."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self, TypeAlias
+
+from rrproto.protocol.decoys import DecoySetting
+from rrproto.protocol.durations import Duration
+from rrproto.protocol.task import Terms
+from rrproto.questions.base import Aggregate, Question
+from rrproto.questions.set.encoding import SetQuestion
+from rrproto.rounding import round_up
+
+# "local" has no decoys, and unlike "off" it is no consent to a promise that needs an honest crowd.
+PinnedDecoys: TypeAlias = DecoySetting | Literal["local"]
+
+_PIN_VERSION = 1
+_CONSENTS: dict[PinnedDecoys, tuple[DecoySetting, ...]] = {
+    "shuffler": ("shuffler",),
+    "off": ("shuffler", "off"),
+}
+_REMEDY = "ship the task file that was applied, or apply the one that is shipped"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PinnedQuestion:
+    """What an app means by a question's name."""
+
+    name: str
+    type: str
+    aggregate: Aggregate | None
+    # A set's values. An app that lacks one would be counted as saying no to it.
+    items: tuple[str, ...] | None
+    # The digest of its permanent noise.
+    permanent: str | None
+
+    @classmethod
+    def of(cls, question: Question, task_name: str) -> Self:
+        noise = question.permanent_noise
+        return cls(
+            name=question.name,
+            type=question.type,
+            aggregate=question.aggregate,
+            items=question.values if isinstance(question, SetQuestion) else None,
+            permanent=noise.pin(task_name) if noise else None,
+        )
+
+    def answers(self, asked: Self) -> bool:
+        """Whether an answer to this question is also one to that."""
+        alike = ("name", "type", "aggregate", "permanent")
+        if any(getattr(self, key) != getattr(asked, key) for key in alike):
+            return False
+        return set(asked.items or ()) <= set(self.items or ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pin:
+    """The most that an app's reports under one name may cost, and what they may be about."""
+
+    name: str
+    epsilon: float
+    delta: float
+    decoys: PinnedDecoys
+    per: Duration | None
+    period: Duration | None
+    # For one round.
+    max_local_epsilon: float
+    questions: tuple[PinnedQuestion, ...]
+
+    @classmethod
+    def of_terms(cls, terms: Terms, max_local_epsilon: float = 0) -> Self:
+        """Return the tightest pin that accepts these terms, or one with a higher local ceiling."""
+        return cls(
+            name=terms.name,
+            epsilon=terms.promise.epsilon,
+            delta=terms.promise.delta,
+            decoys="local" if terms.needs_no_honesty else terms.promise.decoys,
+            per=terms.promise.per,
+            period=terms.schedule.period,
+            max_local_epsilon=max(max_local_epsilon, terms.questionnaire.local_epsilon),
+            questions=pinned_questions(terms.questionnaire.questions, terms.name),
+        )
+
+    def consents_to(self, decoys: DecoySetting) -> bool:
+        """Whether its author chose to rely on an honest shuffler, or an honest crowd."""
+        return decoys in _CONSENTS.get(self.decoys, ())
+
+    def unknown_questions(self, terms: Terms) -> tuple[Question, ...]:
+        """Return the task's questions that the app does not answer, whatever it is given."""
+        known = {question.name: question for question in self.questions}
+        return tuple(
+            question
+            for question in terms.questionnaire.questions
+            if question.name not in known
+            or not known[question.name].answers(PinnedQuestion.of(question, self.name))
+        )
+
+    def refusal(self, terms: Terms) -> str | None:
+        """Say why an app with this pin does not report to a task; None if it does."""
+        cause = self._dearer(terms) or self._other_questions(terms)
+        return cause and f"task {terms.name!r} {cause}; {_REMEDY}"
+
+    def _dearer(self, terms: Terms) -> str | None:
+        promise, local_epsilon = terms.promise, terms.questionnaire.local_epsilon
+        # Rule 27: no signed task costs more than the pin says, or over another span of time.
+        if terms.name != self.name:
+            return f"is not {self.name!r}, which the pin is for"
+        if not promise.epsilon <= self.epsilon:
+            return f"has an epsilon of {promise.epsilon:g}, above the pinned {self.epsilon:g}"
+        if not promise.delta <= self.delta:
+            return f"has a delta of {promise.delta:g}, above the pinned {self.delta:g}"
+        if not local_epsilon <= self.max_local_epsilon:
+            return (
+                f"has a local epsilon of {round_up(local_epsilon)}, above the pinned "
+                f"max_local_epsilon of {self.max_local_epsilon:g}"
+            )
+        if not (terms.holds_while_either_is_honest or self.consents_to(promise.decoys)):
+            return f'has decoys = "{promise.decoys}", which is weaker than the pinned promise'
+        if promise.per != self.per:
+            return f"has {_key('per', promise.per)}, and the pin has {_key('per', self.per)}"
+        if (period := terms.schedule.period) != self.period:
+            return f"has {_key('period', period)}, and the pin has {_key('period', self.period)}"
+        return None
+
+    def _other_questions(self, terms: Terms) -> str | None:
+        noises = terms.questionnaire.pins(self.name)
+        for pinned in self.questions:
+            # Rule 22: a task that changes or drops a pinned question's noise is refused.
+            if pinned.permanent and noises.get(pinned.name) != pinned.permanent:
+                return f"does not ask {pinned.name!r} with the pinned permanent noise"
+        for question in self.unknown_questions(terms):
+            # A made-up answer from every such app would pass for a figure.
+            if not question.optional:
+                return f"needs an answer to {question.name!r}, which is not pinned as it is asked"
+        return None
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the object that the device library reads."""
+        per, period = self.per or Duration(), self.period or Duration()
+        return {
+            "pin_version": _PIN_VERSION,
+            "name": self.name,
+            "epsilon": self.epsilon,
+            "delta": self.delta,
+            "decoys": self.decoys,
+            "per_ms": per.ms,
+            "per_months": per.months,
+            "period_ms": period.ms,
+            "period_months": period.months,
+            "max_local_epsilon": self.max_local_epsilon,
+            "questions": [
+                asdict(question) | {"items": question.items and list(question.items)}
+                for question in self.questions
+            ],
+        }
+
+
+def pinned_questions(questions: Iterable[Question], task_name: str) -> tuple[PinnedQuestion, ...]:
+    return tuple(PinnedQuestion.of(question, task_name) for question in questions)
+
+
+def _key(name: str, duration: Duration | None) -> str:
+    return f'{name} = "{duration}"' if duration else f"no {name}"
