@@ -78,15 +78,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Within 30 days {{ $labels.task }} needs a new budget, or one that renews."
-      # Lower the two days if 32 of a task's windows, the most that are signed ahead, are shorter.
+      # Short windows are never signed two days ahead, so the lead must also have shrunk.
       - alert: RRProtoWindowsRunOut
-        expr: max by (job, task) (rrproto_signed_until_timestamp_seconds) - time() < 2 * 86400
-        for: 1h
+        expr: |
+          max by (job, task) (rrproto_signed_until_timestamp_seconds) - time() <= clamp(
+            max_over_time((max by (job, task) (rrproto_signed_until_timestamp_seconds) - time())[7d:5m]) / 4,
+            0, 2 * 86400)
+        for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.task }} stops within two days; see `rrproto task status` at the analyzer."
+          summary: "The signed windows of {{ $labels.task }} are running out; see `rrproto task status` at the analyzer."
       - alert: RRProtoWindowRefused
         expr: max by (job, task) (rrproto_window_refused) == 1
         labels: {severity: warning}
         annotations:
           summary: "A window of {{ $labels.task }} was not admitted; `rrproto task status` says why."
+      # Over an hour, so that a jump which one scrape saw is not missed.
+      - alert: RRProtoClockSkew
+        expr: max_over_time(rrproto_clock_skew_seconds[1h]) > 60
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of {{ $labels.instance }} jumped, or disagreed with its peer's; run `rrproto doctor`."
+      - alert: RRProtoRecovered
+        expr: time() - max by (job) (rrproto_recovered_timestamp_seconds > 0) < 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} found that it was restored, and recovered; `rrproto status` says more."

@@ -14,6 +14,7 @@ from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
 from prometheus_client.core import GaugeMetricFamily
 
+from rrproto.clock import Clock, now_ms
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_MESSAGE_BYTES
 from rrproto.service.config import ServiceConfig
@@ -67,6 +68,8 @@ class Service:
     db: Database
     monitor: Monitor
     certificate: Certificate
+    client_certificate: Certificate | None = None  # with which it calls the other service
+    clock: Clock = now_ms
     descriptor: ServiceDescriptor
     servicer: object
     max_calls: int  # at once; more are refused with a retryable status
@@ -88,7 +91,8 @@ def serve(service: Service) -> None:
 async def _serve(service: Service) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     stop = stop_signal()
-    readiness = Readiness(service.db, service.descriptor.full_name)
+    certificates = [each for each in (service.certificate, service.client_certificate) if each]
+    readiness = Readiness(service.db, certificates, service.clock, service.descriptor.full_name)
     server = _grpc_server(service, readiness.health)
     async with AsyncExitStack() as stack:
         stack.callback(_flush, service.monitor)

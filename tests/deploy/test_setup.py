@@ -3,6 +3,7 @@
 import re
 import stat
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -152,6 +153,7 @@ class TestTrust:
             "identity": "0" * 64,
             "authorities": (*original.authorities, other),
             "names": ("another",),
+            "follows": ("0" * 64,),
         }
         assert changes.keys() == Bundle.model_fields.keys()
         for field, value in changes.items():
@@ -199,6 +201,51 @@ class TestTrust:
         assert read_toml(tmp_path / "shuffler/keys.toml")["identity"] not in str(refusal.value)
         with pytest.raises(InputError, match="starts with rrs_"):
             rrproto("client set-token --config client/config.toml", stdin="rrr_of_a_reader")
+
+
+@pytest.mark.parametrize(
+    ("party", "service"),
+    [
+        ("shuffler", "analyzer"),
+        ("analyzer", "shuffler"),
+        ("client", "analyzer"),
+        ("client", "shuffler"),
+    ],
+)
+class TestASecondService:
+    @pytest.fixture
+    def add(self, party, service):
+        rrproto("init .")
+        rrproto(f"{service} init second --address second.example:1")
+
+        def add(bundle, option=""):
+            given = f"{bundle} --fingerprint {rrproto(f'trust fingerprint {bundle}')}"
+            rrproto(f"trust add {given} --config {party}/config.toml {option}")
+            return read_toml(Path(party, "config.toml"))
+
+        return add
+
+    def test_it_is_refused_unless_it_replaces_the_first(self, tmp_path, add, party, service):
+        before, second = contents(tmp_path), Bundle.read(tmp_path / "second/bundle.toml")
+        settings = read_toml(tmp_path / party / "config.toml")
+        with pytest.raises(InputError, match=f"one {service}.*--replace"):
+            add("second/bundle.toml")
+        assert contents(tmp_path) == before
+        replaced = {
+            f"{service}_address": second.address,
+            f"{service}_identities": [second.identity],
+            f"{service}_authorities": list(second.authorities),
+        }
+        assert add("second/bundle.toml", "--replace") == {
+            name: replaced.get(name, value) for name, value in settings.items()
+        }
+
+    def test_the_first_one_s_later_bundles_go_beside_it(self, add, party, service):
+        for step in ("prepare", "activate", "prepare"):
+            rrproto(f"identity {step} --config {service}/config.toml")
+        kind = f"{service}_{'authorities' if party == 'analyzer' else 'identities'}"
+        assert len(add(f"{service}/next-bundle.toml")[kind]) == 2
+        assert len(add("second/bundle.toml", "--same-service")[kind]) == 3
 
 
 class TestOwnCertificate:

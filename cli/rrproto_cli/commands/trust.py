@@ -23,11 +23,23 @@ def add(
         typer.Option(metavar="HEX", help="As the service's operator told you by another route."),
     ],
     config: _Config,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Unpin the present service, and take this address.")
+    ] = False,
+    same_service: Annotated[
+        bool,
+        typer.Option("--same-service", help="It is the pinned service's, and does not say so."),
+    ] = False,
 ) -> None:
-    """Pin a service's bundle, beside any that are pinned already."""
+    """Pin a service's bundle, or its next one beside it.
+
+    A party deals with one analyzer and one shuffler, so a second one's bundle is refused.
+    """
     from rrproto_cli.setup.bundles import Bundle
     from rrproto_cli.setup.trust import add_bundle
 
+    if replace and same_service:
+        raise InputError("give --replace or --same-service, and not both")
     bundle = Bundle.read(file)
     # The true one is not shown: pasting it back would check nothing.
     if "".join(fingerprint.lower().split()) != bundle.fingerprint:
@@ -35,11 +47,17 @@ def add(
             f"{file} does not have that fingerprint, so nothing was pinned. Check all 64 digits "
             f"with the {bundle.service}'s operator; if they are right, the file was changed"
         )
-    added = add_bundle(config, bundle)
+    added, removed = add_bundle(
+        config, bundle, "replacement" if replace else "same" if same_service else "unknown"
+    )
+    if removed:
+        say(f"Unpinned:\n{pin_lines(removed)}")
     if added:
-        say(f"Pinned the {bundle.service}:\n{pin_lines(added)}\n{_RESTART}")
+        say(f"Pinned the {bundle.service}:\n{pin_lines(added)}")
     else:
         say(f"This bundle of the {bundle.service} was pinned already.")
+    if added or removed:
+        say(_RESTART)
 
 
 def list_pins(config: _Config, as_json: JsonOption = False) -> None:

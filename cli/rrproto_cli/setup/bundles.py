@@ -25,6 +25,7 @@ def _one_certificate(pem: str) -> str:
 
 
 _Text: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.*:\[\]-]+$")]
+_Digest: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Bundle(BaseModel):
@@ -34,10 +35,12 @@ class Bundle(BaseModel):
 
     service: Role
     address: Annotated[Address, Field(pattern=r"^[A-Za-z0-9_.:\[\]-]+$")]
-    identity: str = Field(pattern=r"^[0-9a-f]{64}$")
+    identity: _Digest
     authorities: tuple[Annotated[str, AfterValidator(_one_certificate)], ...] = Field(min_length=1)
     # What the shuffler's certificate is called when it calls the analyzer.
     names: tuple[_Text, ...] = ()
+    # The ids of the identities and authorities that the service had before its rotations.
+    follows: tuple[_Digest, ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> "Bundle":
@@ -53,6 +56,7 @@ class Bundle(BaseModel):
     def fingerprint(self) -> str:
         """A hash of every field, which a change of layout or line endings leaves alone."""
         fields = [self.service, self.address, self.identity, self.authorities, self.names]
+        fields += self.follows
         return hashlib.sha256(b"rrproto/v1/bundle" + json.dumps(fields).encode()).hexdigest()
 
     def write(self, path: Path) -> None:

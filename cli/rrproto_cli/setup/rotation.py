@@ -16,7 +16,7 @@ from rrproto_cli.setup.certificates import Authority
 from rrproto_cli.setup.files import PUBLIC, editing, read_file, write_file
 from rrproto_cli.setup.handshakes import check_caller, check_server
 from rrproto_cli.setup.parties import AUTHORITY_FILE, own_authorities, public_key
-from rrproto_cli.setup.trust import Pin, bundle_pins
+from rrproto_cli.setup.trust import Pin, bundle_pins, lineage
 from rrproto_shuffler.config import ShufflerConfig
 
 NEXT_BUNDLE_FILE = f"next-{BUNDLE_FILE}"
@@ -76,7 +76,7 @@ def prepare_identity(config: ServiceConfig, authority: Path | None) -> Bundle:
     Keys.load(config)  # for its errors
     bundle = Bundle.read(folder / BUNDLE_FILE)
     identity = secrets.token_hex(32)
-    changes: dict[str, object] = {"identity": public_key(identity)}
+    changes: dict[str, object] = {"identity": public_key(identity), "follows": lineage(bundle)}
     (folder / _NEXT_AUTHORITY_FILE).unlink(missing_ok=True)
     if authority:
         changes["authorities"] = own_authorities(authority)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -25,6 +26,15 @@ _KEPT = {
     ),
     "reader": ("analyzer_authorities",),
 }
+_ONLY_ONE = {
+    "analyzer": "an analyzer takes batches from one shuffler",
+    "shuffler": "a shuffler serves one analyzer",
+    "client": "a client reports to one shuffler, and a shuffler serves one analyzer",
+    "reader": "a reader's config is for one analyzer",
+}
+
+# What the operator says of a bundle that shows no tie to the pinned service.
+Relation: TypeAlias = Literal["unknown", "same", "replacement"]
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,12 @@ def bundle_pins(bundle: Bundle) -> list[Pin]:
     return [Pin(f"{bundle.service}_{kind}", value) for kind in lists for value in lists[kind]]
 
 
+def lineage(bundle: Bundle) -> tuple[str, ...]:
+    """The ids by which a service is known, now or before. Names are not its own."""
+    own = [pin.id for pin in bundle_pins(bundle) if not pin.setting.endswith("_names")]
+    return tuple(dict.fromkeys([*bundle.follows, *own]))
+
+
 def read_pins(config: Path) -> list[Pin]:
     values = read_toml(config)
     lists = [setting for setting in _kept(config) if not setting.endswith("_address")]
@@ -65,8 +81,10 @@ def read_pins(config: Path) -> list[Pin]:
     return [Pin(setting, value) for setting in lists for value in values[setting]]
 
 
-def add_bundle(config: Path, bundle: Bundle) -> list[Pin]:
-    """Pin a bundle beside those already pinned, and return the pins that are new."""
+def add_bundle(
+    config: Path, bundle: Bundle, relation: Relation = "unknown"
+) -> tuple[list[Pin], list[Pin]]:
+    """Pin a service's bundle. Return the pins that are new, and those that it replaced."""
     kept = _kept(config)
     offered = [pin for pin in bundle_pins(bundle) if pin.setting in kept]
     if not offered:
@@ -74,12 +92,38 @@ def add_bundle(config: Path, bundle: Bundle) -> list[Pin]:
             f"{config} has no use for the {bundle.service}'s bundle; give the other service's"
         )
     pins = read_pins(config)
+    present = [pin for pin in pins if pin.setting.startswith(bundle.service)]
+    if relation == "unknown":
+        _check_same_service(config, bundle, present)
+    replaces = relation == "replacement"
     added = [pin for pin in offered if pin not in pins]
+    removed = [pin for pin in present if replaces and pin not in offered]
     address = f"{bundle.service}_address"
     # An address that is already set may be a private route to the same service.
-    unset = address in kept and not read_toml(config).get(address)
-    _write_pins(config, [*pins, *added], added, {address: bundle.address} if unset else {})
-    return added
+    moves = address in kept and (replaces or not read_toml(config).get(address))
+    _write_pins(
+        config,
+        [pin for pin in (*pins, *added) if pin not in removed],
+        [*added, *removed],
+        {address: bundle.address} if moves else {},
+    )
+    return added, removed
+
+
+def _check_same_service(config: Path, bundle: Bundle, present: Sequence[Pin]) -> None:
+    def ids(kind: str) -> set[str]:
+        return {pin.id for pin in present if pin.setting.endswith(kind)}
+
+    # Identities decide where there are any, since one company's authority may sign for many.
+    known = ids("_identities") or ids("_authorities")
+    if known and known.isdisjoint(lineage(bundle)):
+        role = str(read_toml(config)["role"])
+        raise InputError(
+            f"{config} pins another {bundle.service}, and {_ONLY_ONE[role]}, so nothing was "
+            f"pinned. For a second {bundle.service}, set up another {role}. To move to this one, "
+            "stop the live tasks and add --replace. If it is the pinned one under other keys, "
+            "add --same-service"
+        )
 
 
 def remove_pins(config: Path, ids: Sequence[str]) -> list[Pin]:

@@ -34,7 +34,7 @@ class StateCollector(Collector):
             value=self._certificate.current().leaf.not_valid_after_utc.timestamp(),
         )
         # A scrape must not wait for a database that is known to hang.
-        stored = [] if self._readiness.problem else self._stored()
+        stored = [] if self._readiness.database_problem else self._stored()
         yield from stored
         yield GaugeMetricFamily("rrproto_database_up", "1 if it is usable.", value=bool(stored))
 

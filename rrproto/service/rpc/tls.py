@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from cryptography.x509.oid import ExtendedKeyUsageOID, PublicKeyAlgorithmOID
 
+from rrproto.clock import format_time
 from rrproto.errors import InputError
 from rrproto.service.config import ServiceConfig
 from rrproto.service.monitoring.logs import log
@@ -111,6 +112,13 @@ class Certificate:
                 self._refusal = str(error)
                 log("certificate_refused", logging.WARNING, error=self._refusal)
         return self._pair
+
+    def expiry_problem(self, now_ms: int) -> str:
+        """Why peers refuse the pair in use, if it has expired."""
+        end_ms = round(self.current().leaf.not_valid_after_utc.timestamp() * 1_000)
+        if now_ms <= end_ms:
+            return ""
+        return f"the certificate {self._chain_path.name} expired at {format_time(end_ms)}; renew it"
 
     def server_credentials(self, client_authorities: bytes | None) -> grpc.ServerCredentials:
         """Credentials for gRPC. With authorities, callers need a certificate from one of them."""
