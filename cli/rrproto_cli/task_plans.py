@@ -4,9 +4,9 @@ import hashlib
 from dataclasses import replace
 
 from rrproto.planning import plan_task
-from rrproto.planning.task_file import TaskFile
+from rrproto.planning.task_file import LOCAL_MARGIN, TaskFile
 from rrproto.protocol.durations import periods_in
-from rrproto.protocol.task import Terms
+from rrproto.protocol.task import Promise, Terms
 from rrproto_analyzer.tasks.records import Notes
 from rrproto_analyzer.tasks.revising import Plan
 
@@ -37,7 +37,19 @@ def plan_within(task_file: TaskFile, present: Terms) -> Plan:
     )
     if task_file.schedule.period != old.period:
         schedule = replace(schedule, grace_ms=old.grace_ms, grace_months=old.grace_months)
-    return make_plan(replace(kept.with_epsilon(promise.epsilon), schedule=schedule))
+    kept = replace(kept, schedule=schedule)
+    if present.needs_no_honesty:
+        return _local_plan(kept, promise)
+    return make_plan(kept.with_epsilon(promise.epsilon))
+
+
+def _local_plan(task_file: TaskFile, promise: Promise) -> Plan:
+    """Plan so that the clients' own noise keeps this promise. Raises InputError if it cannot."""
+    privacy = task_file.privacy
+    each_round = promise.epsilon / task_file.schedule.rounds / LOCAL_MARGIN
+    ceiling = min(each_round, privacy.local_epsilon or privacy.ceiling)
+    plan = make_plan(task_file.with_privacy(epsilon=None, local_epsilon=ceiling))
+    return replace(plan, terms=replace(plan.terms, promise=promise))
 
 
 def _steering(task_file: TaskFile) -> str:

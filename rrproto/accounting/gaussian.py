@@ -24,10 +24,10 @@ ROUND_TAU = 1e-11
 def round_mu_squared(randomizers: Sequence[Randomizer], clients: int, sample_rate: float) -> float:
     """Return the μ² of one round, at a τ of ROUND_TAU."""
     parts = split_round(sub_batches(randomizers), clients, Sample(sample_rate))
-    costs = [copies * _pure_mu(epsilon) ** 2 for epsilon, copies in parts.plain.items()]
+    costs = [copies * pure_mu(epsilon) ** 2 for epsilon, copies in parts.plain.items()]
     for curve, copies in parts.curves.items():
         tau = ROUND_TAU / sum(parts.curves.values())
-        mu = min(least_mu(curve, tau), _pure_mu(curve.largest_loss))
+        mu = min(least_mu(curve, tau), pure_mu(curve.largest_loss))
         costs.append(copies * mu**2)
     return math.fsum(costs) * (1 + 1e-9)
 
@@ -64,8 +64,9 @@ def least_mu(curve: Curve, tau: float) -> float:
     return float(gaps.max(initial=0.0))
 
 
-def _pure_mu(epsilon: float) -> float:
+def pure_mu(epsilon: float) -> float:
     """Return the μ of binary randomized response, which dominates all else with this epsilon."""
+    # 2·Φ⁻¹(e^ε/(1 + e^ε)): Dong, Roth and Su, arXiv 1905.02383.
     from scipy.special import log_expit, ndtri_exp
 
     return -2 * float(ndtri_exp(log_expit(-epsilon))) + 8 * ROUNDING

@@ -8,8 +8,15 @@ from rrproto.accounting import one_of, shuffled_epsilon
 from rrproto.accounting.budgets import Cost, Rule
 from rrproto.accounting.cover import round_cover
 from rrproto.accounting.decoys import decoy_epsilon, decoy_mu_squared
-from rrproto.accounting.gaussian import ROUND_TAU, gaussian_epsilon, round_mu_squared
-from rrproto.accounting.windows import Allowance, total_to_date, window_allowance
+from rrproto.accounting.gaussian import ROUND_TAU, gaussian_epsilon, pure_mu, round_mu_squared
+from rrproto.accounting.windows import (
+    Allowance,
+    SpentWindows,
+    local_allowance,
+    spent_to_date,
+    summed_promises,
+    window_allowance,
+)
 from rrproto.errors import InputError
 from rrproto.mechanisms.description import Randomizer
 from rrproto.protocol.durations import periods_in
@@ -22,9 +29,8 @@ from rrproto.questions.questionnaire import Questionnaire
 class History:
     """What came before one round of a standing task."""
 
-    # Each allowance and how many windows in a row had it, from the first window to this one.
-    windows: Sequence[tuple[Allowance, int]]
-    first_delta: float
+    # From the first window to this one.
+    windows: Sequence[SpentWindows]
     # The largest local epsilon of the revisions that have had a round in this window.
     local_epsilon: float = 0.0
     # The summed local epsilons of earlier rounds that were opened with too few valid reports.
@@ -41,19 +47,34 @@ def randomizers(questionnaire: Questionnaire) -> tuple[Randomizer, ...]:
 def task_epsilon(terms: Terms) -> float:
     """Return the proven epsilon of all rounds, or of a window's, at the promised delta.
 
-    Without decoys it is for the smallest batch. With them it may be infinite.
+    Where it needs an honest crowd it is for the smallest batch. With decoys it may be infinite.
     """
-    if terms.promise.per is None:
+    return terms.local_epsilon_total if terms.needs_no_honesty else hidden_epsilon(terms)
+
+
+def hidden_epsilon(terms: Terms) -> float:
+    """Return the least promise that the decoys keep, or else the smallest batch if it is honest."""
+    promise = terms.promise
+    if promise.per is None:
         return _epsilon(terms, terms.honest_clients, terms.schedule.rounds)
-    allowance, mu_squared = allowance_of(terms), round_mu_squared_of(terms)
+    allowance, mu_squared = _filter_of(terms), _hidden_mu_squared(terms)
     if mu_squared == math.inf:
         return math.inf
     mu = math.sqrt(mu_squared * allowance.rounds) * (1 + 1e-15)
-    return gaussian_epsilon(mu, terms.promise.delta - allowance.tau)
+    filtered = gaussian_epsilon(mu, promise.delta - allowance.tau)
+    return filtered if terms.decoys else min(filtered, terms.least_local_promise)
 
 
 def round_mu_squared_of(terms: Terms) -> float:
     """Return what one round costs a Gaussian filter, at a τ of ROUND_TAU. It may be infinite."""
+    if not terms.needs_no_honesty:
+        return _hidden_mu_squared(terms)
+    # Rule 11: the clients' own noise is all that counts, so no crowd lowers the charge.
+    each = (pure_mu(one.local_epsilon) ** 2 for one in randomizers(terms.questionnaire))
+    return min(math.fsum(each), pure_mu(terms.questionnaire.local_epsilon) ** 2) * (1 + 1e-12)
+
+
+def _hidden_mu_squared(terms: Terms) -> float:
     if terms.decoys:
         return decoy_mu_squared(round_cover(terms))
     each = randomizers(terms.questionnaire)
@@ -62,6 +83,14 @@ def round_mu_squared_of(terms: Terms) -> float:
 
 def allowance_of(terms: Terms) -> Allowance:
     """Return what each window of a standing task may spend."""
+    if not terms.needs_no_honesty:
+        return _filter_of(terms)
+    assert terms.promise.per
+    rounds = periods_in(terms.promise.per, terms.schedule.period)
+    return local_allowance(terms.promise.epsilon, rounds)
+
+
+def _filter_of(terms: Terms) -> Allowance:
     promise = terms.promise
     assert promise.per
     rounds = periods_in(promise.per, terms.schedule.period)
@@ -70,10 +99,21 @@ def allowance_of(terms: Terms) -> Allowance:
 
 def task_privacy(terms: Terms) -> Privacy:
     """Return what a plan or a release may claim, while every round is as large as promised."""
-    return _privacy(terms, terms.local_epsilon_total)
+    if terms.needs_no_honesty:
+        return _local_privacy(terms, terms.local_epsilon_total, terms.honest_clients)
+    return _hidden_privacy(terms, terms.local_epsilon_total)
 
 
-def _privacy(terms: Terms, local_total: float) -> Privacy:
+def _local_privacy(terms: Terms, local_total: float, honest: int) -> Privacy:
+    """Rule 11: only the figure that says so rests on the other contributors."""
+    clients = min(max(honest, 1), terms.honest_clients)  # the protected client is always there
+    privacy = _privacy(terms, local_total, terms.promise.epsilon, terms.questionnaire.local_epsilon)
+    privacy["honest_clients"] = clients
+    privacy["epsilon_in_honest_crowd"] = _epsilon(terms, clients, terms.schedule.rounds)
+    return privacy
+
+
+def _hidden_privacy(terms: Terms, local_total: float) -> Privacy:
     # Rule 11: no figure uses a round's real size, which a source can pad with forged users.
     promise, rounds = terms.promise, terms.schedule.rounds
     against_shuffler = promise.epsilon
@@ -82,12 +122,19 @@ def _privacy(terms: Terms, local_total: float) -> Privacy:
         against_shuffler = local_total
     elif promise.sample_rate < 1:
         against_shuffler = _epsilon(terms, terms.honest_clients, rounds, sample_known=True)
+    return _privacy(terms, local_total, against_shuffler, _epsilon(terms, terms.honest_clients, 1))
+
+
+def _privacy(
+    terms: Terms, local_total: float, against_shuffler: float, round_epsilon: float
+) -> Privacy:
+    promise, rounds = terms.promise, terms.schedule.rounds
     privacy: Privacy = {
         "epsilon": promise.epsilon,
         "delta": promise.delta,
         "epsilon_against_shuffler": max(against_shuffler, promise.epsilon),
         "decoys": promise.decoys,
-        "round_epsilon": _epsilon(terms, terms.honest_clients, 1),
+        "round_epsilon": round_epsilon,
         "promise_met": True,
         "local_epsilon": terms.questionnaire.local_epsilon,
         "local_epsilon_total": local_total,
@@ -111,6 +158,8 @@ def round_privacy(terms: Terms, honest: int, earlier: Sequence[int]) -> Privacy:
 
     A round that is short of the promised size is withheld, but the analyzer has opened it.
     """
+    if terms.needs_no_honesty:
+        return _local_privacy(terms, terms.local_epsilon_total, honest)
     privacy = task_privacy(terms)
     # The protected client is always there.
     short = [max(clients, 1) for clients in (honest, *earlier) if clients < terms.honest_clients]
@@ -129,7 +178,10 @@ def round_privacy(terms: Terms, honest: int, earlier: Sequence[int]) -> Privacy:
 def standing_privacy(terms: Terms, honest: int, history: History) -> Privacy:
     """Return the figures of a standing task's round, given its honest clients."""
     promise, local_epsilon = terms.promise, terms.questionnaire.local_epsilon
-    privacy = _privacy(terms, max(local_epsilon, history.local_epsilon) * terms.schedule.rounds)
+    local_total = max(local_epsilon, history.local_epsilon) * terms.schedule.rounds
+    if terms.needs_no_honesty and local_total <= promise.epsilon:
+        return _with_total(_local_privacy(terms, local_total, honest), terms, history, 0.0)
+    privacy = _hidden_privacy(terms, local_total)
     short = 0.0
     if honest < terms.honest_clients and not terms.decoys:
         short = local_epsilon
@@ -139,12 +191,16 @@ def standing_privacy(terms: Terms, honest: int, history: History) -> Privacy:
     if short + history.short_in_window:
         privacy["epsilon"] += short + history.short_in_window
         privacy["promise_met"] = False
-    epsilon, delta = promise.epsilon, promise.delta
-    if sum(count for _, count in history.windows) > 1:
-        changed = len({allowance for allowance, _ in history.windows}) > 1
-        epsilon, delta = total_to_date(
-            history.windows, history.first_delta, promise_changed=changed
-        )
+    return _with_total(privacy, terms, history, short)
+
+
+def _with_total(privacy: Privacy, terms: Terms, history: History, short: float) -> Privacy:
+    # An earlier version's windows under such a promise have the filter's allowance. That rests on
+    # a crowd, which nobody counts for these terms.
+    uncounted = terms.needs_no_honesty and any(
+        each.epsilon == terms.promise.epsilon and not each.are_local for each in history.windows
+    )
+    epsilon, delta = (summed_promises if uncounted else spent_to_date)(history.windows)
     privacy["epsilon_to_date"] = epsilon + short + history.short_to_date
     privacy["delta_to_date"] = delta
     return privacy

@@ -7,9 +7,10 @@ arXiv 2210.17520). docs/accounting.md has the arguments.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import lru_cache
 
-from rrproto.accounting.gaussian import ROUND_TAU, gaussian_delta, gaussian_epsilon
+from rrproto.accounting.gaussian import ROUND_TAU, gaussian_delta, gaussian_epsilon, pure_mu
 from rrproto.accounting.search import last_passing
 from rrproto.errors import InputError
 
@@ -35,6 +36,27 @@ class Allowance:
         return spent <= self.mu_squared and sum(count for _, count in costs) <= self.rounds
 
 
+@dataclass(frozen=True)
+class SpentWindows:
+    """Some windows in a row that had one allowance and one promise."""
+
+    allowance: Allowance
+    epsilon: float
+    delta: float
+    count: int
+
+    @property
+    def are_local(self) -> bool:
+        """Whether the clients' own noise kept their promise, which their allowance shows."""
+        local = local_allowance(self.epsilon, self.allowance.rounds)
+        return math.isclose(self.allowance.mu_squared, local.mu_squared, rel_tol=1e-12)
+
+
+def local_allowance(epsilon: float, rounds: int) -> Allowance:
+    """Return what pays for so many rounds, if none has more than its part of a pure epsilon."""
+    return Allowance(rounds * pure_mu(epsilon / rounds) ** 2 * (1 + 1e-9), rounds)
+
+
 @lru_cache(maxsize=256)
 def window_allowance(epsilon: float, delta: float, rounds: int) -> Allowance:
     """Return about the largest allowance whose rounds are together (epsilon, delta)-private."""
@@ -54,6 +76,27 @@ def window_allowance(epsilon: float, delta: float, rounds: int) -> Allowance:
         lambda mu: gaussian_delta(mu, epsilon) / allowed - 1, passing, failing, passing * 1e-9
     )
     return Allowance(mu * mu * (1 - 1e-15), rounds)
+
+
+def spent_to_date(windows: Sequence[SpentWindows]) -> tuple[float, float]:
+    """Bound all windows so far, oldest first, by an epsilon and a delta."""
+    if sum(each.count for each in windows) == 1:
+        return windows[0].epsilon, windows[0].delta
+    gaussian = total_to_date(
+        [(each.allowance, each.count) for each in windows],
+        windows[0].delta,
+        promise_changed=len({each.allowance for each in windows}) > 1,
+    )
+    if any(each.are_local for each in windows):
+        return min(gaussian, summed_promises(windows))
+    return gaussian
+
+
+def summed_promises(windows: Sequence[SpentWindows]) -> tuple[float, float]:
+    """Add them up, which holds however each was chosen (Rogers et al., arXiv 1605.08294)."""
+    epsilon = sum(Fraction(repr(each.epsilon)) * each.count for each in windows)
+    delta = math.fsum(each.delta * each.count for each in windows if not each.are_local)
+    return float(epsilon), min(max(delta, windows[0].delta), 1.0)
 
 
 def total_to_date(

@@ -7,8 +7,14 @@ from functools import cache
 from typing import Literal, NotRequired, TypedDict
 
 from rrproto.accounting.budgets import Budget, Charge, spent
-from rrproto.accounting.task_cost import allowance_of, task_cost, task_epsilon, task_privacy
-from rrproto.accounting.windows import total_to_date
+from rrproto.accounting.task_cost import (
+    allowance_of,
+    hidden_epsilon,
+    task_cost,
+    task_epsilon,
+    task_privacy,
+)
+from rrproto.accounting.windows import SpentWindows, spent_to_date
 from rrproto.errors import InputError
 from rrproto.planning.baselines import central_rmse, local_only_rmse
 from rrproto.planning.planner import plan_task
@@ -200,7 +206,7 @@ def _shuffling_helps(terms: Terms) -> bool:
         replace(terms.promise, honest_fraction=1.0, decoys="off"),
         replace(terms.schedule, min_batch=1),
     )
-    return task_epsilon(terms) < (1 - _NO_GAIN) * task_epsilon(alone)
+    return hidden_epsilon(terms) < (1 - _NO_GAIN) * hidden_epsilon(alone)
 
 
 def _totals(terms: Terms, per: Duration) -> list[Total]:
@@ -211,8 +217,8 @@ def _totals(terms: Terms, per: Duration) -> list[Total]:
     for after, windows in spans.items():
         # Over billions of rounds their τ leaves no promise at all.
         if windows > 1 and allowance.tau * windows < 1 / 2:
-            epsilon, delta = total_to_date(
-                [(allowance, windows)], terms.promise.delta, promise_changed=False
+            epsilon, delta = spent_to_date(
+                [SpentWindows(allowance, terms.promise.epsilon, terms.promise.delta, windows)]
             )
             totals.append({"after": after, "windows": windows, "epsilon": epsilon, "delta": delta})
     return totals

@@ -32,8 +32,7 @@ def pin_of(task_file: TaskFile) -> Pin:
 
 def _decoys(task_file: TaskFile) -> PinnedDecoys:
     privacy = task_file.privacy
-    stated = privacy.epsilon or "decoys" in privacy.model_fields_set
-    return privacy.decoys if stated else "local"
+    return "local" if privacy.is_local else privacy.decoys
 
 
 def _most_local_promise(task_file: TaskFile) -> float:

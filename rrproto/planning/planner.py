@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, Context
 from typing import TypeVar
 
 from rrproto.accounting.calibration import search_local_epsilon
-from rrproto.accounting.task_cost import randomizers, task_epsilon
+from rrproto.accounting.task_cost import hidden_epsilon, randomizers
 from rrproto.accounting.windows import window_allowance
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
@@ -15,7 +15,7 @@ from rrproto.planning.asking import MARGIN, Asking
 from rrproto.planning.decoy_planner import DecoyPlanner
 from rrproto.planning.mechanism_search import Chooser
 from rrproto.planning.predicted_error import ErrorModel, mean_log
-from rrproto.planning.task_file import TaskFile, located
+from rrproto.planning.task_file import LOCAL_MARGIN, TaskFile, located
 from rrproto.protocol.limits import MAX_LOCAL_EPSILON
 from rrproto.protocol.task import Terms
 from rrproto.questions.questionnaire import Ask, Questionnaire
@@ -34,6 +34,11 @@ def plan_task(task_file: TaskFile) -> Terms:
     """Turn a task file into exact terms. Raises InputError if its promise cannot be kept."""
     epsilon = task_file.privacy.epsilon
     with located(task_file.path):
+        if key := task_file.unstated_crowd:
+            raise InputError(
+                f"{key} cannot be combined with decoys, and without them forged users defeat the "
+                f'promise; remove it, or accept that with decoys = "off" under [privacy]'
+            )
         if task_file.privacy.per:  # a delta too small for the window has a refusal of its own
             window_allowance(1.0, task_file.privacy.delta, task_file.schedule.rounds)
         if task_file.has_decoys:
@@ -46,10 +51,18 @@ def plan_task(task_file: TaskFile) -> Terms:
         )
         planner = Planner(task_file, questionnaire.ask)
         if epsilon is None:
-            proven = task_epsilon(task_file.terms(questionnaire, 1.0))
-            promise = _FOUR_DIGITS_UP.create_decimal(max(proven, 1e-9) * MARGIN)
-            return task_file.terms(questionnaire, float(promise))
+            return task_file.terms(questionnaire, _least_promise(task_file, questionnaire))
         return task_file.terms(planner.improved(questionnaire, epsilon), epsilon)
+
+
+def _least_promise(task_file: TaskFile, questionnaire: Questionnaire) -> float:
+    """Only a file that says `decoys = "off"` promises what an honest crowd makes of its reports."""
+    terms = task_file.terms(questionnaire, 1.0)
+    if task_file.privacy.is_local:
+        least = max(terms.least_local_promise, 1e-9) * LOCAL_MARGIN
+    else:
+        least = max(hidden_epsilon(terms), 1e-9) * MARGIN
+    return float(_FOUR_DIGITS_UP.create_decimal(least))
 
 
 def _each_way(task_file: TaskFile, plan: Callable[[Ask], PlanT]) -> list[PlanT]:
@@ -143,7 +156,7 @@ class Planner(Asking):
         task_file = self.task_file
         try:
             found = search_local_epsilon(
-                lambda local_epsilon: task_epsilon(task_file.terms(build(local_epsilon), epsilon)),
+                lambda each: hidden_epsilon(task_file.terms(build(each), epsilon)),
                 randomizers(build(ceiling)),
                 epsilon=epsilon / MARGIN,
                 delta=task_file.privacy.delta,
@@ -156,7 +169,7 @@ class Planner(Asking):
         return build(found)
 
     def _checked(self, questionnaire: Questionnaire, epsilon: float) -> Questionnaire:
-        needed = task_epsilon(self.task_file.terms(questionnaire, epsilon)) * MARGIN
+        needed = hidden_epsilon(self.task_file.terms(questionnaire, epsilon)) * MARGIN
         if needed > epsilon:
             raise InputError(
                 f"these probabilities cost an epsilon of {round_up(needed)}, above "

@@ -26,6 +26,8 @@ from rrproto.questions.base import Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
 from rrproto.randomness import CERTAIN
 
+# Another machine's logarithm must agree that the local epsilons keep the promise.
+LOCAL_MARGIN = 1 + 1e-12
 _LONGEST_DEFAULT_GRACE_MS = 3_600_000
 # Summaries of events leave only once their period is over, so all of them arrive in the grace.
 _DEFAULT_EVENT_GRACES_MS = (10_000, 6 * 3_600_000)
@@ -56,7 +58,19 @@ class TaskFile:
 
     @property
     def has_decoys(self) -> bool:
-        return self.privacy.decoys != "off"
+        return self.privacy.decoys != "off" and not self.privacy.is_local
+
+    @property
+    def unstated_crowd(self) -> str | None:
+        """What in it needs an honest crowd, if it does not say that it counts on one."""
+        if self.privacy.states_decoys:
+            return None
+        uses = {
+            "secure aggregation": self.secure,
+            "sample_rate": self.privacy.sample_rate < 1,
+            "honest_fraction": self.privacy.honest_fraction < 1,
+        }
+        return next((name for name, used in uses.items() if used), None)
 
     @property
     def min_batch(self) -> int:
@@ -71,7 +85,7 @@ class TaskFile:
             honest_fraction=self.privacy.honest_fraction,
             sample_weight=math.floor(self.privacy.sample_rate * CERTAIN),
             publish_epsilon=self.privacy.publish_epsilon,
-            decoys=self.privacy.decoys,
+            decoys=self.privacy.decoys if self.has_decoys else "off",
             per=self.privacy.per,
         )
 
@@ -100,6 +114,9 @@ class TaskFile:
         """Return the same task with another promise."""
         if self.has_decoys:
             return self.with_privacy(epsilon=epsilon)
+        if self.privacy.is_local:
+            each_round = epsilon / self.schedule.rounds / LOCAL_MARGIN**2
+            return self.with_privacy(local_epsilon=each_round, max_local_epsilon=None)
         # A stated local epsilon above the default ceiling has raised it, and it stays raised.
         ceiling = self.privacy.max_local_epsilon or max(
             self.privacy.ceiling, DEFAULT_MAX_LOCAL_EPSILON
@@ -150,12 +167,14 @@ def read_task_file(path: str | Path) -> TaskFile:
             schedule=schedule,
             asks=_ASKS[collection.ask if len(requests) > 1 else "all"],
         )
+        # A file that lacks its `decoys = "off"` can be read, as a pin is, but not planned.
+        checked = task_file.with_privacy(decoys="off") if task_file.unstated_crowd else task_file
         with located("[privacy]"):
-            _check_privacy(task_file)
+            _check_privacy(checked)
         # Trial terms meet every check that does not depend on the local epsilon.
         trial = tuple(request.trial for request in requests)
-        decoys = (UniformDecoys(0),) * len(requests) * task_file.has_decoys
-        task_file.terms(Questionnaire(task_file.questions, trial), 1.0, decoys)
+        decoys = (UniformDecoys(0),) * len(requests) * checked.has_decoys
+        checked.terms(Questionnaire(task_file.questions, trial), 1.0, decoys)
     return task_file
 
 
@@ -202,8 +221,8 @@ def _check_privacy(task_file: TaskFile) -> None:
         if privacy.epsilon is None:
             raise InputError("decoys are fitted to a promise; give epsilon, such as epsilon = 1.0")
         given.remove("epsilon")
-    elif "max_decoys" in privacy.model_fields_set and "decoys" not in privacy.model_fields_set:
-        raise InputError('max_decoys needs decoys; add decoys = "both", or remove it')
+    elif "max_decoys" in privacy.model_fields_set and privacy.is_local:
+        raise InputError("max_decoys needs decoys, which need an epsilon; add that, or remove it")
     elif task_file.honest_clients < 1:
         raise InputError("honest_fraction × min_batch must be at least 1; raise either")
     if len(given) > 1:

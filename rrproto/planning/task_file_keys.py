@@ -70,9 +70,18 @@ class PrivacyTable(Table):
     sample_rate: Share = 1.0
     publish_epsilon: Positive | None = None
     budget: str = "default"
-    decoys: DecoySetting = "off"
+    decoys: DecoySetting = "both"
     max_decoys: Whole = Field(1_000_000, ge=0, lt=MAX_CLIENTS)
     per: Length | None = None
+
+    @property
+    def states_decoys(self) -> bool:
+        return "decoys" in self.model_fields_set
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the promise is the sum of the local epsilons, which needs no decoys."""
+        return self.epsilon is None and not self.states_decoys
 
     @property
     def ceiling(self) -> float:

@@ -103,6 +103,8 @@ class Privacy(TypedDict):
     delta_to_date: NotRequired[float]
     round_epsilon: float
     honest_clients: NotRequired[int]
+    # Only where the clients' own noise keeps the promise. It needs `honest_clients` in each round.
+    epsilon_in_honest_crowd: NotRequired[float]
     promise_met: NotRequired[bool]
     local_epsilon: float
     local_epsilon_total: float
@@ -129,6 +131,8 @@ class Release(TypedDict):
     round: int
     state: Literal["published", "withheld"]
     reason: NotRequired[str]
+    # Why it may lack reports that were acknowledged.
+    incomplete: NotRequired[str]
     period_start: NotRequired[str]
     window_start: NotRequired[str]
     revision: NotRequired[int]

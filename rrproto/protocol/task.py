@@ -14,6 +14,7 @@ from rrproto.questions.questionnaire import Questionnaire
 from rrproto.randomness import CERTAIN
 
 SERIES_BYTES = 16
+_ABOVE_ROUNDING = 1 + 1e-14
 
 
 def check_name(name: str, kind: str) -> None:
@@ -207,10 +208,18 @@ class Terms:
         return self.questionnaire.local_epsilon * self.schedule.rounds
 
     @property
+    def least_local_promise(self) -> float:
+        """The least epsilon that the clients' own noise keeps, over all rounds or in any window."""
+        per, schedule = self.promise.per, self.schedule
+        # By the longest window, so that a revision is of one kind in every month.
+        rounds = periods_in(per, schedule.period) if per else schedule.rounds
+        # Local epsilons add up (Dwork and Roth 2014, theorem 3.16).
+        return self.questionnaire.local_epsilon * rounds * _ABOVE_ROUNDING
+
+    @property
     def needs_no_honesty(self) -> bool:
         """Whether it has no decoys, and the clients' own noise alone keeps its promise."""
-        # Local epsilons add up (Dwork and Roth 2014, theorem 3.16).
-        return not self.decoys and self.local_epsilon_total <= self.promise.epsilon
+        return not self.decoys and self.least_local_promise <= self.promise.epsilon
 
     @property
     def holds_while_either_is_honest(self) -> bool:

@@ -16,6 +16,7 @@ from rrproto.accounting.task_cost import (
     task_epsilon,
     task_privacy,
 )
+from rrproto.accounting.windows import SpentWindows
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.task import Promise, Schedule, Terms
@@ -101,7 +102,9 @@ def standing_terms(local=2):
 
 
 def history_of(windows, **earlier):
-    return History(windows=[(allowance_of(standing_terms()), windows)], first_delta=1e-6, **earlier)
+    return History(
+        windows=[SpentWindows(allowance_of(standing_terms()), 2, 1e-6, windows)], **earlier
+    )
 
 
 def test_a_standing_task_is_proven_exactly_when_its_rounds_fit_the_filter():

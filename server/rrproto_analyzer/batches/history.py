@@ -5,7 +5,7 @@ import json
 import sqlalchemy as sa
 
 from rrproto.accounting.task_cost import History, round_privacy, standing_privacy
-from rrproto.accounting.windows import Allowance
+from rrproto.accounting.windows import Allowance, SpentWindows
 from rrproto.clock import format_time
 from rrproto.protocol.release import Privacy, Release
 from rrproto.protocol.task import Terms
@@ -56,7 +56,7 @@ def _withheld_sizes(db: Database, task: TaskRecord) -> list[int]:
 def _history(db: Database, task: TaskRecord) -> History:
     """Each query gives a few rows, however old the task is."""
     _, end_ms = task.window_ms
-    allowance = (windows.c.mu_squared, windows.c.rounds, charges.c.delta)
+    allowance = (windows.c.mu_squared, windows.c.rounds, charges.c.epsilon, charges.c.delta)
     # Rule 11: stopping a task and adding it again does not reset its total, nor does the order in
     # which the shuffler delivers. A charge also knows of the cuts whose batches a restore lost.
     so_far = db.rows(
@@ -77,8 +77,10 @@ def _history(db: Database, task: TaskRecord) -> History:
         return float(db.scalar(total.where(its_task.where(which).exists())) or 0)
 
     return History(
-        windows=[(Allowance(row.mu_squared, row.rounds), row.total) for row in so_far],
-        first_delta=so_far[0].delta,
+        windows=[
+            SpentWindows(Allowance(row.mu_squared, row.rounds), row.epsilon, row.delta, row.total)
+            for row in so_far
+        ],
         local_epsilon=db.scalar(largest),
         short_in_window=short(in_window),
         short_to_date=short(tasks.c.name == task.name),
