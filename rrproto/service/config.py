@@ -18,6 +18,7 @@ class ServiceConfig(Config):
     max_connections: int = Field(default=5_000, ge=1, le=1_000_000)
     database_url: str = Field(repr=False)
     migrate_on_start: bool = True
+    synchronous_failover: bool = False
     key_file: Path = Path("keys.toml")
     tls_certificate: Path = Path("tls.crt")
     tls_key: Path = Path("tls.key")

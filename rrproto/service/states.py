@@ -35,7 +35,7 @@ _TASK_WORDS = {
     TaskState.COMPLETED: "All its rounds were cut.",
     TaskState.STOPPED: "It was stopped; reports that were never cut are deleted. {reason}",
     TaskState.EXPIRED: "It expired; reports that were never cut are deleted.",
-    TaskState.RECOVERED: "It was stopped without refund, since the shuffler lost or restored data.",
+    TaskState.RECOVERED: "It was given up without refund, since one of the services was restored.",
     TaskState.SUPERSEDED: "A later task took its place.",
 }
 _ROUND_WORDS = {
@@ -51,6 +51,8 @@ _ROUND_WORDS = {
 
 
 def explain_task(state: TaskState, reason: str) -> str:
+    if state == TaskState.SUPERSEDED and reason:
+        return reason
     return _TASK_WORDS[state].format(reason=reason and reason.rstrip(".") + ".").rstrip()
 
 

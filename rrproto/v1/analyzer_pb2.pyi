@@ -42,9 +42,11 @@ class _TaskStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     TASK_STATE_EXPIRED: _TaskState.ValueType  # 5
     """Its expiry passed."""
     TASK_STATE_RECOVERED: _TaskState.ValueType  # 6
-    """Stopped after the shuffler was restored from a backup. Nothing is refunded."""
+    """Given up after the shuffler was restored from a backup. Nothing is refunded."""
     TASK_STATE_SUPERSEDED: _TaskState.ValueType  # 7
-    """A revision or a successor took its place, and all rounds that it opened were cut."""
+    """A revision or a successor took its place, and all rounds that it opened were cut. Also
+    a task that was in `SyncResponse.ended` or `unknown`.
+    """
 
 class TaskState(_TaskState, metaclass=_TaskStateEnumTypeWrapper):
     """A task's state. Every state after ACTIVE is final."""
@@ -66,9 +68,11 @@ the whole series, as it does after TASK_STATE_RECOVERED.
 TASK_STATE_EXPIRED: TaskState.ValueType  # 5
 """Its expiry passed."""
 TASK_STATE_RECOVERED: TaskState.ValueType  # 6
-"""Stopped after the shuffler was restored from a backup. Nothing is refunded."""
+"""Given up after the shuffler was restored from a backup. Nothing is refunded."""
 TASK_STATE_SUPERSEDED: TaskState.ValueType  # 7
-"""A revision or a successor took its place, and all rounds that it opened were cut."""
+"""A revision or a successor took its place, and all rounds that it opened were cut. Also
+a task that was in `SyncResponse.ended` or `unknown`.
+"""
 global___TaskState = TaskState
 
 class _RoundState:
@@ -159,14 +163,18 @@ class SyncRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TASKS_FIELD_NUMBER: builtins.int
+    WALL_MS_FIELD_NUMBER: builtins.int
+    wall_ms: builtins.int
+    """The shuffler's wall clock; 0 if it does not say."""
     @property
     def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskStatus]: ...
     def __init__(
         self,
         *,
         tasks: collections.abc.Iterable[global___TaskStatus] | None = ...,
+        wall_ms: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["tasks", b"tasks"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["tasks", b"tasks", "wall_ms", b"wall_ms"]) -> None: ...
 
 global___SyncRequest = SyncRequest
 
@@ -182,12 +190,23 @@ class TaskStatus(google.protobuf.message.Message):
     ROUNDS_CUT_FIELD_NUMBER: builtins.int
     ROUNDS_FIELD_NUMBER: builtins.int
     SKIPPED_FIELD_NUMBER: builtins.int
+    ROUNDS_RELEASED_FIELD_NUMBER: builtins.int
+    OPENED_FIELD_NUMBER: builtins.int
     task_id: builtins.bytes
     state: global___TaskState.ValueType
     reason: builtins.str
     """Why it was refused, in words."""
     rounds_cut: builtins.int
-    """One more than the highest number that was cut. A task's rounds are cut in order."""
+    """One more than the highest number that was cut, or that may have been before a restore.
+    A task's rounds are cut in order, so one below this that is not in `rounds` will
+    never be delivered, and the analyzer deletes its key.
+    """
+    rounds_released: builtins.int
+    """One more than the highest number that the analyzer said it had released. An analyzer
+    that still has that round's key was restored.
+    """
+    opened: builtins.bool
+    """Whether it has opened a round."""
     @property
     def rounds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RoundStatus]:
         """The rounds that are neither released nor discarded; at most the first 100."""
@@ -207,8 +226,10 @@ class TaskStatus(google.protobuf.message.Message):
         rounds_cut: builtins.int = ...,
         rounds: collections.abc.Iterable[global___RoundStatus] | None = ...,
         skipped: collections.abc.Iterable[builtins.int] | None = ...,
+        rounds_released: builtins.int = ...,
+        opened: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["reason", b"reason", "rounds", b"rounds", "rounds_cut", b"rounds_cut", "skipped", b"skipped", "state", b"state", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["opened", b"opened", "reason", b"reason", "rounds", b"rounds", "rounds_cut", b"rounds_cut", "rounds_released", b"rounds_released", "skipped", b"skipped", "state", b"state", "task_id", b"task_id"]) -> None: ...
 
 global___TaskStatus = TaskStatus
 
@@ -243,14 +264,30 @@ class SyncResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TASKS_FIELD_NUMBER: builtins.int
+    WALL_MS_FIELD_NUMBER: builtins.int
+    ENDED_FIELD_NUMBER: builtins.int
+    UNKNOWN_FIELD_NUMBER: builtins.int
+    wall_ms: builtins.int
+    """The analyzer's wall clock; 0 if it does not say."""
     @property
     def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LiveTask]: ...
+    @property
+    def ended(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LiveTask]:
+        """Tasks that the request called active, but whose end the analyzer has heard of."""
+
+    @property
+    def unknown(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """The ids of those that it does not know, and whose reports it cannot open."""
+
     def __init__(
         self,
         *,
         tasks: collections.abc.Iterable[global___LiveTask] | None = ...,
+        wall_ms: builtins.int = ...,
+        ended: collections.abc.Iterable[global___LiveTask] | None = ...,
+        unknown: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["tasks", b"tasks"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ended", b"ended", "tasks", b"tasks", "unknown", b"unknown", "wall_ms", b"wall_ms"]) -> None: ...
 
 global___SyncResponse = SyncResponse
 
@@ -265,12 +302,14 @@ class LiveTask(google.protobuf.message.Message):
     ADMITTED_FIELD_NUMBER: builtins.int
     SUCCESSOR_FIELD_NUMBER: builtins.int
     OPEN_UNTIL_MS_FIELD_NUMBER: builtins.int
+    ROUNDS_CUT_FIELD_NUMBER: builtins.int
+    GIVEN_UP_BELOW_FIELD_NUMBER: builtins.int
     task_id: builtins.bytes
     stop: builtins.bool
     """Stops this task alone. To stop a series, the analyzer sets it on each live task."""
     admitted: builtins.bool
     """The analyzer has heard of its admission. A shuffler that does not know such
-    a task has lost data, and must not start it again.
+    a task was restored, and must not cut again the rounds that it may have cut.
     """
     successor: builtins.bool
     """Once admitted, it supersedes the earlier tasks of its name outside its own series,
@@ -280,6 +319,12 @@ class LiveTask(google.protobuf.message.Message):
     """The task opens no round from this time on, when the analyzer's budget renews; 0 for
     no such time. It never changes, and is 0 for a standing task.
     """
+    rounds_cut: builtins.int
+    """The highest `TaskStatus.rounds_cut` that the analyzer knows of. A shuffler that has cut
+    fewer was restored.
+    """
+    given_up_below: builtins.int
+    """After its own restore, the analyzer opens no round below this number."""
     def __init__(
         self,
         *,
@@ -288,8 +333,10 @@ class LiveTask(google.protobuf.message.Message):
         admitted: builtins.bool = ...,
         successor: builtins.bool = ...,
         open_until_ms: builtins.int = ...,
+        rounds_cut: builtins.int = ...,
+        given_up_below: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["admitted", b"admitted", "open_until_ms", b"open_until_ms", "stop", b"stop", "successor", b"successor", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["admitted", b"admitted", "given_up_below", b"given_up_below", "open_until_ms", b"open_until_ms", "rounds_cut", b"rounds_cut", "stop", b"stop", "successor", b"successor", "task_id", b"task_id"]) -> None: ...
 
 global___LiveTask = LiveTask
 
@@ -343,6 +390,8 @@ class BatchHeader(google.protobuf.message.Message):
     DIGEST_FIELD_NUMBER: builtins.int
     MASKED_SUM_FIELD_NUMBER: builtins.int
     DROPPED_FIELD_NUMBER: builtins.int
+    INCOMPLETE_FIELD_NUMBER: builtins.int
+    SPENT_WINDOWS_FIELD_NUMBER: builtins.int
     task_id: builtins.bytes
     round: builtins.int
     opened_at_ms: builtins.int
@@ -360,12 +409,20 @@ class BatchHeader(google.protobuf.message.Message):
     32-bit words, modulo 2^32.
     """
     dropped: builtins.bool
-    """A round of events that was short of `min_batch`, and whose reports are deleted. Only
-    the task, the round and the two times are set, and only Finish is called. It counts
-    as cut, and its release is withheld.
+    """A round that had to end short of `min_batch`, and whose reports are deleted. Fields 5
+    to 9 are not set, and only Finish is called. It counts as cut, and its release is
+    withheld.
     """
+    incomplete: builtins.bool
+    """The shuffler was restored after the round began, so it may lack acknowledged reports."""
     @property
     def sub_batches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SubBatch]: ...
+    @property
+    def spent_windows(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SpentWindows]:
+        """Of a standing task: the name's windows that the shuffler has charged for good, oldest
+        first. They can only raise the release's total, where the analyzer has forgotten some.
+        """
+
     def __init__(
         self,
         *,
@@ -379,10 +436,42 @@ class BatchHeader(google.protobuf.message.Message):
         digest: builtins.bytes = ...,
         masked_sum: builtins.bytes = ...,
         dropped: builtins.bool = ...,
+        incomplete: builtins.bool = ...,
+        spent_windows: collections.abc.Iterable[global___SpentWindows] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["chunk_reports", b"chunk_reports", "closed_at_ms", b"closed_at_ms", "contributors", b"contributors", "digest", b"digest", "dropped", b"dropped", "masked_sum", b"masked_sum", "opened_at_ms", b"opened_at_ms", "round", b"round", "sub_batches", b"sub_batches", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk_reports", b"chunk_reports", "closed_at_ms", b"closed_at_ms", "contributors", b"contributors", "digest", b"digest", "dropped", b"dropped", "incomplete", b"incomplete", "masked_sum", b"masked_sum", "opened_at_ms", b"opened_at_ms", "round", b"round", "spent_windows", b"spent_windows", "sub_batches", b"sub_batches", "task_id", b"task_id"]) -> None: ...
 
 global___BatchHeader = BatchHeader
+
+@typing.final
+class SpentWindows(google.protobuf.message.Message):
+    """Windows that had the same promise."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MU_SQUARED_FIELD_NUMBER: builtins.int
+    ROUNDS_FIELD_NUMBER: builtins.int
+    EPSILON_FIELD_NUMBER: builtins.int
+    DELTA_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    mu_squared: builtins.float
+    """With `rounds`, the allowance of each."""
+    rounds: builtins.int
+    epsilon: builtins.float
+    delta: builtins.float
+    count: builtins.int
+    def __init__(
+        self,
+        *,
+        mu_squared: builtins.float = ...,
+        rounds: builtins.int = ...,
+        epsilon: builtins.float = ...,
+        delta: builtins.float = ...,
+        count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "delta", b"delta", "epsilon", b"epsilon", "mu_squared", b"mu_squared", "rounds", b"rounds"]) -> None: ...
+
+global___SpentWindows = SpentWindows
 
 @typing.final
 class SubBatch(google.protobuf.message.Message):

@@ -62,7 +62,7 @@ class AnalyzerServiceServicer(object):
     """
 
     def Sync(self, request, context):
-        """Reports on the tasks that the last answer listed, and gets the list anew.
+        """Reports on the tasks that are live at either service, and gets the list anew.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -84,7 +84,9 @@ class AnalyzerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Finish(self, request, context):
-        """Asks what is left to do for a batch.
+        """Asks what is left to do for a batch. OUT_OF_RANGE until the round's period has begun by
+        the analyzer's clock. FAILED_PRECONDITION with the trailer "rrproto-cause:
+        refused_given_up" if the analyzer has deleted the round's key.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

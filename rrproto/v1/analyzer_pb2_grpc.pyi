@@ -25,7 +25,7 @@ class AnalyzerServiceStub:
         rrproto.v1.analyzer_pb2.SyncRequest,
         rrproto.v1.analyzer_pb2.SyncResponse,
     ]
-    """Reports on the tasks that the last answer listed, and gets the list anew."""
+    """Reports on the tasks that are live at either service, and gets the list anew."""
 
     FetchTask: grpc.UnaryStreamMultiCallable[
         rrproto.v1.analyzer_pb2.FetchTaskRequest,
@@ -45,7 +45,10 @@ class AnalyzerServiceStub:
         rrproto.v1.analyzer_pb2.FinishRequest,
         rrproto.v1.analyzer_pb2.FinishResponse,
     ]
-    """Asks what is left to do for a batch."""
+    """Asks what is left to do for a batch. OUT_OF_RANGE until the round's period has begun by
+    the analyzer's clock. FAILED_PRECONDITION with the trailer "rrproto-cause:
+    refused_given_up" if the analyzer has deleted the round's key.
+    """
 
 class AnalyzerServiceAsyncStub:
     """Takes batches from the shuffler alone, over mutual TLS. Every call can be repeated."""
@@ -54,7 +57,7 @@ class AnalyzerServiceAsyncStub:
         rrproto.v1.analyzer_pb2.SyncRequest,
         rrproto.v1.analyzer_pb2.SyncResponse,
     ]
-    """Reports on the tasks that the last answer listed, and gets the list anew."""
+    """Reports on the tasks that are live at either service, and gets the list anew."""
 
     FetchTask: grpc.aio.UnaryStreamMultiCallable[
         rrproto.v1.analyzer_pb2.FetchTaskRequest,
@@ -74,7 +77,10 @@ class AnalyzerServiceAsyncStub:
         rrproto.v1.analyzer_pb2.FinishRequest,
         rrproto.v1.analyzer_pb2.FinishResponse,
     ]
-    """Asks what is left to do for a batch."""
+    """Asks what is left to do for a batch. OUT_OF_RANGE until the round's period has begun by
+    the analyzer's clock. FAILED_PRECONDITION with the trailer "rrproto-cause:
+    refused_given_up" if the analyzer has deleted the round's key.
+    """
 
 class AnalyzerServiceServicer(metaclass=abc.ABCMeta):
     """Takes batches from the shuffler alone, over mutual TLS. Every call can be repeated."""
@@ -85,7 +91,7 @@ class AnalyzerServiceServicer(metaclass=abc.ABCMeta):
         request: rrproto.v1.analyzer_pb2.SyncRequest,
         context: _ServicerContext,
     ) -> typing.Union[rrproto.v1.analyzer_pb2.SyncResponse, collections.abc.Awaitable[rrproto.v1.analyzer_pb2.SyncResponse]]:
-        """Reports on the tasks that the last answer listed, and gets the list anew."""
+        """Reports on the tasks that are live at either service, and gets the list anew."""
 
     @abc.abstractmethod
     def FetchTask(
@@ -111,6 +117,9 @@ class AnalyzerServiceServicer(metaclass=abc.ABCMeta):
         request: rrproto.v1.analyzer_pb2.FinishRequest,
         context: _ServicerContext,
     ) -> typing.Union[rrproto.v1.analyzer_pb2.FinishResponse, collections.abc.Awaitable[rrproto.v1.analyzer_pb2.FinishResponse]]:
-        """Asks what is left to do for a batch."""
+        """Asks what is left to do for a batch. OUT_OF_RANGE until the round's period has begun by
+        the analyzer's clock. FAILED_PRECONDITION with the trailer "rrproto-cause:
+        refused_given_up" if the analyzer has deleted the round's key.
+        """
 
 def add_AnalyzerServiceServicer_to_server(servicer: AnalyzerServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

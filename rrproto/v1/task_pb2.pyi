@@ -332,7 +332,7 @@ global___Promise = Promise
 
 @typing.final
 class Schedule(google.protobuf.message.Message):
-    """When rounds end. Only the shuffler's clock counts."""
+    """When rounds end, by the shuffler's clock."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -23,6 +23,7 @@ tasks = sa.Table(
     # The shuffler's latest word: a serialized TaskStatus, and its count of cut rounds.
     column("last_word", sa.LargeBinary, default=b""),
     column("rounds_cut", sa.Integer, default=0),
+    column("given_up_below", sa.Integer, server_default="0"),  # as in LiveTask
     column("budget", sa.Text),
     column("epsilon", sa.Double),
     column("delta", sa.Double),
@@ -47,6 +48,7 @@ tasks = sa.Table(
     column("end_ms", sa.BigInteger, nullable=True),
     column("notes", sa.Text, server_default="{}"),  # see rrproto_analyzer.tasks.records.Notes
     sa.Index("ix_tasks_series_end", "series", "end_ms"),
+    sa.Index("ix_tasks_name_end", "name", "end_ms"),
 )
 
 # Only to be locked.

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Collection
 
 import grpc
 
-from rrproto.clock import Clock
 from rrproto.protocol.identifiers import TaskId
+from rrproto.service.clocks import ServiceClock
 from rrproto.service.database.connection import Database
 from rrproto.service.database.signed_tasks import stream_pieces
 from rrproto.service.rpc.statuses import CallError, Context
@@ -22,7 +22,7 @@ _DELIVERIES_AT_ONCE = 24
 
 class AnalyzerServicer(AnalyzerServiceServicer):
     def __init__(
-        self, db: Database, receiver: Receiver, shuffler_names: Collection[str], clock: Clock
+        self, db: Database, receiver: Receiver, shuffler_names: Collection[str], clock: ServiceClock
     ) -> None:
         self._db = db
         self._receiver = receiver
@@ -33,7 +33,7 @@ class AnalyzerServicer(AnalyzerServiceServicer):
     async def Sync(self, request: pb.SyncRequest, context: Context) -> pb.SyncResponse:  # noqa: N802
         self._require_shuffler(context)
         await asyncio.to_thread(note_contact, self._db, self._clock())
-        return await asyncio.to_thread(sync, self._db, request)
+        return await asyncio.to_thread(sync, self._db, request, self._clock)
 
     async def FetchTask(  # noqa: N802
         self, request: pb.FetchTaskRequest, context: Context

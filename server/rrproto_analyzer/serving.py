@@ -2,17 +2,18 @@
 
 from functools import partial
 
-from rrproto.clock import now_ms
+from rrproto.service.clocks import ServiceClock
 from rrproto.service.database.leases import Leases
-from rrproto.service.jobs import Job
+from rrproto.service.jobs import Job, upkeep
 from rrproto.service.keys import Keys
 from rrproto.service.monitoring.logs import configure_logs
 from rrproto.service.monitoring.monitor import Monitor
+from rrproto.service.restores import Restores
 from rrproto.service.rpc.tls import Certificate, join_authorities
 from rrproto.service.server import Service, serve
 from rrproto.service.workers import Workers
 from rrproto.v1.analyzer_pb2 import DESCRIPTOR
-from rrproto_analyzer import status
+from rrproto_analyzer import recovery, status
 from rrproto_analyzer.batches.publish import purge_batches
 from rrproto_analyzer.batches.publisher import Publisher
 from rrproto_analyzer.batches.receive import Receiver
@@ -30,15 +31,19 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
     configure_logs(config.log_level)
     keys, certificate = Keys.load(config), Certificate.for_serving(config)
     authorities = join_authorities(config.shuffler_authorities, "shuffler")
-    db = open_store(config)
-    monitor = Monitor(db, now_ms)
+    db = open_store(config, to_serve=True)
+    clock = ServiceClock(db)
+    clock.start()
+    restores = Restores(db, clock, recovery.recover, config.synchronous_failover)
+    restores.check()
+    monitor = Monitor(db, clock)
     # The estimators are apart, so that a long estimate never holds up opening.
     openers, estimators = Workers(config.workers), Workers(config.estimators)
-    leases = Leases(db, now_ms, config.lease_seconds)
+    leases = Leases(db, clock, config.lease_seconds)
     publisher = Publisher(db, keys, leases, monitor, estimators.run, config.estimators)
-    receiver = Receiver(db, keys, openers.run)
-    signer = WindowSigner(db, keys, now_ms, config.sign_ahead_days)
-    delete_releases = partial(delete_old_releases, db, now_ms, config.keep_releases_days)
+    receiver = Receiver(db, keys, openers.run, clock)
+    signer = WindowSigner(db, keys, clock, config.sign_ahead_days)
+    delete_releases = partial(delete_old_releases, db, clock, config.keep_releases_days)
     https = None
     if config.results_listen:
         from rrproto_analyzer.results.listener import results_app  # aiohttp is slow to import
@@ -55,10 +60,12 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
         monitor=monitor,
         certificate=certificate,
         descriptor=DESCRIPTOR.services_by_name["AnalyzerService"],
-        servicer=AnalyzerServicer(db, receiver, config.shuffler_names, now_ms),
+        servicer=AnalyzerServicer(db, receiver, config.shuffler_names, clock),
         max_calls=MAX_CALLS,
         client_authorities=authorities,
+        clock=clock,
         jobs=[
+            *upkeep(clock, restores),
             Job("find rounds to publish", publisher.tick),
             Job("delete a round's reports", partial(purge_batches, db), interval_seconds=1),
             Job("sign a standing task's windows", signer.tick, interval_seconds=0.5),
@@ -66,7 +73,7 @@ def serve_analyzer(config: AnalyzerConfig) -> None:
             Job("delete old state", leases.forget_expired, interval_seconds=600),
         ],
         workers=[openers, estimators],
-        gauges=partial(status.gauges, db, now_ms),
+        gauges=lambda: [clock.gauge(), *status.gauges(db, clock)],
         https=https,
     )
     try:

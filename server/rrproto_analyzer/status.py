@@ -6,6 +6,7 @@ from prometheus_client.core import GaugeMetricFamily
 from rrproto.clock import Clock, format_time
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.monitor import gauge, read_health
+from rrproto.service.restores import recovered_gauge
 from rrproto.service.states import TaskState
 from rrproto_analyzer.batches import set_aside
 from rrproto_analyzer.schema import batches, contact, releases, series, tasks
@@ -35,6 +36,10 @@ def problems(db: Database, now_ms: int) -> list[str]:
     return [*health.problems, f"The shuffler {when}; its operator's `rrproto status` says why."]
 
 
+def notes(db: Database, now_ms: int) -> list[str]:
+    return read_health(db, "analyzer", now_ms).notes
+
+
 def gauges(db: Database, clock: Clock) -> list[GaugeMetricFamily]:
     by_state = sa.select(tasks.c.state, sa.func.count().label("total")).group_by(tasks.c.state)
     states = {row.state: row.total for row in db.rows(by_state)}
@@ -45,6 +50,7 @@ def gauges(db: Database, clock: Clock) -> list[GaugeMetricFamily]:
         .group_by(tasks.c.name)
     )
     return [
+        recovered_gauge(db),
         *_standing_gauges(outlooks(db, clock())),
         gauge(
             "rrproto_tasks",

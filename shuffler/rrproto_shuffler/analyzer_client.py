@@ -5,7 +5,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 import grpc
 
@@ -14,6 +14,7 @@ from rrproto.errors import RRProtoError
 from rrproto.hosts import is_loopback
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.wire import join_pieces
+from rrproto.service.rpc.statuses import CAUSE_KEY, GIVEN_UP
 from rrproto.service.rpc.tls import Certificate, KeyPair, join_authorities
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto.v1.analyzer_pb2_grpc import AnalyzerServiceStub
@@ -45,6 +46,10 @@ class RefusedBatchError(AnalyzerError):
     """The analyzer does not know a batch's task, or has seen another batch for its round."""
 
 
+class GivenUpError(AnalyzerError):
+    """The analyzer has deleted the round's key, so nobody can ever open its batch."""
+
+
 # Finish is light and comes before every delivery, so it tells an outage from a batch's own fault.
 _FINISH_ERRORS = {
     grpc.StatusCode.NOT_FOUND: RefusedBatchError,
@@ -52,7 +57,10 @@ _FINISH_ERRORS = {
     grpc.StatusCode.INVALID_ARGUMENT: AnalyzerError,
     grpc.StatusCode.INTERNAL: AnalyzerError,
 }
-LinkError = AnalyzerError
+
+
+def finish_error(code: grpc.StatusCode, cause: object) -> type[AnalyzerError]:
+    return GivenUpError if cause == GIVEN_UP else _FINISH_ERRORS.get(code, AnalyzerAwayError)
 
 
 class Analyzer(Protocol):
@@ -92,7 +100,7 @@ class AnalyzerClient:
             stub.Deliver(request, timeout=_LONG_SECONDS)
 
     def finish(self, header: pb.BatchHeader) -> pb.FinishResponse:
-        with self._stub(lambda code: _FINISH_ERRORS.get(code, AnalyzerAwayError)) as stub:
+        with self._stub(finish_error) as stub:
             return stub.Finish(pb.FinishRequest(header=header), timeout=_SHORT_SECONDS)
 
     def close(self) -> None:
@@ -108,7 +116,8 @@ class AnalyzerClient:
 
     @contextmanager
     def _stub(
-        self, kind: Callable[[grpc.StatusCode], type[AnalyzerError]] = lambda _: AnalyzerError
+        self,
+        kind: Callable[[grpc.StatusCode, object], type[AnalyzerError]] = lambda *_: AnalyzerError,
     ) -> Iterator[AnalyzerServiceStub]:
         with self._lock:
             if (pair := self.certificate.current()) is not self._pair:
@@ -117,7 +126,8 @@ class AnalyzerClient:
         try:
             yield self._service
         except grpc.RpcError as error:
-            raise kind(error.code())(
+            cause = dict(cast("Any", error.trailing_metadata()) or ()).get(CAUSE_KEY)
+            raise kind(error.code(), cause)(
                 f"the call to the analyzer at {self._address} failed "
                 f"({error.code().name}: {error.details()})"
             ) from None

@@ -21,6 +21,7 @@ class ShufflerConfig(ServiceConfig):
         "max_honest_fraction": CEILING,
         "allow_secure_aggregation": CEILING,
         "require_decoys": FLOOR,
+        "without_decoys": adds_a_pin,
         "max_decoys": CEILING,
     }
 
@@ -42,7 +43,8 @@ class ShufflerConfig(ServiceConfig):
     max_local_epsilon: float = Field(default=10, gt=0)
     max_honest_fraction: float = Field(default=1, gt=0, le=1)
     allow_secure_aggregation: bool = False
-    require_decoys: bool = False
+    require_decoys: bool = True
+    without_decoys: tuple[str, ...] = ()  # the names that are let off `require_decoys`
     max_decoys: int = Field(default=1_000_000, ge=0)
 
     max_queued_mib: int = Field(default=64, ge=8)

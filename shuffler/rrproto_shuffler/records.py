@@ -37,6 +37,8 @@ class AdmittedTask:
     takes_summaries: bool
     series: bytes | None
     revision: int | None
+    sealable_until_ms: int | None
+    rounds_cut: int
     next_round: int
     open_until_ms: int | None
     superseded: bool
@@ -58,6 +60,14 @@ class AdmittedTask:
     @property
     def stored_bytes(self) -> int:
         return TAG_BYTES + self.body_bytes
+
+    @property
+    def follows_periods(self) -> bool:
+        return bool(self.series or self.takes_summaries)
+
+    def is_outdated(self, now_ms: int) -> bool:
+        """Whether clients no longer seal for its window."""
+        return self.sealable_until_ms is not None and now_ms >= self.sealable_until_ms
 
     def has_expired(self, now_ms: int) -> bool:
         return self.expires_at_ms is not None and now_ms >= self.expires_at_ms
@@ -108,7 +118,7 @@ class Round:
 
     @property
     def was_dropped(self) -> bool:
-        """Whether it was a round of summaries that fell short."""
+        """Whether it had to end short of `min_batch`."""
         return self.state in (RoundState.CUT, RoundState.RELEASED) and self.attempt is None
 
     def is_due(self, now_ms: int) -> bool:
@@ -141,6 +151,15 @@ def rounds_of(name: str, *states: RoundState) -> sa.Select[Any]:
     """A query for the rounds of a name's live tasks, oldest first."""
     live = (tasks.c.state == TaskState.ACTIVE) & (tasks.c.name == name)
     return ROUND_AND_TASK.where(live, rounds.c.state.in_(states)).order_by(rounds.c.id)
+
+
+def live_names(connection: sa.Connection) -> list[str]:
+    query = ACTIVE_TASKS.with_only_columns(tasks.c.name).distinct().order_by(tasks.c.name)
+    return list(connection.scalars(query))
+
+
+def fetch_task(connection: sa.Connection, task_id: TaskId) -> AdmittedTask:
+    return as_record(AdmittedTask, connection.execute(ACTIVE_TASKS.filter_by(id=task_id)).one())
 
 
 def fetch_tasks(connection: sa.Connection, name: str) -> list[AdmittedTask]:

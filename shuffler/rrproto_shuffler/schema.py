@@ -19,7 +19,7 @@ class RoundState(StrEnum):
     FROZEN = "frozen"
     CUT = "cut"
     RELEASED = "released"  # published or withheld
-    DISCARDED = "discarded"  # its task ended before it was cut, or the analyzer refused it
+    DISCARDED = "discarded"  # its task ended first, or either service gave it up
 
 
 TAKING_UPLOADS = (RoundState.OPEN, RoundState.GRACE)
@@ -54,6 +54,7 @@ tasks = sa.Table(
     column("reason", sa.Text, default=""),
     column("created_at_ms", sa.BigInteger),
     column("rounds_cut", sa.Integer, default=0),  # one more than the highest number that was cut
+    column("rounds_released", sa.Integer, server_default="0"),  # likewise
     column("budget", sa.Text, nullable=True),
     column("rounds", sa.Integer, nullable=True),
     column("min_batch", sa.BigInteger, nullable=True),
@@ -71,6 +72,7 @@ tasks = sa.Table(
     column("takes_summaries", sa.Boolean, server_default=sa.false()),  # of events, by period
     column("series", sa.LargeBinary, nullable=True),  # of a standing task
     column("revision", sa.BigInteger, nullable=True),
+    column("sealable_until_ms", sa.BigInteger, nullable=True),  # by clients, for its window
     # Each number below `next_round` was opened or is in `skipped`.
     column("next_round", sa.Integer, server_default="0"),
     column("skipped", sa.JSON, nullable=True),
@@ -78,6 +80,7 @@ tasks = sa.Table(
     column("superseded", sa.Boolean, server_default=sa.false()),
     sa.Index("ix_tasks_state_name", "state", "name"),
     sa.Index("ix_tasks_window", "series", "start_ms"),
+    sa.Index("ix_tasks_name_start", "name", "start_ms"),
 )
 
 OPENS_NO_MORE = 0  # as `open_until_ms`, whatever a clock says

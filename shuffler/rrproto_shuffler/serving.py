@@ -3,20 +3,21 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MIB
+from rrproto.service.clocks import ServiceClock, read_certain_ms
 from rrproto.service.database.connection import Database
 from rrproto.service.database.leases import Leases
-from rrproto.service.jobs import Job, for_each
+from rrproto.service.jobs import Job, for_each, upkeep
 from rrproto.service.keys import Keys
 from rrproto.service.monitoring.logs import configure_logs
 from rrproto.service.monitoring.monitor import Monitor
+from rrproto.service.restores import Restores
 from rrproto.service.rpc.tls import Certificate
 from rrproto.service.server import Service, serve
 from rrproto.service.workers import Run, Workers
 from rrproto.v1.shuffler_pb2 import DESCRIPTOR
-from rrproto_shuffler import status
+from rrproto_shuffler import recovery, status
 from rrproto_shuffler.analyzer_client import Analyzer, AnalyzerClient
 from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.database import open_store
@@ -37,10 +38,14 @@ def serve_shuffler(config: ShufflerConfig) -> None:
     if not config.analyzer_identities:
         raise InputError("no analyzer is trusted yet; add its bundle with `rrproto trust add`")
     analyzer = AnalyzerClient(config)
-    db = open_store(config)
-    monitor = Monitor(db, now_ms)
-    queue = UploadQueue(db, monitor, now_ms, config.max_queued_mib * MIB)
-    servicer = ShufflerServicer(db, keys, queue, now_ms)
+    db = open_store(config, to_serve=True)
+    clock = ServiceClock(db)
+    clock.start()
+    restores = Restores(db, clock, recovery.recover, config.synchronous_failover)
+    restores.check()
+    monitor = Monitor(db, clock)
+    queue = UploadQueue(db, monitor, clock, config.max_queued_mib * MIB)
+    servicer = ShufflerServicer(db, keys, queue, clock)
     assessor, sealers = Workers(1), Workers(config.workers)
     service = Service(
         config=config,
@@ -51,9 +56,14 @@ def serve_shuffler(config: ShufflerConfig) -> None:
         servicer=servicer,
         authenticate=servicer.authenticate,
         max_calls=MAX_CALLS,
-        jobs=_Background(config, db, analyzer, monitor, sealers).jobs(assessor.run),
+        client_certificate=analyzer.certificate,
+        clock=clock,
+        jobs=[
+            *upkeep(clock, restores),
+            *_Background(config, db, analyzer, clock, monitor, sealers).jobs(assessor.run),
+        ],
         workers=[assessor, sealers],
-        gauges=lambda: status.gauges(db, analyzer.certificate, now_ms()),
+        gauges=lambda: [clock.gauge(), *status.gauges(db, analyzer.certificate, clock())],
     )
     try:
         serve(service)
@@ -70,29 +80,40 @@ class _Background:
         config: ShufflerConfig,
         db: Database,
         analyzer: Analyzer,
+        clock: ServiceClock,
         monitor: Monitor,
         sealers: Workers,
     ) -> None:
         self._config = config
         self._db = db
         self._analyzer = analyzer
+        self._clock = clock
         self._monitor = monitor
         self._sealers = sealers
         self._scratch = config.folder / config.scratch
-        self._leases = Leases(db, now_ms, config.lease_seconds)
+        self._leases = Leases(db, clock, config.lease_seconds)
         self._senders = ThreadPoolExecutor(config.parallel_deliveries)
 
     def jobs(self, assess: Run) -> list[Job]:
-        db = self._db
-        task_sync = TaskSync(db, self._analyzer, now_ms)
-        admission = Admission(db, self._analyzer, self._config, now_ms, assess)
-        try_cut = partial(set_aside.attempt, db, now_ms, self._cut)
-        try_delivery = partial(set_aside.attempt, db, now_ms, self._deliver)
+        db, clock = self._db, self._clock
+        task_sync = TaskSync(db, self._analyzer, clock)
+        admission = Admission(db, self._analyzer, self._config, clock, assess)
+        try_cut = partial(set_aside.attempt, db, clock, self._cut)
+        try_delivery = partial(set_aside.attempt, db, clock, self._deliver)
+
+        def advance() -> None:
+            if task_sync.tried:
+                close.advance_rounds(db, clock, self._scratch)
+
+        def cut_rounds() -> None:
+            if task_sync.tried:
+                for_each(cut.rounds_to_cut(db), try_cut)
+
         return [
             Job("reach the analyzer", task_sync.sync, self._config.sync_seconds),
             Job("admit a task", lambda: for_each(task_sync.undecided, admission.decide)),
-            Job("end a round", partial(close.advance_rounds, db, now_ms, self._scratch)),
-            Job("cut a round", lambda: for_each(cut.rounds_to_cut(db), try_cut)),
+            Job("end a round", advance),
+            Job("cut a round", cut_rounds),
             Job("deliver a batch", lambda: for_each(deliver.rounds_to_deliver(db), try_delivery)),
             Job("delete a round's reports", partial(cleanup.purge_rounds, db)),
             Job("delete old state", self._forget, interval_seconds=600),
@@ -102,7 +123,8 @@ class _Background:
         with self._leases.hold(f"cut {current.id}") as held:
             if held:
                 cut.discard_attempts(self._db, current)
-                events = cut.cut_round(self._db, current, now_ms, self._scratch, self._sealers.map)
+                seal_map = self._sealers.map
+                events = cut.cut_round(self._db, current, self._clock, self._scratch, seal_map)
                 for event, amount in events.items():
                     self._monitor.count(event, amount)
             return held
@@ -118,5 +140,5 @@ class _Background:
             return held
 
     def _forget(self) -> None:
-        cleanup.forget_old_rounds(self._db, now_ms())
+        cleanup.forget_old_rounds(self._db, read_certain_ms(self._db, self._clock()))
         self._leases.forget_expired()

@@ -11,6 +11,7 @@ from rrproto.clock import format_time
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_records
 from rrproto.service.monitoring.monitor import gauge, read_health
+from rrproto.service.restores import recovered_gauge
 from rrproto.service.rpc.tls import Certificate
 from rrproto.service.states import TaskState, explain_round, explain_task
 from rrproto_shuffler.records import ACTIVE_TASKS, ROUND_AND_TASK, AdmittedTask, Round, read_rounds
@@ -38,6 +39,7 @@ def read_status(db: Database, now_ms: int) -> dict[str, Any]:
             *health.problems,
             *(_problem(each) for each in unfinished if each.retry_at_ms),
         ],
+        "notes": health.notes,
         "tasks": [
             {
                 "name": task.name,
@@ -71,6 +73,7 @@ def gauges(db: Database, client_certificate: Certificate, now_ms: int) -> list[G
         if each.state == RoundState.OPEN:
             received[name] = each.received
     return [
+        recovered_gauge(db),
         gauge(
             "rrproto_rounds",
             "Rounds that are not yet released.",
@@ -87,7 +90,7 @@ def gauges(db: Database, client_certificate: Certificate, now_ms: int) -> list[G
         gauge("rrproto_rounds_set_aside", "Rounds that keep failing.", "task", set_aside),
         gauge(
             "rrproto_rounds_dropped",
-            "Rounds of summaries that were short, and deleted, in the last 7 days.",
+            "Rounds that had to end short, and were deleted, in the last 7 days.",
             "task",
             dict(Counter(each.task.name for each in read_rounds(db, _DROPPED))),
         ),

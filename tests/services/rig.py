@@ -6,6 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rrproto.accounting.budgets import Budget
 from rrproto.protocol.wire import join_pieces, parse_task
+from rrproto.service.clocks import ServiceClock
 from rrproto.service.database import ledger
 from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.service.keys import Keys
@@ -35,13 +36,14 @@ def inline(function, *args, **kwargs):
 class DirectLink:
     """Calls the analyzer's code as its servicer would, and keeps the chunks that passed."""
 
-    def __init__(self, db, keys):
+    def __init__(self, db, keys, clock):
         self.db = db
-        self.receiver = Receiver(db, keys, inline)
+        self.clock = clock
+        self.receiver = Receiver(db, keys, inline, clock)
         self.delivered = []
 
     def sync(self, request):
-        return analyzer_syncing.sync(self.db, request)
+        return analyzer_syncing.sync(self.db, request, self.clock)
 
     def fetch_task(self, task_id):
         return join_pieces(read_pieces(self.db, task_id))
@@ -65,18 +67,23 @@ class Rig:
             analyzer_identities=[self.keys.identity.public_key().public_bytes_raw()],
             min_batch=2,
             max_local_epsilon=100,
+            require_decoys=False,
         )
         self.analyzer_db = analyzer_store.open_store(
             AnalyzerConfig(folder=folder, database_url=analyzer_url)
         )
         self.shuffler_db = shuffler_store.open_store(self.config)
-        self.link = DirectLink(self.analyzer_db, self.keys)
-        self.syncing = TaskSync(self.shuffler_db, self.link, self.clock)
+        self.link = DirectLink(self.analyzer_db, self.keys, self.service_clock(self.analyzer_db))
+        self.syncing = TaskSync(self.shuffler_db, self.link, self.service_clock(self.shuffler_db))
         self.add_budget("default", LARGE_BUDGET)
         self.source = self.add_source("app")
 
     def clock(self):
         return self.now
+
+    def service_clock(self, db):
+        """One that follows `now` wherever a test sets it."""
+        return ServiceClock(db, self.clock, self.clock)
 
     def close(self):
         self.analyzer_db.close()

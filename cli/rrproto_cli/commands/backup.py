@@ -17,6 +17,7 @@ def backup(
     import sqlalchemy as sa
 
     from rrproto.service.database.connection import Database, resolve_url
+    from rrproto.service.restores import mark_as_backup
     from rrproto_cli.databases import load_either
     from rrproto_cli.setup.files import replacing
 
@@ -31,6 +32,7 @@ def backup(
     with Database(url) as db, replacing(file) as draft, db.read() as connection:
         # Unlike a copy of the pages, this leaves out what was deleted.
         connection.execute(sa.text("VACUUM INTO :draft"), {"draft": str(draft)})
+        mark_as_backup(draft)
     say(
         f"Wrote {file}. It is of no use without {settings.key_file}, and it keeps what the service "
         "will delete later: guard it, and let it expire."

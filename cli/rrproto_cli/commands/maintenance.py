@@ -1,6 +1,8 @@
 """`db upgrade`, and each service's `recover`."""
 
-from rrproto.clock import now_ms
+import json
+from typing import TYPE_CHECKING
+
 from rrproto_cli.output.terminal import (
     AnalyzerConfigOption,
     ServiceConfigOption,
@@ -8,40 +10,62 @@ from rrproto_cli.output.terminal import (
     say,
 )
 
+if TYPE_CHECKING:
+    from rrproto.service.database.connection import Database
+    from rrproto.service.restores import GiveUp
+
 
 def upgrade(config: ServiceConfigOption) -> None:
     """Create a service's tables, or bring them up to this version."""
     from rrproto.service.database.connection import Database, resolve_url
     from rrproto_cli.databases import load_either
+    from rrproto_shuffler.config import ShufflerConfig
+    from rrproto_shuffler.tasks.assessment import names_lacking_decoys
 
     settings, schema = load_either(config)
     with Database(resolve_url(settings.database_url, settings.folder)) as db:
         schema.upgrade(db)
-    say("The database's schema is current.")
+        say("The database's schema is current.")
+        if isinstance(settings, ShufflerConfig) and (names := names_lacking_decoys(db, settings)):
+            say(
+                f'These live tasks lack decoys = "both": {", ".join(names)}. The shuffler will '
+                "refuse their next windows and revisions, and clients refuse them at once. To let "
+                f"them go on, put without_decoys = {json.dumps(names)} in {config}, and have each "
+                'client pin their task files, with decoys = "off" or "shuffler" written out.'
+            )
 
 
 def recover_shuffler(config: ShufflerConfigOption) -> None:
-    """After restoring a backup, and before serving: stop every live task, without refund.
+    """After a restore that left no evidence: give up the rounds that may have been cut since.
 
-    The backup does not know which rounds were cut after it, and no round may be cut twice.
+    A snapshot of the whole disk is one. Run this before the shuffler serves. It finds other
+    restores by itself.
     """
     from rrproto_cli.databases import shuffler_database
-    from rrproto_shuffler.rounds import close
+    from rrproto_shuffler.recovery import recover
 
     with shuffler_database(config) as db:
-        names = close.recover(db, now_ms())
-    say(f"Stopped without refund: {', '.join(names)}." if names else "No task was live.")
+        _recover(db, recover)
 
 
 def recover_analyzer(config: AnalyzerConfigOption) -> None:
-    """After restoring a backup, and before serving: stop the tasks that have decoys = "both".
+    """After a restore that left no evidence: give up the rounds that may have been published since.
 
-    A dishonest shuffler could have their rounds published a second time, with new decoys. Rounds
-    that the backup had not begun to receive are lost.
+    A snapshot of the whole disk is one. Run this before the analyzer serves. It finds other
+    restores by itself.
     """
-    from rrproto_analyzer.tasks.registry import recover
+    from rrproto_analyzer.recovery import recover
     from rrproto_cli.databases import analyzer_database
 
     with analyzer_database(config) as db:
-        names = recover(db)
-    say(f"Stopped: {', '.join(names)}." if names else "No task needed stopping.")
+        _recover(db, recover)
+
+
+def _recover(db: "Database", give_up: "GiveUp") -> None:
+    from rrproto.service.clocks import ServiceClock
+    from rrproto.service.restores import Restores
+
+    clock = ServiceClock(db)
+    clock.start()
+    names = Restores(db, clock, give_up).recover()
+    say(f"Gave up rounds of: {', '.join(names)}." if names else "No round needed giving up.")

@@ -5,7 +5,6 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from rrproto.clock import now_ms
 from rrproto_cli.output.terminal import (
     JsonOption,
     ServiceConfigOption,
@@ -21,13 +20,14 @@ _Name: TypeAlias = Annotated[str, typer.Argument(metavar="NAME", help="The task'
 
 def close(name: _Name, config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     """End a task's open round now. It stays open if it has fewer contributors than min_batch."""
+    from rrproto.service.clocks import recorded_time
     from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.config import ShufflerConfig
     from rrproto_shuffler.rounds.close import close_round
 
     settings = ShufflerConfig.load(config)
     with shuffler_database(config) as db, err.status("Counting contributors"):
-        number = close_round(db, name, now_ms(), settings.folder / settings.scratch)
+        number = close_round(db, name, recorded_time(db), settings.folder / settings.scratch)
     if as_json:
         print_json({"task": name, "round": number})
     else:
@@ -54,11 +54,12 @@ def retry(name: _Name, config: ServiceConfigOption, as_json: JsonOption = False)
 
 
 def stop_at_shuffler(name: str, config: Path, as_json: bool) -> None:
+    from rrproto.service.clocks import recorded_time
     from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.rounds.close import stop_task
 
     with shuffler_database(config) as db:
-        task_id = stop_task(db, name, now_ms())
+        task_id = stop_task(db, name, recorded_time(db))
     if as_json:
         print_json({"name": name, "task_id": task_id.hex(), "state": "stopped"})
     else:
@@ -67,15 +68,18 @@ def stop_at_shuffler(name: str, config: Path, as_json: bool) -> None:
 
 def status(config: ShufflerConfigOption, as_json: JsonOption = False) -> None:
     """Say what each round is waiting for, and count what was accepted and refused."""
+    from rrproto.service.clocks import recorded_time
     from rrproto_cli.databases import shuffler_database
     from rrproto_shuffler.status import read_status
 
     with shuffler_database(config) as db:
-        document = read_status(db, now_ms())
+        document = read_status(db, recorded_time(db))
     if as_json:
         print_json(document)
         return
     for sentence in document["problems"] or ["The shuffler is running, and no job is failing."]:
+        say(sentence)
+    for sentence in document["notes"]:
         say(sentence)
     for task in document["tasks"]:
         say(f"\n{task['name']} ({task['task_id'][:8]}): {task['state']}. {task['explanation']}")

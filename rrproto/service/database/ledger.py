@@ -171,9 +171,7 @@ def settle(connection: sa.Connection, task_id: TaskId, *, refund: bool) -> None:
         ended = sa.update(window_tasks).where(window_tasks.c.task_id == task_id)
         connection.execute(ended.values(live=False))
         others = sa.select(window_tasks).filter_by(window_id=window_id, live=True)
-        if not refund:
-            connection.execute(sa.update(windows).filter_by(id=window_id).values(lost=True))
-        elif connection.execute(others).first():
+        if refund and connection.execute(others).first():
             return
         task_id = window_id
     # Rule 10: a round that was cut is never returned.

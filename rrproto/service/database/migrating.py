@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from rrproto.errors import InputError
 from rrproto.service.config import ServiceConfig
 from rrproto.service.database.connection import Database, resolve_url
+from rrproto.service.restores import record_server
 
 COMMON_MIGRATIONS = Path(__file__).parents[1] / "migrations"
-COMMON_REVISION = "common_2"
+COMMON_REVISION = "common_3"
 _MIGRATION_LOCK = 0x7272_7072_6F74_6F  # any number that all replicas agree on
 
 
@@ -21,20 +22,20 @@ class Schema:
     migrations: Path
     revision: str
 
-    def open(self, config: ServiceConfig) -> Database:
+    def open(self, config: ServiceConfig, *, to_serve: bool = False) -> Database:
+        """A command makes a new database's tables, and leaves an older release's as they are."""
         db = Database(resolve_url(config.database_url, config.folder))
         if not self.is_current(db):
-            if not config.migrate_on_start:
-                raise InputError("the database's schema is not current; run `rrproto db upgrade`")
+            if not config.migrate_on_start or (_revisions(db) and not to_serve):
+                raise InputError(
+                    "the database's schema is not that of this service in this version of "
+                    "rrproto; if it is older, back it up and run `rrproto db upgrade`"
+                )
             self.upgrade(db)
         return db
 
     def is_current(self, db: Database) -> bool:
-        with db.read() as connection:
-            if not sa.inspect(connection).has_table("alembic_version"):
-                return False
-            found = connection.scalars(sa.text("SELECT version_num FROM alembic_version"))
-            return set(found) == {COMMON_REVISION, self.revision}
+        return _revisions(db) == {COMMON_REVISION, self.revision}
 
     def upgrade(self, db: Database) -> None:
         """Run every missing migration, in one transaction."""
@@ -56,3 +57,12 @@ class Schema:
                 raise InputError(
                     f"the database belongs to the other service or to a newer rrproto ({error})"
                 ) from None
+            if not db.is_sqlite:
+                record_server(connection)
+
+
+def _revisions(db: Database) -> set[str]:
+    with db.read() as connection:
+        if not sa.inspect(connection).has_table("alembic_version"):
+            return set()
+        return set(connection.scalars(sa.text("SELECT version_num FROM alembic_version")))

@@ -45,6 +45,7 @@ charges = sa.Table(
     # The start of the budget's window; 0 if it does not renew.
     column("budget_start_ms", sa.BigInteger, server_default="0"),
     sa.Index("ix_charges_budget_window", "budget", "budget_start_ms"),
+    sa.Index("ix_charges_task_name", "task_name"),
 )
 
 # A standing task's windows. Each has one charge, which counts it as one round.
@@ -58,7 +59,8 @@ windows = sa.Table(
     column("mu_squared", sa.Double),  # with `rounds`, its allowance
     column("rounds", sa.Integer),
     column("opened", sa.Boolean, default=False),  # once it has a round
-    column("lost", sa.Boolean, default=False),  # after a restore, its rounds are not known
+    column("lost", sa.Boolean, default=False),  # only replicas of format 2 use it
+    sa.Index("ix_windows_end", "end_ms"),
     sa.Index("ix_windows_series_end", "series", "end_ms"),
 )
 
@@ -102,6 +104,35 @@ counters = sa.Table(
     metadata,
     column("name", sa.Text, primary_key=True),
     column("total", sa.BigInteger),
+)
+
+# One row. See rrproto.service.clocks.
+clock = sa.Table(
+    "clock",
+    metadata,
+    column("id", sa.Integer, primary_key=True, autoincrement=False),
+    column("certain_ms", sa.BigInteger, server_default="0"),  # the latest time that was no doubt
+    column("in_doubt", sa.Boolean, server_default=sa.false()),  # from a start until a Sync
+    # The latest disagreement between clocks.
+    column("skewed_at_ms", sa.BigInteger, server_default="0"),
+    column("skew_lasts", sa.Boolean, server_default=sa.false()),
+    column("jump_ms", sa.BigInteger, server_default="0"),
+    column("peer_ahead_ms", sa.BigInteger, server_default="0"),
+)
+
+# One row, which tells this database from a copy of it. See rrproto.service.restores.
+origin = sa.Table(
+    "origin",
+    metadata,
+    column("id", sa.Integer, primary_key=True, autoincrement=False),
+    column("lineage", sa.Text, server_default=""),  # with `counter`, as in SQLite's counter
+    column("counter", sa.BigInteger, server_default="0"),
+    column("server", sa.Text, server_default=""),  # with `timeline`, PostgreSQL's
+    column("timeline", sa.Text, server_default=""),
+    column("at_ms", sa.BigInteger, server_default="0"),  # with `cuts`, the latest Recovery
+    column("cuts", sa.JSON, nullable=True),
+    column("noticed_at_ms", sa.BigInteger, server_default="0"),
+    column("evidence", sa.Text, server_default=""),
 )
 
 # The latest outcome of each background job, on whichever replica wrote last.

@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 import sqlalchemy as sa
 
 from rrproto.protocol.identifiers import TaskId
-from rrproto.protocol.wire import split_pieces
+from rrproto.protocol.task import Task
+from rrproto.protocol.wire import join_pieces, parse_task, split_pieces
 from rrproto.service.database.connection import Database
 from rrproto.service.database.schema import task_pieces
 from rrproto.v1.task_pb2 import SignedTask
@@ -27,6 +28,10 @@ def read_pieces(db: Database, task_id: TaskId) -> Iterator[bytes]:
         if row is None:
             return
         yield row.piece
+
+
+def read_task(db: Database, task_id: TaskId) -> Task:
+    return parse_task(join_pieces(read_pieces(db, task_id)).task)
 
 
 async def stream_pieces(db: Database, task_id: TaskId) -> AsyncIterator[bytes]:

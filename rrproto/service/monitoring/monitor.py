@@ -10,9 +10,11 @@ import sqlalchemy as sa
 from prometheus_client.core import GaugeMetricFamily
 
 from rrproto.clock import Clock, format_time
+from rrproto.service.clocks import clock_notes, clock_problems
 from rrproto.service.database.connection import Database, StorageError
 from rrproto.service.database.schema import counters, jobs
 from rrproto.service.monitoring.logs import log
+from rrproto.service.restores import restore_notes
 
 _HEARTBEAT_MS = 5_000
 _SILENCE_MS = 4 * _HEARTBEAT_MS
@@ -108,16 +110,18 @@ class Health:
 
     running: bool
     problems: list[str]
+    notes: list[str]  # of trouble that is over
     counters: dict[str, int]
 
 
 def read_health(db: Database, role: str, now_ms: int) -> Health:
     totals = {row.name: row.total for row in db.rows(sa.select(counters).order_by(counters.c.name))}
     outcomes = db.rows(sa.select(jobs).order_by(jobs.c.name))
+    notes = [*clock_notes(db), *restore_notes(db, now_ms)]
     latest_ms = max((row.noted_at_ms for row in outcomes), default=0)
     if now_ms - latest_ms > _SILENCE_MS:
         since = f" since {format_time(latest_ms)}" if latest_ms else ""
         problem = f"No {role} has run{since}; start it with `rrproto {role} serve`."
-        return Health(False, [problem], totals)
+        return Health(False, [problem], notes, totals)
     problems = [f"The {role} cannot {row.name}: {row.error}" for row in outcomes if row.error]
-    return Health(True, problems, totals)
+    return Health(True, [*clock_problems(db), *problems], notes, totals)

@@ -12,6 +12,9 @@ from rrproto.service.monitoring.monitor import Monitor
 
 Context: TypeAlias = grpc.aio.ServicerContext[Any, Any]
 
+CAUSE_KEY = "rrproto-cause"  # the trailer that names a refusal
+GIVEN_UP = "refused_given_up"
+
 
 class CallError(RRProtoError):
     """Refuses a call with a status, and names the counter that shows it to the operator."""
@@ -41,4 +44,4 @@ def status_of(
     if isinstance(error, StorageError):
         cause = "storage_unavailable"
         text = "the service cannot use its database now; its log says why"
-    return code, text, (("rrproto-cause", cause),)
+    return code, text, ((CAUSE_KEY, cause),)

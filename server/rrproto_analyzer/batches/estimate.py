@@ -57,6 +57,11 @@ def estimate_at(
         else:
             release, honest = _release(db, task, terms, batch_id, parsed, round_key)
     history.label(release, task, terms, parsed)
+    if parsed.incomplete:
+        release["incomplete"] = (
+            "the shuffler was restored from a backup during this round, so it may lack reports "
+            "that were acknowledged"
+        )
     # Compressed, even the largest fits one short transaction.
     pieces: list[bytes] = []
     outline = split_release(release, lambda text: pieces.append(zlib.compress(text.encode(), 1)))
@@ -81,12 +86,12 @@ def _without_estimates(terms: Terms, header: BatchHeader, privacy: Privacy) -> R
 
 def _dropped(db: Database, task: TaskRecord, terms: Terms, header: BatchHeader) -> Release:
     """No report of the round left the shuffler, so the promise is met."""
-    privacy = history.privacy_of(db, task, terms, terms.honest_clients)
+    privacy = history.privacy_of(db, task, terms, terms.honest_clients, header)
     release = _without_estimates(terms, header, privacy)
     release["state"] = "withheld"
     release["reason"] = (
-        f"its period had fewer than {terms.schedule.min_batch:,} contributors, so the shuffler "
-        "deleted their reports"
+        f"it had fewer than {terms.schedule.min_batch:,} contributors when it had to end, so the "
+        "shuffler deleted their reports"
     )
     return release
 
@@ -113,7 +118,7 @@ def _release(
     counts = list(zip(valid_by_sub_batch, delivered, strict=True))
     # Rule 11: nothing is known of the contributors to a batch that is not what its header says.
     honest = 0 if flaw else min(honest_contributors(terms, header.contributors, *c) for c in counts)
-    release = _without_estimates(terms, header, history.privacy_of(db, task, terms, honest))
+    release = _without_estimates(terms, header, history.privacy_of(db, task, terms, honest, header))
     release["invalid"] = sum(delivered) - sum(valid)
     try:
         if flaw := flaw or _flaw_in_counts(terms, honest, release["invalid"]):
@@ -184,7 +189,7 @@ def _flaw_in_decoys(terms: Terms, header: BatchHeader) -> str | None:
 
 
 def _flaw_in_counts(terms: Terms, honest: int, invalid: int) -> str | None:
-    if honest < terms.honest_clients and not terms.decoys:
+    if honest < terms.honest_clients and not (terms.decoys or terms.needs_no_honesty):
         return (
             f"only {honest:,} contributors are known to have sent a valid report, and the promise "
             f"needs {terms.honest_clients:,}"

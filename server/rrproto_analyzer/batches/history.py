@@ -1,6 +1,7 @@
 """A round's place in its task: which period it is for, and what the rounds before it cost."""
 
 import json
+from dataclasses import replace
 
 import sqlalchemy as sa
 
@@ -9,22 +10,37 @@ from rrproto.accounting.windows import Allowance, SpentWindows
 from rrproto.clock import format_time
 from rrproto.protocol.release import Privacy, Release
 from rrproto.protocol.task import Terms
+from rrproto.service.database import windows
 from rrproto.service.database.connection import Database
-from rrproto.service.database.schema import charges, windows
 from rrproto.v1.analyzer_pb2 import BatchHeader
-from rrproto_analyzer.schema import batches, releases, series, tasks
+from rrproto_analyzer.schema import batches, releases, tasks
 from rrproto_analyzer.tasks.records import Notes, TaskRecord
 
 
-def privacy_of(db: Database, task: TaskRecord, terms: Terms, honest: int) -> Privacy:
-    if task.series:
-        return standing_privacy(terms, honest, _history(db, task))
-    return round_privacy(terms, honest, _withheld_sizes(db, task))
+def privacy_of(
+    db: Database, task: TaskRecord, terms: Terms, honest: int, header: BatchHeader
+) -> Privacy:
+    if not task.series:
+        return round_privacy(terms, honest, _withheld_sizes(db, task))
+    history = _history(db, task)
+    privacy = standing_privacy(terms, honest, history)
+    told = [
+        SpentWindows(Allowance(each.mu_squared, each.rounds), each.epsilon, each.delta, each.count)
+        for each in header.spent_windows
+    ]
+    # Rule 11: the shuffler may know of windows that a restore lost. Its word only raises the total.
+    known = {replace(each, count=0): each.count for each in history.windows}
+    if any(each.count > known.get(replace(each, count=0), 0) for each in told):
+        theirs = standing_privacy(terms, honest, replace(history, windows=told))
+        for total in ("epsilon_to_date", "delta_to_date"):
+            privacy[total] = max(privacy[total], theirs[total])
+    return privacy
 
 
 def short_epsilon(terms: Terms, honest: int) -> float | None:
     """What a standing task's round adds to every later total, because it hid nobody."""
-    short = terms.window and not terms.decoys and honest < terms.honest_clients
+    needs_crowd = terms.window and not (terms.decoys or terms.needs_no_honesty)
+    short = needs_crowd and honest < terms.honest_clients
     return terms.questionnaire.local_epsilon if short else None
 
 
@@ -56,18 +72,11 @@ def _withheld_sizes(db: Database, task: TaskRecord) -> list[int]:
 def _history(db: Database, task: TaskRecord) -> History:
     """Each query gives a few rows, however old the task is."""
     _, end_ms = task.window_ms
-    allowance = (windows.c.mu_squared, windows.c.rounds, charges.c.epsilon, charges.c.delta)
     # Rule 11: stopping a task and adding it again does not reset its total, nor does the order in
     # which the shuffler delivers. A charge also knows of the cuts whose batches a restore lost.
-    so_far = db.rows(
-        sa.select(*allowance, sa.func.count().label("total"))
-        .join_from(series, windows, windows.c.series == series.c.id)
-        .join(charges, charges.c.task_id == windows.c.id)
-        .where(series.c.name == task.name, charges.c.rounds_cut > 0)
-        .group_by(series.c.position, *allowance)
-        .order_by(series.c.position, sa.func.min(windows.c.end_ms))
-    )
-    in_window = (tasks.c.series == task.series) & (tasks.c.end_ms == end_ms)
+    with db.read() as connection:
+        so_far = windows.spent(connection, task.name)
+    in_window = (tasks.c.name == task.name) & (tasks.c.end_ms == end_ms)
     had_a_round = sa.exists().where(batches.c.task_id == tasks.c.id)
     largest = sa.select(sa.func.max(tasks.c.local_epsilon)).where(in_window, had_a_round)
     its_task = sa.select(tasks.c.id).where(tasks.c.id == batches.c.task_id)
@@ -77,10 +86,7 @@ def _history(db: Database, task: TaskRecord) -> History:
         return float(db.scalar(total.where(its_task.where(which).exists())) or 0)
 
     return History(
-        windows=[
-            SpentWindows(Allowance(row.mu_squared, row.rounds), row.epsilon, row.delta, row.total)
-            for row in so_far
-        ],
+        windows=so_far,
         local_epsilon=db.scalar(largest),
         short_in_window=short(in_window),
         short_to_date=short(tasks.c.name == task.name),

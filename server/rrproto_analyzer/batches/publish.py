@@ -9,6 +9,7 @@ from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_records
 from rrproto.service.keys import Keys
 from rrproto.service.monitoring.logs import log
+from rrproto.service.restores import note_cut
 from rrproto.service.states import TaskState
 from rrproto.service.workers import Run
 from rrproto.v1.analyzer_pb2 import BatchHeader
@@ -23,7 +24,7 @@ from rrproto_analyzer.schema import (
     tasks,
 )
 from rrproto_analyzer.tasks.ending import end_task
-from rrproto_analyzer.tasks.records import lock_task
+from rrproto_analyzer.tasks.records import lock_task, read_periods, task_record
 
 # A restored shuffler no longer has the batch, so its missing chunks will never come.
 _ABANDONED = tasks.c.live_name.is_(None) & (batches.c.number >= tasks.c.rounds_cut)
@@ -61,6 +62,11 @@ def publish(db: Database, keys: Keys, batch: ReadyBatch, run: Run) -> str | None
     if stored is None:
         return None
     round_key = keys.unwrap(stored.wrapped_key) if stored.wrapped_key else None
+    with db.read() as connection:
+        record = task_record(connection, batch.task_id)
+    periods = read_periods(db, record)
+    end_ms = periods.every.after(periods.start_ms, batch.number + 1) if periods else None
+    note_cut(db, batch.task_id, record.name, batch.number, end_ms)
     release = run(estimate_at, db.url, batch.id, stored.header, round_key)
     outcome, place = release.state, {"task_id": batch.task_id, "number": batch.number}
     pieces = [

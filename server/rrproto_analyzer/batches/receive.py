@@ -7,25 +7,30 @@ from itertools import islice
 import grpc
 import sqlalchemy as sa
 
+from rrproto.clock import Clock, format_time
 from rrproto.errors import InputError
 from rrproto.protocol.batch import SEED_BYTES, chunk_digest, chunk_ranges, locate_chunk
 from rrproto.protocol.durations import MAX_TIME_MS
 from rrproto.protocol.identifiers import Sealed, TaskId
-from rrproto.protocol.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES
+from rrproto.protocol.limits import MAX_CLIENTS, MAX_MESSAGE_BYTES, MAX_ROUNDS
 from rrproto.protocol.sealing import report_info, round_label
+from rrproto.protocol.timeliness import tolerance_ms
 from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_record
 from rrproto.service.keys import Keys
-from rrproto.service.rpc.statuses import CallError
+from rrproto.service.restores import require_current
+from rrproto.service.rpc.statuses import GIVEN_UP, CallError
 from rrproto.service.workers import Run
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.batches.decryption import OpenedChunk, open_chunk
 from rrproto_analyzer.schema import batches, headers, opened_chunks, round_keys, tasks
-from rrproto_analyzer.tasks.records import TaskRecord, lock_task
+from rrproto_analyzer.tasks.records import TaskRecord, lock_task, read_periods
 
 _MAX_CHUNKS = 1 << 24
 _MISSING_LISTED = 10_000
+_MAX_PROMISES = 10_000
+_MOST_SPENT = 1e12  # so that no sum of them overflows
 _OUTCOMES = {"published": pb.BATCH_STATE_PUBLISHED, "withheld": pb.BATCH_STATE_WITHHELD}
 _BATCH = (
     sa.select(batches, tasks.c.report_bytes, round_keys.c.wrapped_key)
@@ -55,6 +60,7 @@ class Receiver:
     db: Database
     keys: Keys
     run: Run
+    clock: Clock
 
     def deliver(self, request: pb.DeliverRequest) -> None:
         header = request.header
@@ -113,18 +119,30 @@ class Receiver:
                 if task is None:
                     raise CallError(grpc.StatusCode.NOT_FOUND, "refused_batch", "no such task")
                 if connection.execute(this_round).first() is None:
+                    require_current(connection)
                     _check_header(header, task)
+                    self._check_time(header, task)
                     _spend_round(connection, header, task)
                     _insert_batch(connection, task, header, serialized, digest)
                 row = connection.execute(this_round).one()
         batch = as_record(_PinnedBatch, row)
         # Rule 10: a round has one batch, the first that was seen.
         if batch.header_digest != digest:
-            raise _conflict(
-                "another batch was seen for this round; if the shuffler was restored from a "
-                "backup, run `rrproto shuffler recover`"
-            )
+            raise _conflict("another batch was seen for this round")
         return batch
+
+    def _check_time(self, header: pb.BatchHeader, task: TaskRecord) -> None:
+        if (periods := read_periods(self.db, task)) is None:
+            return
+        # Rule 29: or the shuffler could spend today all the windows that are signed ahead.
+        begins_ms, now_ms = periods.every.after(periods.start_ms, header.round), self.clock()
+        if now_ms < begins_ms - tolerance_ms(periods.every):
+            raise CallError(
+                grpc.StatusCode.OUT_OF_RANGE,
+                "refused_early_batch",
+                f"the round's period begins at {format_time(begins_ms)}, and the analyzer's clock "
+                f"reads {format_time(now_ms)}",
+            )
 
     def _store(self, batch: _PinnedBatch, index: int, digest: bytes, opened: OpenedChunk) -> None:
         insert = self.db.insert(opened_chunks).values(
@@ -158,13 +176,26 @@ def _check_header(header: pb.BatchHeader, task: TaskRecord) -> None:
     if header.round >= (task.rounds if task.live_name else task.rounds_cut):
         raise _conflict("the task has no such round, or ended before it was cut")
     timely = all(0 <= time <= MAX_TIME_MS for time in (header.opened_at_ms, header.closed_at_ms))
-    if not (timely and (_is_empty(header, task) if header.dropped else _sizes_fit(header, task))):
+    fits = _is_empty(header, task) if header.dropped else _sizes_fit(header, task)
+    if not (timely and fits and _windows_fit(header)):
         raise InputError("the batch's header does not fit its task")
 
 
 def _is_empty(header: pb.BatchHeader, task: TaskRecord) -> bool:
     allowed = {"task_id", "round", "opened_at_ms", "closed_at_ms", "dropped"}
-    return task.events and all(field.name in allowed for field, _ in header.ListFields())
+    given = {field.name for field, _ in header.ListFields()} - {"incomplete", "spent_windows"}
+    return bool(task.events or task.series) and given <= allowed
+
+
+def _windows_fit(header: pb.BatchHeader) -> bool:
+    return len(header.spent_windows) <= _MAX_PROMISES and all(
+        0 < each.mu_squared < _MOST_SPENT
+        and 0 < each.epsilon < _MOST_SPENT
+        and 0 < each.delta < 1
+        and 0 < each.rounds <= MAX_ROUNDS
+        and each.count
+        for each in header.spent_windows
+    )
 
 
 def _sizes_fit(header: pb.BatchHeader, task: TaskRecord) -> bool:
@@ -185,7 +216,8 @@ def _sizes_fit(header: pb.BatchHeader, task: TaskRecord) -> bool:
 def _spend_round(connection: sa.Connection, header: pb.BatchHeader, task: TaskRecord) -> None:
     key = sa.select(round_keys.c.number).filter_by(task_id=task.id, number=header.round)
     if connection.execute(key).first() is None:
-        raise _conflict("the task ended without this round")
+        message = "the analyzer has given this round up: it was stopped, skipped or restored"
+        raise CallError(grpc.StatusCode.FAILED_PRECONDITION, GIVEN_UP, message)
     if task.open_until_ms and not task.events and header.opened_at_ms >= task.open_until_ms:
         raise _conflict("the round opened after the window of the budget that paid for it")
     # Rule 20: the analyzer keeps the window's filter too, and opens nothing past it.
@@ -211,5 +243,7 @@ def _insert_batch(
     if task.start_ms is None and header.round == 0:
         started = sa.update(tasks).filter_by(id=task.id).values(start_ms=header.opened_at_ms)
         connection.execute(started)
+    behind = sa.update(tasks).where(tasks.c.id == task.id, tasks.c.rounds_cut <= header.round)
+    connection.execute(behind.values(rounds_cut=header.round + 1))
     # Rule 10: the analyzer is about to see this batch, so nothing can refund it.
     ledger.record_cut(connection, task.id, header.round + 1)

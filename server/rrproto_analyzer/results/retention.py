@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from rrproto.clock import Clock
 from rrproto.protocol.durations import DAY_MS
+from rrproto.service.clocks import read_certain_ms
 from rrproto.service.database.connection import Database
 from rrproto_analyzer.schema import batches, release_pieces, releases, round_keys, tasks
 
@@ -22,7 +23,7 @@ def delete_old_releases(db: Database, clock: Clock, keep_days: float | None) -> 
         tasks.c.series.is_(None),
         round_keys.c.task_id == releases.c.task_id,
     )
-    old = releases.c.closed_at_ms < clock() - round(keep_days * DAY_MS)
+    old = releases.c.closed_at_ms < read_certain_ms(db, clock()) - round(keep_days * DAY_MS)
     query = sa.select(releases.c.task_id, releases.c.number).where(old, ~needed)
     while rows := db.rows(query.limit(_RELEASES_A_READ)):
         for row in rows:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from rrproto.protocol.identifiers import TaskId
 from rrproto.service.database import ledger
 from rrproto.service.database.schema import task_pieces
 from rrproto.service.states import TaskState
@@ -23,8 +24,7 @@ def end_task(
     connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(ended))
     seen = set(connection.scalars(sa.select(batches.c.number).filter_by(task_id=task.id)))
     number = round_keys.c.number
-    never_cut = (number >= rounds_cut) | number.in_(set(skipped) - seen)
-    connection.execute(sa.delete(round_keys).where(round_keys.c.task_id == task.id, never_cut))
+    delete_keys(connection, task.id, (number >= rounds_cut) | number.in_(skipped))
     ledger.record_cut(connection, task.id, rounds_cut)
     ledger.settle(connection, task.id, refund=state != TaskState.RECOVERED)
     if task.series and state in (TaskState.REFUSED, TaskState.SUPERSEDED):
@@ -33,6 +33,13 @@ def end_task(
         )
         if not (rounds_cut or seen or connection.execute(copied).first()):
             connection.execute(sa.delete(task_pieces).filter_by(task_id=task.id))
+
+
+def delete_keys(connection: sa.Connection, task_id: TaskId, which: sa.ColumnElement[bool]) -> int:
+    """Give up those of a locked task's rounds that have no batch, and return how many."""
+    unseen = round_keys.c.number.not_in(sa.select(batches.c.number).filter_by(task_id=task_id))
+    own = round_keys.c.task_id == task_id
+    return connection.execute(sa.delete(round_keys).where(own, which, unseen)).rowcount
 
 
 def end_series(connection: sa.Connection, series_id: bytes, state: TaskState, reason: str) -> None:

@@ -6,16 +6,18 @@ from dataclasses import asdict, dataclass, field
 
 import sqlalchemy as sa
 
+from rrproto.accounting.budgets import Renewal
 from rrproto.errors import InputError
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.task import Terms, check_name
-from rrproto.protocol.wire import join_pieces, parse_task
+from rrproto.protocol.wire import join_pieces
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_record, as_records
-from rrproto.service.database.signed_tasks import read_pieces
+from rrproto.service.database.signed_tasks import read_pieces, read_task
 from rrproto.service.states import TaskState
 from rrproto.v1 import analyzer_pb2 as pb
+from rrproto.v1 import task_pb2
 from rrproto_analyzer.schema import names, revisions, round_keys, series, tasks
 
 # Written so that the index of live names is used.
@@ -52,6 +54,7 @@ class TaskRecord:
     created_at_ms: int
     last_word: bytes
     rounds_cut: int
+    given_up_below: int
     budget: str
     epsilon: float
     delta: float
@@ -134,7 +137,16 @@ def task_record(connection: sa.Connection, task_id: TaskId) -> TaskRecord:
 
 
 def read_terms(db: Database, task_id: TaskId) -> Terms:
-    return parse_task(join_pieces(read_pieces(db, task_id)).task).terms
+    return read_task(db, task_id).terms
+
+
+def read_periods(db: Database, task: TaskRecord) -> Renewal | None:
+    """The periods of a task whose rounds follow them. It is quick, whatever the questions."""
+    if not (task.series or task.events):
+        return None
+    schedule = task_pb2.Task.FromString(join_pieces(read_pieces(db, task.id)).task).schedule
+    period = Duration(schedule.period_ms, schedule.period_months)
+    return Renewal(period, schedule.start_ms) if period else None
 
 
 def find_task(db: Database, name: str) -> TaskRecord:
@@ -184,11 +196,9 @@ def _has_open_round(task: TaskRecord) -> bool:
     return any(each.state in taking for each in pb.TaskStatus.FromString(task.last_word).rounds)
 
 
-def with_unreleased_rounds(connection: sa.Connection, series_id: bytes) -> list[TaskRecord]:
-    """A series' tasks that have keys left, in the order of their rounds."""
-    query = sa.select(tasks).where(
-        tasks.c.series == series_id, tasks.c.id.in_(sa.select(round_keys.c.task_id))
-    )
+def with_keys(connection: sa.Connection, *which: sa.ColumnElement[bool]) -> list[TaskRecord]:
+    """The tasks that have unreleased rounds; a series' in the order of their rounds."""
+    query = sa.select(tasks).where(*which, tasks.c.id.in_(sa.select(round_keys.c.task_id)))
     return as_records(TaskRecord, connection.execute(query.order_by("end_ms", "revision")))
 
 

@@ -4,17 +4,19 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from rrproto import clock
 from rrproto.clock import format_time
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.task import Terms
+from rrproto.service.clocks import recorded_time
+from rrproto.service.database import windows
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_records
 from rrproto.service.keys import Keys
 from rrproto.service.states import TaskState, explain_task
+from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.schema import batches, releases, round_keys, series, tasks
 from rrproto_analyzer.tasks import records
-from rrproto_analyzer.tasks.ending import end_series
+from rrproto_analyzer.tasks.ending import delete_keys, end_series
 from rrproto_analyzer.tasks.explaining import explain_outlook, explain_revision, explain_rounds
 from rrproto_analyzer.tasks.outlook import outlook
 from rrproto_analyzer.tasks.records import Notes, Series, TaskRecord
@@ -63,35 +65,31 @@ def register_task(db: Database, keys: Keys, terms: Terms, now_ms: int) -> TaskId
     return commit(db, keys, proposal, now_ms).tasks[0].id
 
 
-def request_stop(db: Database, name: str) -> None:
+def request_stop(db: Database, name: str, now_ms: int | None = None) -> None:
     """Ask the shuffler to stop a task. It ends, and frees budget, only on the shuffler's word."""
     records.find_task(db, name)
+    now_ms = now_ms or recorded_time(db)
     with db.write() as connection:
         records.lock_name(db, connection, name)
         connection.execute(sa.update(tasks).filter_by(live_name=name).values(stop_requested=True))
         if running := records.running_series(connection, name):
             end_series(connection, running.id, TaskState.STOPPED, "")
+        # Rule 29: a shuffler that went on regardless could deliver nothing that opens.
+        for task in records.with_keys(connection, tasks.c.name == name):
+            if periods := records.read_periods(db, task):
+                records.lock_task(connection, task.id)
+                if task.rounds_cut:
+                    windows.mark_opened(connection, task.id)
+                present = periods.every.count(periods.start_ms, now_ms)
+                ended = present + _has_ended_early(task, present)
+                delete_keys(connection, task.id, round_keys.c.number >= ended)
 
 
-def recover(db: Database) -> list[str]:
-    """After a restore, give up the rounds that the analyzer's decoys may have hidden once already.
-
-    Returns the names of their tasks, which are stopped.
-    """
-    protected = sa.select(tasks.c.id).filter_by(decoys="both")
-    pinned = sa.exists().where(
-        batches.c.task_id == round_keys.c.task_id, batches.c.number == round_keys.c.number
-    )
-    unseen = round_keys.c.task_id.in_(protected) & ~pinned
-    keyed = tasks.c.id.in_(sa.select(round_keys.c.task_id).where(unseen))
-    names = sorted({row.name for row in db.rows(sa.select(tasks.c.name).where(keyed))})
-    for name in names:
-        request_stop(db, name)
-    # Rule 18: a shuffler could deliver such a round again, in another order, for a second draw.
-    with db.write() as connection:
-        connection.execute(sa.delete(round_keys).where(unseen))
-    db.scrub()
-    return names
+def _has_ended_early(task: TaskRecord, number: int) -> bool:
+    over = (pb.ROUND_STATE_GRACE, pb.ROUND_STATE_FROZEN)
+    rounds = pb.TaskStatus.FromString(task.last_word).rounds
+    ending = any(each.number == number and each.state in over for each in rounds)
+    return ending or number < task.rounds_cut
 
 
 def task_state(db: Database, name: str) -> TaskState:
@@ -103,13 +101,14 @@ def task_state(db: Database, name: str) -> TaskState:
 
 
 def task_status(db: Database, name: str, now_ms: int | None = None) -> TaskStatus:
-    return _status(db, records.find_task(db, name), now_ms or clock.now_ms())
+    return _status(db, records.find_task(db, name), now_ms or recorded_time(db))
 
 
 def list_tasks(db: Database, now_ms: int | None = None) -> list[TaskStatus]:
     first = tasks.c.series.is_(None) | tasks.c.position.in_(sa.select(series.c.position))
     rows = db.rows(sa.select(tasks).where(first).order_by(tasks.c.position))
-    return [_status(db, task, now_ms or clock.now_ms()) for task in as_records(TaskRecord, rows)]
+    now_ms = now_ms or recorded_time(db)
+    return [_status(db, task, now_ms) for task in as_records(TaskRecord, rows)]
 
 
 def _status(db: Database, task: TaskRecord, now_ms: int) -> TaskStatus:
@@ -135,7 +134,7 @@ def _series_status(db: Database, series_id: bytes, now_ms: int) -> TaskStatus:
         revision = records.read_revision(connection, series_id, task.revision or 0)
         newest = records.latest_revision(connection, series_id, even_refused=True) or revision
         ahead = None if own.ended_as else outlook(connection, own, now_ms)
-        unreleased = records.with_unreleased_rounds(connection, series_id)
+        unreleased = records.with_keys(connection, tasks.c.series == series_id)
     reason = own.reason if own.ended_as else ""
     sentences = [explain_task(state, reason)]
     if own.ended_as and task.live_name:

@@ -68,12 +68,14 @@ Replan = Callable[[Terms], Plan]
 
 
 def propose_addition(db: Database, plan: Plan, now_ms: int) -> Proposal:
-    terms, new_series = plan.terms, None
+    terms, new_series, waits_until_ms = plan.terms, None, None
     if terms.promise.per:
-        new_series, terms = begin_series(terms, _budget(db, terms), now_ms)
+        with db.read() as connection:
+            new_series, terms = begin_series(connection, terms, _budget(db, terms), now_ms)
+        waits_until_ms = _if_later(terms.schedule.start_ms, now_ms)
     elif terms.questionnaire.takes_events and terms.schedule.period:
         terms = with_start(terms, now_ms)
-    step = Step(None, Plan(terms, plan.notes))
+    step = Step(None, Plan(terms, plan.notes), waits_until_ms)
     return Proposal(action="add", plan=plan, steps=(step,), new_series=new_series)
 
 
@@ -199,22 +201,30 @@ def _revisions(
     def placed(each: Plan, revision: int, start_ms: int) -> Plan:
         return Plan(in_series(each.terms, running, revision, start_ms), each.notes)
 
+    def first_free(from_ms: int) -> int:
+        with db.read() as connection:
+            return window_from(connection, plan.terms, budget, from_ms, now_ms)
+
     if present is None:  # it has not begun, or has run out of windows
-        start_ms = window_from(plan.terms, budget, _free_from(db, running, now_ms), now_ms)
-        waits_until_ms = start_ms if start_ms > now_ms else None
-        return (Step(latest, placed(plan, number, start_ms), waits_until_ms),)
+        start_ms = first_free(_free_from(db, running, now_ms))
+        return (Step(latest, placed(plan, number, start_ms), _if_later(start_ms, now_ms)),)
     now, (start_ms, end_ms) = _stored_plan(db, present), present.window_ms
     if _fixed_for_window(now.terms) == _fixed_for_window(plan.terms):
         return (Step(now, placed(plan, number, start_ms)),)
-    end_ms = window_from(plan.terms, budget, end_ms, now_ms)
+    end_ms = first_free(end_ms)
     try:
         meanwhile = replan(now.terms)
     except InputError:  # the file cannot be planned under the present promise
         meanwhile = None
-    if meanwhile is None or _same(now, meanwhile, running):
+    unfit = meanwhile and _fixed_for_window(meanwhile.terms) != _fixed_for_window(now.terms)
+    if meanwhile is None or unfit or _same(now, meanwhile, running):
         return (Step(now, placed(plan, number, end_ms), end_ms),)
     meanwhile = placed(meanwhile, number, start_ms)
     return Step(now, meanwhile), Step(meanwhile, placed(plan, number + 1, end_ms), end_ms)
+
+
+def _if_later(start_ms: int | None, now_ms: int) -> int | None:
+    return start_ms if start_ms and start_ms > now_ms else None
 
 
 def _free_from(db: Database, running: Series, now_ms: int) -> int:
@@ -237,8 +247,8 @@ def _check_revisable(running: Series, terms: Terms) -> None:
         )
 
 
-def _fixed_for_window(terms: Terms) -> tuple[Promise, Duration | None]:
-    return terms.promise, terms.schedule.period
+def _fixed_for_window(terms: Terms) -> tuple[Promise, Duration | None, bool]:
+    return terms.promise, terms.schedule.period, terms.needs_no_honesty
 
 
 def _describe(connection: sa.Connection, proposal: Proposal) -> None:

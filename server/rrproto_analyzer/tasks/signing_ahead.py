@@ -6,11 +6,15 @@ from itertools import islice, takewhile
 
 import sqlalchemy as sa
 
+from rrproto.accounting.budgets import Charge, fits
 from rrproto.clock import Clock, format_time
 from rrproto.errors import BudgetError, InputError
 from rrproto.protocol.durations import DAY_MS
-from rrproto.service.database import windows
+from rrproto.protocol.limits import MAX_LIVE_TASKS
+from rrproto.service.clocks import certain_ms
+from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
+from rrproto.service.database.records import as_records
 from rrproto.service.jobs import for_each
 from rrproto.service.keys import Keys
 from rrproto.service.monitoring.logs import log
@@ -18,11 +22,14 @@ from rrproto.service.states import TaskState
 from rrproto_analyzer.schema import series, tasks
 from rrproto_analyzer.tasks import records
 from rrproto_analyzer.tasks.ending import end_series
-from rrproto_analyzer.tasks.records import Notes, Revision, TaskRecord
+from rrproto_analyzer.tasks.records import IS_LIVE, Notes, Revision, TaskRecord
 from rrproto_analyzer.tasks.signing import sign, store
 
 MAX_WINDOWS_AHEAD = 32
 _HOUR_MS = 3_600_000
+_LEAST_LEAD_MS = 10_000  # for the shuffler to admit a window
+# The latest revision is superseded only by one that a restore made the analyzer forget.
+_FIRST_PAUSES_MS: dict[str, int] = {TaskState.REFUSED: _HOUR_MS, TaskState.SUPERSEDED: 1_000}
 
 
 @dataclass(frozen=True)
@@ -48,11 +55,11 @@ class WindowSigner:
             revision = running and records.latest_revision(connection, running.id)
             if not (running and revision):
                 return
-            if revision.expires_at_ms and revision.expires_at_ms <= now_ms:
+            if revision.expires_at_ms and revision.expires_at_ms <= certain_ms(connection, now_ms):
                 end_series(connection, running.id, TaskState.EXPIRED, "")
                 return
             this_series = sa.update(series).filter_by(id=running.id, ended_as=None)
-            look_again_ms = now_ms + min(revision.per.longest_ms // 2, _HOUR_MS)
+            look_again_ms = now_ms + min(revision.per.longest_ms // 4, _HOUR_MS)
             connection.execute(this_series.values(sign_at_ms=look_again_ms))
             first = records.task_record(connection, revision.task_id)
             signed = records.tasks_from(connection, running.id, now_ms)
@@ -63,7 +70,10 @@ class WindowSigner:
         for start_ms in self._starts(revision, signed, now_ms):
             tries = _signed_at(signed, revision, start_ms)
             try:
-                if _is_wanted(tries, now_ms, retry_now=retry_now):
+                wanted = _is_wanted(tries, now_ms, retry_now=retry_now)
+                # One that replaces another takes no more room than that has.
+                replaces = any(each.live_name and each.start_ms == start_ms for each in signed)
+                if wanted and (replaces or self._has_room(first, revision, start_ms, now_ms)):
                     self._sign(first, revision, start_ms, len(tries))
             except (BudgetError, InputError) as error:
                 when = format_time(start_ms)
@@ -80,6 +90,25 @@ class WindowSigner:
         until_ms = max([now_ms + round(self.days_ahead * DAY_MS) + 1, *outdated])
         starts = takewhile(lambda start_ms: start_ms < until_ms, revision.starts(now_ms))
         return list(islice(starts, 1 + MAX_WINDOWS_AHEAD))
+
+    def _has_room(self, first: TaskRecord, revision: Revision, start_ms: int, now_ms: int) -> bool:
+        """A window that can wait leaves half of the live tasks and of the budget to others."""
+        if start_ms - now_ms <= max(revision.per.longest_ms // 2, _LEAST_LEAD_MS):
+            return True
+        with self.db.read() as connection:
+            live = as_records(TaskRecord, connection.execute(sa.select(tasks).where(IS_LIVE)))
+            share = MAX_LIVE_TASKS // 2 // max(len({each.name for each in live}), 1)
+            own = sum(each.name == first.name for each in live)
+            if own >= share or len(live) >= MAX_LIVE_TASKS // 2:
+                return False
+            held = ledger.read_balance(connection, first.budget, start_ms)
+            cost = windows.stored_cost(connection, first.id).charge(first.epsilon, first.delta)
+        if held.window_ms and held.window_ms[0] > now_ms:
+            return True  # no task that is added today could have that window of the budget
+        # Twice what is held ahead fits only if that is at most half of what is left.
+        ahead = [each.charge for each in held.charges if (each.window_start_ms or 0) > now_ms]
+        wanted = [*(each.charge for each in held.charges), *ahead, Charge(cost, 1), Charge(cost, 1)]
+        return fits(held.budget, wanted)
 
     def _sign(self, first: TaskRecord, revision: Revision, start_ms: int, tries: int) -> None:
         assert first.series
@@ -110,11 +139,12 @@ def _signed_at(signed: Sequence[TaskRecord], revision: Revision, start_ms: int) 
 
 
 def _is_wanted(tries: Sequence[TaskRecord], now_ms: int, *, retry_now: bool) -> bool:
-    """A window that the shuffler refused is offered again, after pauses that double."""
+    """A window that the shuffler does not run is offered again, after pauses that double."""
     if not tries:
         return True
-    pause_ms = 0 if retry_now else _HOUR_MS << (len(tries) - 1)
-    return tries[-1].state == TaskState.REFUSED and tries[-1].created_at_ms + pause_ms <= now_ms
+    if (first_pause_ms := _FIRST_PAUSES_MS.get(tries[-1].state)) is None:
+        return False
+    return retry_now or tries[-1].created_at_ms + (first_pause_ms << (len(tries) - 1)) <= now_ms
 
 
 def _is_outdated(task: TaskRecord, revision: Revision) -> bool:

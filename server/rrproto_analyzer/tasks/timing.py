@@ -2,12 +2,16 @@
 
 import os
 from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget, Renewal
 from rrproto.clock import format_time
 from rrproto.errors import InputError
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.task import SERIES_BYTES, Terms
+from rrproto.service.database import windows
 from rrproto_analyzer.tasks.records import Series
 
 _CALENDAR_MONTHS = Renewal(Duration(months=1), 0)
@@ -28,21 +32,54 @@ def next_period(period: Duration | None, start_ms: int | None, now_ms: int) -> i
     return period.after(start_ms, max(period.count(start_ms, now_ms) + 1, 0))
 
 
-def begin_series(terms: Terms, budget: Budget, now_ms: int) -> tuple[Series, Terms]:
+def begin_series(
+    connection: sa.Connection, terms: Terms, budget: Budget, now_ms: int
+) -> tuple[Series, Terms]:
     """Return a new standing task, and the terms of its first window."""
-    assert terms.promise.per
-    grid = budget.renewal or (_CALENDAR_MONTHS if terms.promise.per.months else None)
-    start_ms = terms.schedule.start_ms or (grid.window_at(now_ms)[0] if grid else now_ms)
-    began_ms = terms.schedule.start_ms or now_ms
-    new = Series(id=os.urandom(SERIES_BYTES), name=terms.name, start_ms=start_ms, began_ms=began_ms)
-    return new, in_series(terms, new, 0, window_from(terms, budget, start_ms, now_ms))
+    per, stated_ms = terms.promise.per, terms.schedule.start_ms
+    assert per
+    series_id, last = os.urandom(SERIES_BYTES), windows.last_opened(connection, terms.name)
+    grid = budget.renewal or (_CALENDAR_MONTHS if per.months else None)
+    if last and last.end_ms > now_ms and _goes_on_in(terms, last):
+        first_ms = int(last.start_ms)
+    else:
+        free_ms = max(now_ms, last.end_ms if last else 0)
+        grid_ms = stated_ms or (grid.window_at(now_ms)[0] if grid else free_ms)
+        first_ms = window_from(connection, terms, budget, grid_ms, now_ms)
+    new = Series(
+        id=series_id, name=terms.name, start_ms=stated_ms or first_ms, began_ms=stated_ms or now_ms
+    )
+    return new, in_series(terms, new, 0, first_ms)
 
 
-def window_from(terms: Terms, budget: Budget, first_ms: int, now_ms: int) -> int:
-    """Of the windows from `first_ms` on, return the start of the first that has not passed."""
+def _goes_on_in(terms: Terms, window: Any) -> bool:
+    """Whether the terms are a revision of a window that their name had when it was stopped."""
+    per, stated_ms = terms.promise.per, terms.schedule.start_ms or window.start_ms
+    assert per
+    if per.after(stated_ms, max(per.count(stated_ms, window.start_ms), 0)) != window.start_ms:
+        return False
+    try:
+        placed = in_series(
+            terms,
+            Series(id=window.series, name="", start_ms=0, began_ms=window.end_ms),
+            0,
+            window.start_ms,
+        )
+    except InputError:  # such as a day that not every month has
+        return False
+    return bool(windows.window_id(placed, window.series) == window.id)
+
+
+def window_from(
+    connection: sa.Connection, terms: Terms, budget: Budget, first_ms: int, now_ms: int
+) -> int:
+    """Of the windows from `first_ms` on, return the start of the first that is still free."""
     assert terms.promise.per
-    own = Renewal(terms.promise.per, first_ms)
+    own, last = Renewal(terms.promise.per, first_ms), windows.last_opened(connection, terms.name)
     start_ms, _ = own.window_at(max(first_ms, now_ms))
+    # Rule 27: a name's windows never overlap.
+    if last and start_ms < last.end_ms:
+        start_ms = own.window_at(last.end_ms - 1)[1]
     if budget.renewal:
         _check_inside(own.every, start_ms, budget.renewal, terms.promise.budget)
     return start_ms

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from rrproto.protocol.identifiers import Sealed, Tag, TaskId
 from rrproto.protocol.limits import MAX_ROUNDS, MIB
 from rrproto.protocol.sealing import TAG_BYTES
+from rrproto.service.clocks import certain_ms
 from rrproto.service.database.connection import Database
 from rrproto.service.states import TaskState
 from rrproto.v1 import shuffler_pb2 as pb
@@ -106,7 +107,10 @@ class _Commit:
         self._connection = connection
         self._uploads = uploads
         self._round = current
-        self._closed = _why_closed(current, now_ms)
+        # Rule 30: a client drops what is refused as late, so no time in doubt may say that.
+        self._closed = _why_closed(current, now_ms) and _why_closed(
+            current, certain_ms(connection, now_ms)
+        )
         ids = {"round": current.id, "uploads": [upload.id for upload in uploads]}
         self._answers = {
             (row.source_id, row.upload_id): pb.UploadResponse.FromString(row.answer)

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from rrproto.clock import Clock
+from rrproto.clock import TOLERANCE_MS, Clock
 from rrproto.errors import InputError
+from rrproto.protocol.durations import MAX_TIME_MS
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.protocol.task import check_name
+from rrproto.service.clocks import certain_ms, read_certain_ms
 from rrproto.service.database.connection import Database
 from rrproto.service.jobs import for_each
 from rrproto.service.monitoring.logs import log
@@ -20,13 +22,20 @@ from rrproto_shuffler.records import (
     AdmittedTask,
     Round,
     fetch_tasks,
+    live_names,
     read_round,
     read_rounds,
     rounds_of,
 )
 from rrproto_shuffler.rounds.deduplicate import Survivors
-from rrproto_shuffler.rounds.succession import arrange, finish_task, lock_active_task, lock_name
-from rrproto_shuffler.schema import UNCUT, RoundState, names, rounds, tasks
+from rrproto_shuffler.rounds.succession import (
+    arrange,
+    finish_task,
+    lock_active_task,
+    lock_name,
+    rewind,
+)
+from rrproto_shuffler.schema import TAKING_UPLOADS, UNCUT, RoundState, rounds
 
 STOPPED_HERE = "The shuffler's operator stopped it."
 _SPARE_SHARE = 0.05
@@ -38,7 +47,8 @@ _MOVING = ROUND_AND_TASK.where(rounds.c.state.in_((RoundState.SCHEDULED, *UNCUT)
 
 def advance_rounds(db: Database, clock: Clock, scratch: Path) -> None:
     """Do all that the clock and the counts call for."""
-    for_each(read_rounds(db, _MOVING), partial(_advance, db, clock, scratch))
+    doubted_ms = read_certain_ms(db, MAX_TIME_MS)
+    for_each(read_rounds(db, _MOVING), partial(_advance, db, clock, scratch, doubted_ms))
 
 
 def close_round(db: Database, task_name: str, now_ms: int, scratch: Path) -> int:
@@ -75,9 +85,8 @@ def stop_task(db: Database, task_name: str, now_ms: int) -> TaskId:
         live = [task.id for task in fetch_tasks(connection, task_name)]
         if not live:
             raise InputError(f"no live task is named {task_name!r}; see `rrproto status`")
-        connection.execute(sa.update(tasks).where(tasks.c.id.in_(live)).values(reason=STOPPED_HERE))
         for task_id in live:
-            finish_task(connection, task_id, TaskState.STOPPED, now_ms)
+            finish_task(connection, task_id, TaskState.STOPPED, now_ms, STOPPED_HERE)
     return live[0]
 
 
@@ -88,47 +97,60 @@ def end_task(connection: sa.Connection, task_id: TaskId, state: TaskState, now_m
         arrange(connection, name, now_ms)
 
 
-def recover(db: Database, now_ms: int) -> list[str]:
-    """After a restore, stop every live task without refund: its rounds may have been cut since."""
-    with db.write() as connection:
-        connection.execute(sa.select(names).order_by(names.c.name).with_for_update())
-        query = sa.select(tasks.c.id, tasks.c.name).where(tasks.c.state == TaskState.ACTIVE)
-        live = connection.execute(query).all()
-        for task in live:
-            finish_task(connection, task.id, TaskState.RECOVERED, now_ms)
-    return sorted({task.name for task in live})
+def rearrange(db: Database, now_ms: int) -> None:
+    """Catch up with a time that is no longer in doubt."""
+    with db.read() as connection:
+        live = live_names(connection)
+    for name in live:
+        with db.write() as connection:
+            _arrange(connection, name, now_ms)
 
 
 def _arrange(connection: sa.Connection, name: str, now_ms: int) -> None:
     lock_name(connection, name)
+    rewind(connection, name, now_ms)
     arrange(connection, name, now_ms)
 
 
-def _advance(db: Database, clock: Clock, scratch: Path, current: Round) -> None:
-    now_ms = clock()
-    due = current.is_due(now_ms)
-    if current.task.has_expired(now_ms):
+def _advance(db: Database, clock: Clock, scratch: Path, doubted_ms: int, current: Round) -> None:
+    now_ms, task = clock(), current.task
+    # Rule 30: whatever can delete reports goes by the time that is certain.
+    sure_ms = min(now_ms, doubted_ms)
+    early = current.state in TAKING_UPLOADS and current.opened_at_ms > now_ms + TOLERANCE_MS
+    if task.has_expired(sure_ms):
         with db.write() as connection:
-            end_task(connection, current.task.id, TaskState.EXPIRED, now_ms)
-        log("task_expired", task=current.task.name)
-    elif current.state == RoundState.SCHEDULED and now_ms >= current.opened_at_ms:
+            end_task(connection, task.id, TaskState.EXPIRED, now_ms)
+        log("task_expired", task=task.name)
+    elif early or (current.state == RoundState.SCHEDULED and now_ms >= current.opened_at_ms):
         with db.write() as connection:
-            _arrange(connection, current.task.name, now_ms)
-    elif current.state == RoundState.GRACE and due:
-        with db.write() as connection:
-            in_grace = (rounds.c.id == current.id) & (rounds.c.state == RoundState.GRACE)
-            connection.execute(sa.update(rounds).where(in_grace).values(state=RoundState.FROZEN))
-    elif current.state == RoundState.OPEN and current.task.takes_summaries:
-        if due:
+            _arrange(connection, task.name, now_ms)
+    elif current.state == RoundState.GRACE:
+        if current.is_due(sure_ms if task.takes_summaries else now_ms):
+            with db.write() as connection:
+                in_grace = (rounds.c.id == current.id) & (rounds.c.state == RoundState.GRACE)
+                frozen = sa.update(rounds).where(in_grace).values(state=RoundState.FROZEN)
+                connection.execute(frozen)
+    elif current.state == RoundState.OPEN and task.takes_summaries:
+        if current.is_due(now_ms):
             _end_round(db, current, now_ms)
+    elif current.state == RoundState.OPEN and task.is_outdated(sure_ms):
+        # Rule 28: clients no longer seal for it, so it would keep the present round from opening.
+        _end_round(db, current, now_ms)
     elif current.state == RoundState.OPEN:
-        extended = now_ms < (current.extended_until_ms or 0)
-        wanted = _wanted_when_due(current.task, extended) if due else current.task.close_at
-        # Rule 8: only a count of distinct contributors ends a round.
-        if wanted and _has_enough(db, current, wanted, now_ms, scratch):
-            _end_round(db, current, clock())
-        elif due and not extended:
-            _extend(db, current, now_ms)
+        _end_if_full(db, clock, scratch, current)
+
+
+def _end_if_full(db: Database, clock: Clock, scratch: Path, current: Round) -> None:
+    now_ms, task = clock(), current.task
+    due = current.is_due(now_ms)
+    # A wait that ends further ahead began before the clock was set back.
+    extended = now_ms < (current.extended_until_ms or 0) <= (task.period_end_ms(now_ms) or 0)
+    wanted = _wanted_when_due(task, extended) if due else task.close_at
+    # Rule 8: only a count of distinct contributors ends a round that is to be released.
+    if wanted and _has_enough(db, current, wanted, now_ms, scratch):
+        _end_round(db, current, clock())
+    elif due and not extended:
+        _extend(db, current, now_ms)
 
 
 def _wanted_when_due(task: AdmittedTask, extended: bool) -> int:
@@ -181,13 +203,16 @@ def _trial_count(db: Database, current: Round, wanted: int, now_ms: int, scratch
 def _end_round(db: Database, current: Round, now_ms: int) -> bool:
     task = current.task
     period_end_ms = current.due_at_ms if task.takes_summaries else None
-    closed_at_ms = period_end_ms or now_ms
-    due_at_ms = task.grace.after(closed_at_ms)
-    state = RoundState.GRACE if due_at_ms > now_ms else RoundState.FROZEN
     still_open = (rounds.c.id == current.id) & (rounds.c.state == RoundState.OPEN)
-    ended = {"state": state, "closed_at_ms": closed_at_ms, "due_at_ms": due_at_ms}
     with db.write() as connection:
         lock_name(connection, task.name)
+        sure_ms = certain_ms(connection, now_ms)
+        # A time that is in doubt goes into no release.
+        closed_at_ms = period_end_ms or min(now_ms, max(sure_ms, current.due_at_ms or now_ms))
+        due_at_ms = task.grace.after(closed_at_ms)
+        over = due_at_ms <= (sure_ms if task.takes_summaries else now_ms)
+        state = RoundState.FROZEN if over else RoundState.GRACE
+        ended = {"state": state, "closed_at_ms": closed_at_ms, "due_at_ms": due_at_ms}
         if not connection.execute(sa.update(rounds).where(still_open).values(ended)).rowcount:
             return False
         # In the same transaction, so that no report finds the name without a round.

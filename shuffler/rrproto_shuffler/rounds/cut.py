@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from rrproto.errors import RRProtoError
 from rrproto.protocol.batch import batch_digest, chunk_digest, chunk_ranges
 from rrproto.protocol.limits import MIB
 from rrproto.randomness import SYSTEM
-from rrproto.service.database import ledger
+from rrproto.service import restores
+from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.logs import log
 from rrproto.v1.analyzer_pb2 import BatchHeader, SubBatch
@@ -62,7 +64,8 @@ def cut_round(
     """Make one attempt, and return what to count; nothing if another has overtaken it."""
     attempt = SYSTEM.bytes(16)
     survivors = Survivors(db, current, current.received, scratch)
-    if current.task.takes_summaries and survivors.contributors < current.task.min_batch:
+    had_to_end = current.task.takes_summaries or current.task.is_outdated(current.closed_at_ms or 0)
+    if had_to_end and survivors.contributors < current.task.min_batch:
         return _drop(db, current, clock())
     chunk_reports = min(CHUNK_REPORTS, MIB // current.task.report_bytes)
     digests: list[bytes] = []
@@ -140,7 +143,7 @@ def _make_batch(
 
 
 def _drop(db: Database, current: Round, now_ms: int) -> Counter[str]:
-    """Rule 8: a round of summaries cannot wait for more, so a short one is deleted unreleased."""
+    """Rule 8: a round that is short, and cannot wait for more, is deleted unreleased."""
     # Rule 6: the analyzer does not hear how short it was.
     header = BatchHeader(
         task_id=current.task.id,
@@ -166,6 +169,15 @@ def _record_cut(
     header: BatchHeader,
     now_ms: int,
 ) -> None:
+    restores.require_current(connection)
+    task, rounds_cut = current.task, current.number + 1
+    connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(rounds_cut=rounds_cut))
+    ledger.record_cut(connection, task.id, rounds_cut)
+    began_ms = task.period_start_ms(current.number) if task.series else current.opened_at_ms
+    header.incomplete = began_ms <= restores.noticed_at_ms(connection)
+    for each in windows.spent(connection, task.name) if task.series else ():
+        figures = {"epsilon": each.epsilon, "delta": each.delta, "count": each.count}
+        header.spent_windows.add(**asdict(each.allowance), **figures)
     connection.execute(
         sa.update(rounds)
         .where(rounds.c.id == current.id)
@@ -181,7 +193,4 @@ def _record_cut(
             **NO_FAILURES,
         )
     )
-    task, rounds_cut = current.task, current.number + 1
-    connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(rounds_cut=rounds_cut))
-    ledger.record_cut(connection, task.id, rounds_cut)
     arrange(connection, task.name, now_ms)

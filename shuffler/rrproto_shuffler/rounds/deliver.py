@@ -5,6 +5,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from rrproto.service import restores
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.logs import log
 from rrproto.v1 import analyzer_pb2 as pb
@@ -15,7 +16,8 @@ from rrproto_shuffler.records import (
     read_rounds,
 )
 from rrproto_shuffler.rounds.cleanup import delete_leftovers
-from rrproto_shuffler.schema import RoundState, chunks, rounds
+from rrproto_shuffler.rounds.succession import lock_name
+from rrproto_shuffler.schema import RoundState, chunks, rounds, tasks
 
 # Like the built-in `map`; an executor's sends several chunks at once.
 Spread = Callable[[Callable[[int], None], Sequence[int]], Iterable[None]]
@@ -31,14 +33,21 @@ def ask_what_is_missing(db: Database, analyzer: Analyzer, current: Round) -> Seq
     """Call Finish. Once the round is released, mark the shuffler's copy for deletion."""
     if (header := _read_header(db, current)) is None:
         return ()
+    task = current.task
+    end_ms = task.period_start_ms(current.number + 1) if task.follows_periods else None
+    restores.note_cut(db, task.id, task.name, current.number, end_ms)
     answer = analyzer.finish(header)
     # Rule 9: the shuffler keeps its copy until the analyzer has released the round.
     if answer.state in (pb.BATCH_STATE_PUBLISHED, pb.BATCH_STATE_WITHHELD):
         still_cut = (rounds.c.id == current.id) & (rounds.c.state == RoundState.CUT)
         released = {"state": RoundState.RELEASED, "header": None, "to_purge": True}
+        behind = (tasks.c.id == task.id) & (tasks.c.rounds_released <= current.number)
         with db.write() as connection:
+            lock_name(connection, task.name)
+            update = sa.update(tasks).where(behind)
+            connection.execute(update.values(rounds_released=current.number + 1))
             if connection.execute(sa.update(rounds).where(still_cut).values(released)).rowcount:
-                log("round_released", task=current.task.name, round=current.number)
+                log("round_released", task=task.name, round=current.number)
     return answer.missing
 
 

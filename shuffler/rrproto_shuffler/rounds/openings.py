@@ -21,10 +21,11 @@ def next_opening(
     """None if the task has no round left. Summaries still await a round from `since_ms` on."""
     number, at_ms = task.next_round, max(now_ms, task.start_ms)
     if task.series:
-        # Rule 20: all revisions of a window together open at most one round of a number.
-        same_window = (tasks.c.series == task.series) & (tasks.c.start_ms == task.start_ms)
+        # Rule 20: all of a window's tasks together open at most one round of a number.
         taken = sa.select(sa.func.max(tasks.c.next_round)).where(
-            same_window,
+            tasks.c.name == task.name,
+            tasks.c.start_ms == task.start_ms,
+            tasks.c.series.is_not(None),
             tasks.c.period_ms == task.period_ms,
             tasks.c.period_months == task.period_months,
         )

@@ -9,7 +9,7 @@ from rrproto.clock import Clock
 from rrproto.protocol.task import check_name
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.logs import describe, log
-from rrproto_shuffler.analyzer_client import AnalyzerAwayError, RefusedBatchError
+from rrproto_shuffler.analyzer_client import AnalyzerAwayError, GivenUpError, RefusedBatchError
 from rrproto_shuffler.records import Round
 from rrproto_shuffler.schema import NO_FAILURES, UNFINISHED, RoundState, rounds, tasks
 
@@ -29,6 +29,8 @@ def attempt(db: Database, clock: Clock, work: Callable[[Round], bool], current: 
         progressed = work(current)
     except AnalyzerAwayError:
         raise  # no fault of this round's, which waits for as long as it takes
+    except GivenUpError:
+        _discard(db, current)
     except RefusedBatchError as error:
         _note_refusal(db, current, str(error), clock())
     except Exception as error:
@@ -58,10 +60,14 @@ def retry(db: Database, task_name: str) -> int:
 def _note_refusal(db: Database, current: Round, cause: str, now_ms: int) -> None:
     """Keep a refused batch for one last try, and delete it if that is refused too."""
     if current.refused:
-        _update(db, current, state=RoundState.DISCARDED, header=None, to_purge=True)
-        log("round_discarded", logging.WARNING, task=current.task.name, round=current.number)
+        _discard(db, current)
     else:
         _set_aside(db, current, cause, now_ms + KEEP_REFUSED_MS, refused=True)
+
+
+def _discard(db: Database, current: Round) -> None:
+    _update(db, current, state=RoundState.DISCARDED, header=None, to_purge=True)
+    log("round_discarded", logging.WARNING, task=current.task.name, round=current.number)
 
 
 def _set_aside(db: Database, current: Round, cause: str, until_ms: int, *, refused: bool) -> None:

@@ -8,14 +8,24 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from rrproto.clock import TOLERANCE_MS
 from rrproto.protocol.identifiers import TaskId
+from rrproto.service.clocks import certain_ms
 from rrproto.service.database import ledger, windows
 from rrproto.service.database.schema import task_pieces
 from rrproto.service.monitoring.logs import log
 from rrproto.service.states import TaskState
 from rrproto_shuffler.records import AdmittedTask, Round, fetch_rounds, fetch_tasks, rounds_of
 from rrproto_shuffler.rounds.openings import Opening, next_opening
-from rrproto_shuffler.schema import OPENS_NO_MORE, UNCUT, RoundState, names, rounds, tasks
+from rrproto_shuffler.schema import (
+    OPENS_NO_MORE,
+    TAKING_UPLOADS,
+    UNCUT,
+    RoundState,
+    names,
+    rounds,
+    tasks,
+)
 
 _ANNOUNCED = (RoundState.SCHEDULED, *UNCUT)
 
@@ -33,7 +43,14 @@ def lock_active_task(connection: sa.Connection, task_id: TaskId) -> str | None:
     return found
 
 
-def arrange(connection: sa.Connection, name: str, now_ms: int, since_ms: int | None = None) -> None:
+def arrange(
+    connection: sa.Connection,
+    name: str,
+    now_ms: int,
+    since_ms: int | None = None,
+    *,
+    may_open: bool = True,
+) -> None:
     """End the tasks that are done, and open or schedule a round if none is open.
 
     `since_ms` is the end of the period whose round of summaries has just ended.
@@ -42,14 +59,19 @@ def arrange(connection: sa.Connection, name: str, now_ms: int, since_ms: int | N
     open_round = next((each for each in uncut if each.state == RoundState.OPEN), None)
     if open_round and open_round.task.takes_summaries:
         since_ms = open_round.due_at_ms
-    since_ms = min(since_ms or now_ms, now_ms)
+    since_ms, sure_ms = min(since_ms or now_ms, now_ms), certain_ms(connection, now_ms)
     openings = []
     for task in fetch_tasks(connection, name):
-        opening = next_opening(connection, task, now_ms, since_ms)
+        opening = possible = next_opening(connection, task, now_ms, since_ms)
+        # Rule 30: a time that is in doubt can open a round, but ends no task.
+        if sure_ms < now_ms:
+            possible = next_opening(connection, task, sure_ms, min(since_ms, sure_ms))
         own = [each for each in uncut if each.task.id == task.id]
-        _withdraw_stale(connection, own, opening, now_ms)
+        _withdraw_stale(connection, own, possible, now_ms)
         if opening:
             openings.append(opening)
+        elif possible:
+            continue
         elif all(each.state == RoundState.SCHEDULED for each in own):
             finish_task(connection, task.id, _final_state(task, now_ms), now_ms)
         else:
@@ -57,8 +79,45 @@ def arrange(connection: sa.Connection, name: str, now_ms: int, since_ms: int | N
     if openings and not open_round:
         first = min(openings, key=lambda opening: opening.at_ms)
         _schedule(connection, first)
-        if first.at_ms <= now_ms and not _open(connection, first):
+        if may_open and first.at_ms <= now_ms and not _open(connection, first):
             arrange(connection, name, now_ms, since_ms)
+
+
+def rewind(connection: sa.Connection, name: str, now_ms: int) -> None:
+    """Rule 30: take back the rounds that a clock opened while it was ahead."""
+    early = [
+        each
+        for each in fetch_rounds(connection, rounds_of(name, *TAKING_UPLOADS))
+        if each.opened_at_ms > now_ms + TOLERANCE_MS
+    ]
+    for each in early:
+        windows.return_round(connection, each.task.id, each.number)
+        waiting = {"state": RoundState.SCHEDULED, "closed_at_ms": None, "extended_until_ms": None}
+        due_at_ms = each.task.period_end_ms(each.opened_at_ms)
+        update = sa.update(rounds).filter_by(id=each.id)
+        connection.execute(update.values(**waiting, due_at_ms=due_at_ms))
+    for task in {each.task for each in early}:
+        used = (rounds.c.task_id == task.id) & (rounds.c.state != RoundState.SCHEDULED)
+        last = connection.scalar(sa.select(sa.func.max(rounds.c.number)).where(used))
+        next_round = max(task.rounds_cut, 0 if last is None else last + 1)
+        skipped = connection.scalar(sa.select(tasks.c.skipped).filter_by(id=task.id)) or ()
+        still_skipped = [number for number in skipped if number < next_round]
+        _update(connection, task.id, next_round=next_round, skipped=still_skipped)
+
+
+def give_up(connection: sa.Connection, task: AdmittedTask, below: int, now_ms: int) -> bool:
+    """Rule 31: charge the uncut rounds below this number, and never cut them. False if none."""
+    if (below := min(below, task.rounds)) <= task.rounds_cut:
+        return False
+    lost = (rounds.c.task_id == task.id) & (rounds.c.number < below)
+    _discard(connection, lost & rounds.c.state.in_(_ANNOUNCED), now_ms)
+    _move_on(connection, task.id, below, below)
+    _update(connection, task.id, rounds_cut=below)
+    windows.spend_lost_rounds(connection, task.id, below, task.rounds)
+    ledger.record_cut(connection, task.id, below)
+    if below == task.rounds and not task.series:
+        finish_task(connection, task.id, TaskState.RECOVERED, now_ms)
+    return True
 
 
 def supersede(connection: sa.Connection, task_ids: Iterable[TaskId], from_ms: int) -> None:
@@ -68,9 +127,11 @@ def supersede(connection: sa.Connection, task_ids: Iterable[TaskId], from_ms: in
     connection.execute(update.values(open_until_ms=from_ms, superseded=True))
 
 
-def finish_task(connection: sa.Connection, task_id: TaskId, state: TaskState, now_ms: int) -> None:
+def finish_task(
+    connection: sa.Connection, task_id: TaskId, state: TaskState, now_ms: int, reason: str = ""
+) -> None:
     """End a live task: discard its uncut rounds and make its charge final."""
-    _update(connection, task_id, state=state)
+    _update(connection, task_id, state=state, reason=reason)
     _discard(connection, (rounds.c.task_id == task_id) & rounds.c.state.in_(_ANNOUNCED), now_ms)
     connection.execute(sa.delete(task_pieces).where(task_pieces.c.task_id == task_id))
     ledger.settle(connection, task_id, refund=state != TaskState.RECOVERED)
@@ -98,16 +159,13 @@ def _withdraw_stale(
 
 def _schedule(connection: sa.Connection, opening: Opening) -> None:
     task = opening.task
-    if connection.scalar(sa.select(rounds.c.id).where(_round_of(opening))) is None:
-        connection.execute(
-            sa.insert(rounds).values(
-                task_id=task.id,
-                number=opening.number,
-                state=RoundState.SCHEDULED,
-                opened_at_ms=opening.at_ms,
-                due_at_ms=task.period_end_ms(opening.at_ms),
-            )
-        )
+    times = {"opened_at_ms": opening.at_ms, "due_at_ms": task.period_end_ms(opening.at_ms)}
+    planned_ms = connection.scalar(sa.select(rounds.c.opened_at_ms).where(_round_of(opening)))
+    if planned_ms is None:
+        place = {"task_id": task.id, "number": opening.number}
+        connection.execute(sa.insert(rounds).values(**place, **times, state=RoundState.SCHEDULED))
+    elif planned_ms > opening.at_ms:  # by a clock that was ahead
+        connection.execute(sa.update(rounds).where(_round_of(opening)).values(times))
 
 
 def _open(connection: sa.Connection, opening: Opening) -> bool:

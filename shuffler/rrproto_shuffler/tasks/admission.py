@@ -12,6 +12,8 @@ from rrproto.protocol.limits import MAX_LIVE_TASKS
 from rrproto.protocol.sealing import report_bytes
 from rrproto.protocol.signing import verify_task
 from rrproto.protocol.task import Task, Terms
+from rrproto.protocol.timeliness import sealable_until_ms
+from rrproto.service import restores
 from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_record
@@ -23,10 +25,10 @@ from rrproto.v1.analyzer_pb2 import LiveTask
 from rrproto.v1.task_pb2 import SignedTask
 from rrproto_shuffler.analyzer_client import Analyzer
 from rrproto_shuffler.config import ShufflerConfig
-from rrproto_shuffler.records import AdmittedTask, fetch_tasks
+from rrproto_shuffler.records import AdmittedTask, fetch_task, fetch_tasks
 from rrproto_shuffler.rounds.close import STOPPED_HERE
 from rrproto_shuffler.rounds.openings import next_opening
-from rrproto_shuffler.rounds.succession import arrange, finish_task, lock_name, supersede
+from rrproto_shuffler.rounds.succession import arrange, give_up, lock_name, supersede
 from rrproto_shuffler.schema import OPENS_NO_MORE, names, tasks
 from rrproto_shuffler.tasks.assessment import check_policy, verified_cost
 
@@ -44,18 +46,19 @@ class Admission:
         task_id = TaskId(live.task_id)
         if self.db.row(sa.select(tasks.c.id).where(tasks.c.id == task_id)):
             return
-        name = ""
+        name, standing = "", False
         try:
             signed = self.analyzer.fetch_task(task_id)
             # Rule 3: this checks every parameter too.
             task = verify_task(signed, self.config.analyzer_identities)
             if task.id != task_id:
                 raise UntrustedTaskError("its bytes do not have the id that it was listed under")
-            name = task.terms.name
+            name, standing = task.terms.name, bool(task.terms.window)
             self._decide(live, task, signed)
         except (UntrustedTaskError, BudgetError, InputError) as error:
-            # A refusal would give the analyzer back what a lost admission may have spent.
-            state = TaskState.RECOVERED if live.admitted else TaskState.REFUSED
+            # A refusal would give the analyzer back what a lost admission may have spent. A
+            # window keeps its charge at the analyzer, which offers it again.
+            state = TaskState.RECOVERED if live.admitted and not standing else TaskState.REFUSED
             with self.db.write() as connection:
                 first = self._record(connection, task_id, name, state, reason=str(error))
             if first:
@@ -63,44 +66,19 @@ class Admission:
 
     def _decide(self, live: LiveTask, task: Task, signed: SignedTask) -> None:
         name, window = task.terms.name, task.terms.window
-        if live.admitted:
-            self._recover(task)
-        elif live.stop:
+        passed = window and window.end_ms <= self.clock()
+        # What was admitted before a restore is admitted again, so that it is charged again.
+        if not live.admitted and (live.stop or passed):
             with self.db.write() as connection:
-                self._record(connection, task.id, name, TaskState.STOPPED)
+                state = TaskState.STOPPED if live.stop else TaskState.COMPLETED
+                self._record(connection, task.id, name, state)
         else:
             check_policy(task.terms, self.config)
-            if window and window.end_ms <= self.clock():
-                with self.db.write() as connection:
-                    self._record(connection, task.id, name, TaskState.COMPLETED)
-            else:
-                self._admit(live, task, signed)
+            self._admit(live, task, signed)
 
     def _cost(self, task: Task) -> Cost:
         budget = ledger.find_budget(self.db, task.terms.promise.budget)
         return self.run(verified_cost, task.terms, budget.rule)
-
-    def _recover(self, task: Task) -> None:
-        """Rule 10: this database is from before the admission, so any round may have been cut."""
-        terms, cost = task.terms, self._cost(task)
-        window_cost = terms.window and self.run(windows.window_cost, terms)
-        series, now_ms = terms.window and terms.window.series, self.clock()
-        with self.db.write() as connection:
-            self._lock(connection, terms.name)
-            if not self._record(
-                connection, task.id, terms.name, TaskState.RECOVERED, series=series
-            ):
-                return
-            if window_cost:
-                windows.enter_lost(connection, task.id, terms, window_cost)
-            else:
-                ledger.enter_charge(connection, task.id, terms, cost, now_ms)
-            ledger.settle(connection, task.id, refund=False)
-            # Rule 20: what its series has spent is no longer known.
-            for other in fetch_tasks(connection, terms.name):
-                if series and other.series == series:
-                    finish_task(connection, other.id, TaskState.RECOVERED, now_ms)
-            arrange(connection, terms.name, now_ms)
 
     def _admit(self, live: LiveTask, task: Task, signed: SignedTask) -> None:
         terms, cost = task.terms, self._cost(task)
@@ -130,7 +108,10 @@ class Admission:
             start_ms = terms.schedule.start_ms or now_ms
             supersede(connection, earlier, start_ms if start_ms > now_ms else OPENS_NO_MORE)
             store_pieces(connection, task.id, signed)
-            arrange(connection, terms.name, now_ms)
+            give_up(
+                connection, fetch_task(connection, task.id), _lost(connection, live, task), now_ms
+            )
+            arrange(connection, terms.name, now_ms, may_open=not live.stop)
         log("task_admitted", task=terms.name, task_id=task.id.hex())
 
     def _lock(self, connection: sa.Connection, name: str) -> None:
@@ -149,6 +130,16 @@ class Admission:
             id=task_id, name=name, state=state, created_at_ms=self.clock(), **columns
         )
         return connection.scalar(insert.on_conflict_do_nothing().returning(tasks.c.id)) is not None
+
+
+def _lost(connection: sa.Connection, live: LiveTask, task: Task) -> int:
+    """Rule 31: the rounds that may have been cut under an admission that a restore forgot."""
+    recovery = restores.last_recovery(connection)
+    # Nothing in a task without periods says when it was signed, so a new one looks the same.
+    suspect = recovery and (
+        live.admitted or task.terms.follows_periods or recovery.cuts is not None
+    )
+    return max(live.rounds_cut, recovery.lost_rounds(task) if recovery and suspect else 0)
 
 
 def _check_name_of_series(connection: sa.Connection, terms: Terms) -> None:
@@ -221,4 +212,5 @@ def _columns(terms: Terms, now_ms: int) -> dict[str, object]:
         "takes_summaries": terms.questionnaire.takes_events and bool(schedule.period),
         "series": window and window.series,
         "revision": window and window.revision,
+        "sealable_until_ms": sealable_until_ms(terms),
     }

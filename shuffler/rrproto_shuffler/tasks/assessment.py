@@ -5,15 +5,25 @@ from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.task import Terms
 from rrproto.questions.decoy_draws import most_decoys
 from rrproto.rounding import round_up
+from rrproto.service.database.connection import Database
+from rrproto.service.database.signed_tasks import read_task
 from rrproto_shuffler.config import ShufflerConfig
+from rrproto_shuffler.records import ACTIVE_TASKS
 
 
 def check_policy(terms: Terms, config: ShufflerConfig) -> None:
     """Raise UntrustedTaskError unless the operator's policy allows the task."""
     questionnaire = terms.questionnaire
+    # Rule 26: no other promise holds against forged users, or against either service.
+    if lacks_decoys(terms, config):
+        raise UntrustedTaskError(
+            f'it has decoys = "{terms.promise.decoys}", and the shuffler has require_decoys; set '
+            f'privacy.decoys = "both", or have the shuffler\'s operator add {terms.name!r} to '
+            "without_decoys"
+        )
     if terms.decoys:
         _check_decoys(terms, config)
-    else:
+    elif not terms.needs_no_honesty:
         _check_crowd(terms, config)
     if questionnaire.masked_bytes:
         if not config.allow_secure_aggregation:
@@ -28,6 +38,17 @@ def check_policy(terms: Terms, config: ShufflerConfig) -> None:
         )
 
 
+def lacks_decoys(terms: Terms, config: ShufflerConfig) -> bool:
+    let_off = not config.require_decoys or terms.name in config.without_decoys
+    return not (let_off or terms.holds_while_either_is_honest)
+
+
+def names_lacking_decoys(db: Database, config: ShufflerConfig) -> list[str]:
+    """Of the live tasks, which an earlier policy admitted."""
+    live = (read_task(db, row.id).terms for row in db.rows(ACTIVE_TASKS))
+    return sorted({terms.name for terms in live if lacks_decoys(terms, config)})
+
+
 def _check_decoys(terms: Terms, config: ShufflerConfig) -> None:
     most = most_decoys(terms)
     if most > config.max_decoys:
@@ -39,11 +60,6 @@ def _check_decoys(terms: Terms, config: ShufflerConfig) -> None:
 
 def _check_crowd(terms: Terms, config: ShufflerConfig) -> None:
     """Check a task whose promise rests on its other contributors."""
-    if config.require_decoys:
-        raise UntrustedTaskError(
-            "it has no decoys, and the shuffler's operator has set require_decoys; set "
-            'privacy.decoys = "both"'
-        )
     if terms.schedule.min_batch < config.min_batch:
         raise UntrustedTaskError(
             f"its min_batch is {terms.schedule.min_batch:,}, and the shuffler's operator asks for "
