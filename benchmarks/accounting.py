@@ -25,6 +25,7 @@ name = "answer"
 [privacy]
 epsilon = 1.0
 delta = 1e-6
+decoys = "off"
 [collection]
 min_batch = 100000
 rounds = 365

@@ -57,7 +57,7 @@ TIMED = {
 }
 
 
-def read(folder: Path, questions: str, clients: int, rounds: int, privacy: str = ""):
+def read(folder: Path, questions: str, clients: int, rounds: int, privacy: str = 'decoys = "off"'):
     path = folder / "task.toml"
     path.write_text(
         f'name = "t"\n{questions}[privacy]\nepsilon = 1.0\n{privacy}\n'

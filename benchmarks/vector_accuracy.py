@@ -26,7 +26,7 @@ CHUNK = 1_000
 SECURE_TASK = """
 name = "updates"
 question = [{name = "update", type = "vector", dimension = 1000, clip = 1, aggregation = "secure"}]
-privacy = {epsilon = 1, delta = 1e-6}
+privacy = {epsilon = 1, delta = 1e-6, decoys = "off"}
 collection = {min_batch = 100000}
 """
 

@@ -24,7 +24,8 @@ def write_inputs(folder: Path, reports: int) -> tuple[Path, Path]:
     task, people = folder / "task.toml", folder / "people.csv"
     task.write_text(
         f'name = "bench"\nquestion = [{{name = "q", type = "category", values = {VALUES}}}]\n'
-        f"privacy = {{epsilon = 1.0, delta = 1e-8}}\ncollection = {{min_batch = {reports}}}\n"
+        'privacy = {epsilon = 1.0, delta = 1e-8, decoys = "off"}\n'
+        f"collection = {{min_batch = {reports}}}\n"
     )
     with people.open("w") as file:
         file.write("id,q\n")

@@ -120,6 +120,7 @@ def add_training(deployment: LocalDeployment, secure: bool, rounds: int | None) 
     settings = tomlkit.parse((HERE / "training.toml").read_text())
     if secure:
         settings["question"][0]["aggregation"] = "secure"
+        settings["privacy"]["decoys"] = "off"
     if rounds is not None:
         settings["collection"]["rounds"] = rounds
     with tempfile.TemporaryDirectory() as folder:

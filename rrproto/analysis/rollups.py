@@ -57,11 +57,14 @@ def roll_up(releases: Iterable[Release], **fields: str) -> SplitRelease:
     pools, totals = Pools(), dict.fromkeys(("rounds", "withheld", "reports", "invalid"), 0)
     questions: dict[tuple[str, str], _Question] = {}
     promises: list[PromiseSpan] = []
+    gaps: dict[str, None] = {}
     for release in releases:
         promises = merged([*promises, *promises_of(release)])
         if release["state"] != "published":
             totals["withheld"] += 1
             continue
+        if "incomplete" in release:
+            gaps[release["incomplete"]] = None
         totals["rounds"] += 1
         totals["reports"] += release["reports"]
         totals["invalid"] += release["invalid"]
@@ -72,6 +75,8 @@ def roll_up(releases: Iterable[Release], **fields: str) -> SplitRelease:
     outcome = {"state": "published"}
     if not totals["rounds"]:
         outcome = {"state": "withheld", "reason": "every round of this span was withheld"}
+    if gaps:
+        outcome["incomplete"] = "; ".join(gaps)
     document = {
         "schema_version": SCHEMA_VERSION,
         "task": release["task"],

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import NotRequired, TypedDict
 
 from rrproto.errors import InputError
+from rrproto.planning.expiry import expiry_warning
+from rrproto.planning.lateness import lateness_warning
 from rrproto.planning.limits_of_error import Limit, limit_of_error
 from rrproto.planning.planner import plan_task
 from rrproto.planning.predicted_error import ErrorModel, mean_log, predicted_rmse
@@ -56,6 +58,12 @@ def advise(task_file: TaskFile, terms: Terms) -> Advice:
     return {"limit": limit, "alternatives": alternatives, "blanks": blanks}
 
 
+def schedule_warnings(terms: Terms, now_ms: int) -> list[str]:
+    """Say which rounds the task's times put at risk, if it were admitted at `now_ms`."""
+    expiry = expiry_warning(terms.schedule, now_ms, standing=bool(terms.promise.per))
+    return [warning for warning in (expiry, lateness_warning(terms)) if warning]
+
+
 def unknown_answer_warnings(questions: Iterable[Question]) -> list[str]:
     """Name the questions and breakdowns where an absent or unlisted value would bias results."""
     placeless = []
@@ -102,6 +110,8 @@ def _changes(task_file: TaskFile, limit: Limit) -> Iterator[tuple[str, TaskFile]
         yield f'ask = "all" and {change}', replace(raised, asks=("all",))
     elif limit == "max_decoys":
         yield with_key("max_decoys", min(max(10 * privacy.max_decoys, 1_000), MAX_CLIENTS - 1))
+    if privacy.is_local:
+        return
     if privacy.decoys == "off" and privacy.epsilon:
         yield 'decoys = "both"', task_file.with_privacy(decoys="both")
     elif privacy.decoys == "both" and limit == "promise":

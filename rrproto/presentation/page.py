@@ -69,6 +69,7 @@ def render(
         name=name,
         latest=latest,
         withheld=withheld,
+        incomplete=charted.incomplete,
         shown=shown,
         trends=followed,
         pooled=_pooled(charted.recent),
@@ -86,10 +87,14 @@ class _Charted(Iterator[Release]):
         self._releases = newest_first
         self.promises: list[PromiseSpan] = []
         self.recent: list[Release] = []
+        # The name of each that may lack reports, and why.
+        self.incomplete: list[tuple[str, str]] = []
 
     def __next__(self) -> Release:
         release = next(self._releases)
         self.promises += reversed(promises_of(release))
+        if release["state"] == "published" and (notice := words.incomplete_notice(release)):
+            self.incomplete.append((words.round_name(release), notice))
         is_round = release["state"] == "published" and "rollup" not in release
         if is_round and len(self.recent) < _POOLED_ROUNDS:
             self.recent.append(release)

@@ -40,6 +40,8 @@ def _includes(later: PromiseSpan, earlier: PromiseSpan) -> bool:
     now, before = later["privacy"], earlier["privacy"]
     if "per" not in now or any(now.get(key) != before.get(key) for key in _STATED):
         return False
+    if ("epsilon_in_honest_crowd" in now) != ("epsilon_in_honest_crowd" in before):
+        return False
     # A restored analyzer may have forgotten windows, and then its total has not grown.
     grown = now.get("epsilon_to_date", 0) > before.get("epsilon_to_date", 0)
     return grown or later.get("window_start") == earlier.get("window_start")

@@ -40,6 +40,8 @@ def rows(
         end = release["reports"], release.get("period_start")
         if release["state"] == "withheld":
             yield *start, "", "", text(release.get("reason", "")), "withheld", *_BLANK, *end
+        if "incomplete" in release:
+            yield *start, "", "", text(release["incomplete"]), "incomplete", *_BLANK, *end
         for question in release.get("questions", ()):
             name = text(question["name"])
             for statistic, group, value, *numbers, supported in all_figures(question, derived=True):

@@ -76,7 +76,7 @@ def statement(task: Task, privacy: Privacy, definition: Definition) -> str:
         "Who sees what": _seen(terms, definition),
         "What is kept, and for how long": _kept(terms, definition),
         "The promise": _promised(privacy, definition),
-        "What the promise assumes": _assumed(terms),
+        "What the promise assumes": _assumed(terms, privacy),
         "How far it can move a guess about one person": _guessed(privacy),
         "What it does not cover": (f"- {sentence}" for sentence in _NOT_HIDDEN),
     }
@@ -184,12 +184,16 @@ def _promised(privacy: Privacy, definition: Definition) -> Iterator[str]:
         yield "- An earlier task had this name. What it cost comes on top of these figures."
 
 
-def _assumed(terms: Terms) -> Iterator[str]:
-    yield (
-        "- Independent operators run the shuffler and the analyzer. One organisation that runs "
-        "both protects people only from the readers of its results."
-    )
-    if terms.decoys:
+def _assumed(terms: Terms, privacy: Privacy) -> Iterator[str]:
+    local = "epsilon_in_honest_crowd" in privacy
+    if local:
+        yield "- Nothing of the shuffler, the analyzer or the other people."
+    else:
+        yield (
+            "- Independent operators run the shuffler and the analyzer. One organisation that runs "
+            "both protects people only from the readers of its results."
+        )
+    if terms.decoys or local:
         yield (
             "- A person's answers enter at most one sealed report a round. The client sees to "
             "that, but a backend that restarts, or sends one user from several hosts, may not."

@@ -94,6 +94,13 @@ def _against_whom(privacy: Privacy) -> list[str]:
     )
     local = _each_and_total(privacy["local_epsilon"], privacy["local_epsilon_total"], privacy)
     left = f"Then only the local epsilon protects a person: {local}."
+    if "epsilon_in_honest_crowd" in privacy:
+        return [
+            "The clients' own noise keeps this promise, so it holds against forged users and "
+            "against services that collude, for a person who reports at most once a round.",
+            f"The local epsilon is {local}.",
+            _in_honest_crowd(privacy),
+        ]
     if decoys == "off":
         sampled = f"Against the shuffler, which knows whom it sampled, {if_it_reads}"
         return [
@@ -118,6 +125,17 @@ def _against_whom(privacy: Privacy) -> list[str]:
         f"Against the shuffler, which knows its own decoys, {if_it_reads}",
         f"A shuffler that leaves out its decoys, or colludes with the analyzer, defeats it. {left}",
     ]
+
+
+def _in_honest_crowd(privacy: Privacy) -> str:
+    epsilon = privacy["epsilon_in_honest_crowd"]
+    if epsilon >= _ROUND_MATTERS * privacy["epsilon"]:
+        return ""
+    return (
+        f"If the shuffler is honest and each round has {privacy['honest_clients']:,} real people, "
+        f"the analyzer is held to epsilon {round_up(epsilon)}"
+        f"{' a window' if privacy.get('per') else ''}, which is not promised."
+    )
 
 
 def release_privacy(release: Release) -> Privacy:
@@ -162,6 +180,13 @@ def round_summary(release: Release) -> str:
         return f"{reports}, closed {moment(release['closed_at'])}"
     withheld = f", without {release['withheld']:,} withheld" if release["withheld"] else ""
     return f"{reports} in {counted(release['rounds'], 'round')}{withheld}"
+
+
+def incomplete_notice(release: Release) -> str:
+    """Say why it may lack reports, or nothing."""
+    if "incomplete" not in release:
+        return ""
+    return f"It may lack reports that were acknowledged: {release['incomplete'].rstrip('.')}."
 
 
 def promise_heading(promise: PromiseSpan) -> str:

@@ -29,18 +29,21 @@ def add(
     """Plan and sign a task, charge its budget, and wait for the shuffler to admit it."""
     from rrproto_analyzer.tasks.revising import propose_addition
     from rrproto_cli.databases import analyzer_database
-    from rrproto_cli.output.changes import pins_of, print_pins
+    from rrproto_cli.output.changes import print_pin_need, print_start
 
     with analyzer_database(config) as db:
         _, plan = _plan(task_file)
         proposal = propose_addition(db, plan, now_ms())
+        reuse = _name_reuse(db, proposal)
         committed = _commit(db, config, proposal, dry_run=False)
-        for warning in _cut_short(proposal, committed):
+        for warning in _warnings(proposal, committed, reuse):
             warn(warning)
+        if not as_json:
+            print_start(proposal.steps[-1])
         _await_verdict(db, config, proposal, committed, wait)
         show(db, plan.terms.name, as_json)
     if not as_json:
-        print_pins(plan.terms.name, pins_of(plan.terms))
+        print_pin_need(plan.terms, task_file)
 
 
 def apply(
@@ -57,18 +60,22 @@ def apply(
     from rrproto_analyzer.tasks.explaining import explain_budget
     from rrproto_analyzer.tasks.revising import propose
     from rrproto_cli.databases import analyzer_database
+    from rrproto_cli.output.changes import print_pin_need
     from rrproto_cli.task_plans import plan_within
 
     with analyzer_database(config) as db:
         file, plan = _plan(task_file)
         with err.status("Comparing"):
             proposal = propose(db, plan, partial(plan_within, file), now_ms())
+            reuse = _name_reuse(db, proposal)
             committed = _commit(db, config, proposal, dry_run=dry_run)
-        document = _document(db, proposal, committed, dry_run=dry_run)
+        warnings = _warnings(proposal, committed, reuse)
+        document = _document(db, proposal, committed, warnings, dry_run=dry_run)
         for warning in document["warnings"]:
             warn(warning)
         if not as_json:
-            _print(document)
+            _print(document, proposal)
+            print_pin_need(plan.terms, task_file)
         if not dry_run:
             _await_verdict(db, config, proposal, committed, wait)
         if as_json:
@@ -83,14 +90,13 @@ def apply(
 
 def _plan(path: Path) -> tuple["TaskFile", "Plan"]:
     from rrproto.planning import read_task_file
-    from rrproto.planning.expiry import expiry_warning
+    from rrproto.planning.advice import schedule_warnings
     from rrproto_cli.task_plans import make_plan
 
     with err.status("Planning"):
         task_file = read_task_file(path)
         plan = make_plan(task_file)
-    terms = plan.terms
-    if warning := expiry_warning(terms.schedule, now_ms(), standing=bool(terms.promise.per)):
+    for warning in schedule_warnings(plan.terms, now_ms()):
         warn(warning)
     return task_file, plan
 
@@ -128,6 +134,33 @@ def _await_verdict(
     signer.sign_for(name, retry_now=True)
 
 
+def _name_reuse(db: "Database", proposal: "Proposal") -> list[str]:
+    """Warn of a task that follows one which clients may have reported to under a survey's pin."""
+    from rrproto_analyzer.tasks.registry import list_tasks
+
+    terms = proposal.plan.terms
+    if terms.promise.per or not proposal.steps:
+        return []
+    if all(task.name != terms.name or task.state == "refused" for task in list_tasks(db)):
+        return []
+    return [
+        f"An earlier task is named {terms.name!r}. Clients that pin it and have reported to it "
+        "refuse a successor, so a survey that has collected needs a new name."
+    ]
+
+
+def _warnings(proposal: "Proposal", committed: "Committed", reuse: list[str]) -> list[str]:
+    from rrproto_cli.output.changes import permanent_warnings, pin_warnings
+
+    steps = proposal.steps
+    return [
+        *permanent_warnings(steps),
+        *pin_warnings(steps),
+        *reuse,
+        *_cut_short(proposal, committed),
+    ]
+
+
 def _cut_short(proposal: "Proposal", committed: "Committed") -> list[str]:
     """Warn of a task whose last rounds would open after its budget has renewed."""
     warnings = []
@@ -147,7 +180,12 @@ def _cut_short(proposal: "Proposal", committed: "Committed") -> list[str]:
 
 
 def _document(
-    db: "Database", proposal: "Proposal", committed: "Committed", *, dry_run: bool
+    db: "Database",
+    proposal: "Proposal",
+    committed: "Committed",
+    warnings: list[str],
+    *,
+    dry_run: bool,
 ) -> dict[str, Any]:
     from rrproto_analyzer.tasks.forfeits import forfeit_to_successor
     from rrproto_cli.output import changes
@@ -161,14 +199,13 @@ def _document(
         "action": proposal.action,
         "dry_run": dry_run,
         "steps": list(map(changes.describe_step, proposal.steps)),
-        "warnings": [*changes.permanent_warnings(proposal.steps), *_cut_short(proposal, committed)],
-        "pins": changes.pins_of(proposal.plan.terms),
+        "warnings": warnings,
         "forfeited": forfeit and asdict(forfeit),
         "budget_runs_out": format_time(runs_out_ms) if runs_out_ms else None,
     }
 
 
-def _print(document: dict[str, Any]) -> None:
+def _print(document: dict[str, Any], proposal: "Proposal") -> None:
     from rrproto_analyzer.tasks.forfeits import Forfeit
     from rrproto_cli.output import changes
 
@@ -179,6 +216,7 @@ def _print(document: dict[str, Any]) -> None:
         say(f"Only descriptions have changed in {name!r}, which needs no revision.")
     elif action == "add":
         say(f"{name!r} is a new task.")
+        changes.print_start(proposal.steps[-1])
         changes.print_errors(document["steps"][0], compared=False)
     elif action == "succeed":
         changes.print_step(document["steps"][0], f"A successor to {name!r}, with its own charge")
@@ -186,4 +224,3 @@ def _print(document: dict[str, Any]) -> None:
     else:
         for step in document["steps"]:
             changes.print_step(step, f"Revision {step['revision']} of {name!r}")
-    changes.print_pins(name, document["pins"])

@@ -41,8 +41,7 @@ def plan(
 ) -> None:
     """Show what a task will cost and how wrong it will be."""
     from rrproto.planning import plan_task, read_task_file
-    from rrproto.planning.advice import advise, unknown_answer_warnings
-    from rrproto.planning.expiry import expiry_warning
+    from rrproto.planning.advice import advise, schedule_warnings, unknown_answer_warnings
     from rrproto.planning.forecast import clients_needed, forecast
     from rrproto_cli.output.advice import print_advice
     from rrproto_cli.output.forecasts import print_forecast
@@ -68,9 +67,9 @@ def plan(
     else:
         print_forecast(found, terms, target_error)
         print_advice(advice)
-    for unplaced in unknown_answer_warnings(task_file.questions):
-        warn(unplaced)
-    if warning := expiry_warning(terms.schedule, now_ms(), standing=bool(terms.promise.per)):
+    for warning in unknown_answer_warnings(task_file.questions) + schedule_warnings(
+        terms, now_ms()
+    ):
         warn(warning)
 
 
@@ -100,7 +99,8 @@ def simulate(
         DataFile(data, encoding, sheet), task_file.questions, count_column, id_column, users
     )
     if file.clients < task_file.min_batch:
-        broken = "" if task_file.has_decoys else "The promise does not hold at this size. "
+        needs_crowd = task_file.privacy.decoys == "off"
+        broken = "The promise does not hold at this size. " if needs_crowd else ""
         warn(
             f"{data} has {file.clients:,} clients, fewer than min_batch ({task_file.min_batch:,}). "
             f"{broken}A real round would not be released."

@@ -154,17 +154,29 @@ def show(db: "Database", name: str, as_json: bool) -> None:
 
 
 def _limits_of_promise(tasks: Collection["TaskStatus"]) -> str:
-    def names(chosen: Iterable["TaskStatus"]) -> str:
-        return ", ".join(dict.fromkeys(task.name for task in chosen))
+    def is_local(task: "TaskStatus") -> bool:
+        return task.decoys == "off" and task.local_epsilon * task.rounds <= task.epsilon
 
+    sentences = []
+    if others := [task for task in tasks if not is_local(task)]:
+        sentences.append(_what_defeats(others))
+    if local := _names(filter(is_local, tasks)):
+        sentences.append(f"The clients' own noise keeps the promise of {local}, whoever cheats.")
+    if any(task.standing for task in tasks):
+        sentences.append("Windows add up: each release gives the total to date.")
+    return " ".join(sentences)
+
+
+def _names(tasks: Iterable["TaskStatus"]) -> str:
+    return ", ".join(dict.fromkeys(task.name for task in tasks))
+
+
+def _what_defeats(tasks: Collection["TaskStatus"]) -> str:
     words = "Services that collude defeat a promise"
     if any(task.decoys == "off" for task in tasks):
         words = "Forged users defeat a promise, and so do services that collude"
-    if sampled := names(task for task in tasks if task.sampled):
+    if sampled := _names(task for task in tasks if task.sampled):
         words += f". Where it samples ({sampled}), so can a shuffler that reads the results"
-    if known := names(task for task in tasks if task.decoys == "shuffler"):
+    if known := _names(task for task in tasks if task.decoys == "shuffler"):
         words += f". Where only the shuffler adds decoys ({known}), so can that alone"
-    words += ". The local epsilon is then left."
-    if any(task.standing for task in tasks):
-        words += " Windows add up: each release gives the total to date."
-    return words
+    return f"{words}. The local epsilon is then left."

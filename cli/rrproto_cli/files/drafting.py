@@ -178,7 +178,6 @@ def _task_text(name: str, questions: dict[str, list[str]], rows: int) -> str:
     unit = 10 ** max(len(str(rows)) - 2, 0)
     lines += [
         *("", "[privacy]", "epsilon = 1.0  # the promise for the whole task", "delta = 1e-6"),
-        'decoys = "both"  # the services add the noise, so forged users cannot defeat the promise',
         *("", "[collection]"),
         f"min_batch = {rows // unit * unit}  # no smaller round is released",
         "rounds = 1",

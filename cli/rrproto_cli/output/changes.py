@@ -3,10 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import TypedDict
 
 from rrproto.clock import format_time
+from rrproto.planning.asking import MARGIN
 from rrproto.planning.predicted_error import predicted_rmse
+from rrproto.planning.task_file_keys import DEFAULT_MAX_LOCAL_EPSILON
+from rrproto.protocol.pin import Pin
 from rrproto.protocol.task import Terms
 from rrproto.questions.base import Breakdown, Question
 from rrproto.rounding import round_up
@@ -51,8 +55,8 @@ def permanent_warnings(steps: Sequence[Step]) -> Iterator[str]:
     for step in steps:
         if step.before is None:
             continue
-        old, new = pins_of(step.before.terms), step.after.terms.questionnaire
-        pins = pins_of(step.after.terms)
+        old, new = _digests(step.before.terms), step.after.terms.questionnaire
+        pins = _digests(step.after.terms)
         for question in new.questions:
             name = question.name
             if name in old and name in pins and pins[name] != old[name]:
@@ -72,7 +76,28 @@ def permanent_warnings(steps: Sequence[Step]) -> Iterator[str]:
             yield f"{name!r} is no longer asked. Clients that pin it refuse the task."
 
 
-def pins_of(terms: Terms) -> dict[str, str]:
+def pin_warnings(steps: Sequence[Step]) -> Iterator[str]:
+    """Say if the apps that pin the present version would refuse what follows it."""
+    present = steps[0].before if steps else None
+    if present is None:
+        return
+    # The signed terms do not repeat the file's ceiling, which was at least their local epsilon.
+    least_ceiling = present.terms.questionnaire.local_epsilon * MARGIN
+    pin = Pin.of_terms(present.terms, max(least_ceiling, DEFAULT_MAX_LOCAL_EPSILON))
+    for step in steps:
+        since = f" from {format_time(step.waits_until_ms)}" if step.waits_until_ms else ""
+        if refusal := pin.refusal(step.after.terms):
+            yield f"Apps that pin the present version stop reporting{since}: {refusal}."
+            return
+    highest = max(step.after.terms.questionnaire.local_epsilon for step in steps)
+    if highest > least_ceiling and present.notes.source != steps[-1].after.notes.source:
+        yield (
+            f"The local epsilon rises to {round_up(highest)}. Apps whose pinned file has a lower "
+            "max_local_epsilon stop reporting."
+        )
+
+
+def _digests(terms: Terms) -> dict[str, str]:
     return terms.questionnaire.pins(terms.name)
 
 
@@ -82,6 +107,11 @@ def print_step(step: StepDocument, title: str) -> None:
     for change in step["changes"]:
         say(f"  {change}")
     print_errors(step, compared=True)
+
+
+def print_start(step: Step) -> None:
+    if step.waits_until_ms:
+        say(f"It starts at {format_time(step.waits_until_ms)}.")
 
 
 def print_errors(step: StepDocument, *, compared: bool) -> None:
@@ -94,12 +124,9 @@ def print_errors(step: StepDocument, *, compared: bool) -> None:
         print_table(("question", "expected error"), [(name, after) for name, _, after in rows])
 
 
-def print_pins(name: str, pins: Mapping[str, str]) -> None:
-    if pins:
-        say("To hold the task to this permanent noise, put these lines in each client's config:")
-        say(f"[permanent_pins.{json.dumps(name)}]")
-        for question, pin in pins.items():
-            say(f'{json.dumps(question, ensure_ascii=False)} = "{pin}"')
+def print_pin_need(terms: Terms, path: Path) -> None:
+    if terms.questionnaire.takes_events or _digests(terms):
+        say(f"Clients need this file as their pin: tasks = [{json.dumps(path.name)}]")
 
 
 def _error(rmse: float | None) -> str:

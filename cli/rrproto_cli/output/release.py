@@ -36,6 +36,8 @@ def print_release(release: Release, truths: Mapping[str, Figures] | None = None)
         print_text(words.ROLLUP, "dim")
     if release["state"] == "withheld":
         print_text(f"Withheld: {release.get('reason', '')}")
+    if notice := words.incomplete_notice(release):
+        print_text(notice)
     for question in release.get("questions", ()):
         _print_question(question, (truths or {}).get(question["name"]))
     promises = promises_of(release)

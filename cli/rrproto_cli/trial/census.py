@@ -38,7 +38,6 @@ values = {json.dumps(list(EDUCATION))}
 [privacy]
 epsilon = 1.0
 delta = 1e-6
-decoys = "both"
 
 [collection]
 min_batch = 40000
