@@ -11,6 +11,8 @@ NUMBER = 'type = "number"\nmin = 0\nmax = 100'
 TEXT = 'type = "text"\nmax_bytes = 4'
 VECTOR = 'type = "vector"\ndimension = 8\nclip = 2'
 SECURE = VECTOR + '\naggregation = "secure"'
+OFF = 'decoys = "off"'
+CROWD = f"epsilon = 1\n{OFF}"
 
 
 def category(size):

@@ -7,7 +7,7 @@ from rrproto.planning.advice import advise, unknown_answer_warnings
 from rrproto.planning.baselines import central_rmse
 from rrproto.planning.limits_of_error import limit_of_error
 from rrproto.planning.predicted_error import predicted_rmse
-from tests.planning.tasks import BOOLEAN, NUMBER, category, read_task
+from tests.planning.tasks import BOOLEAN, CROWD, NUMBER, OFF, category, read_task
 
 
 def errors(folder, *questions, **sections):
@@ -22,13 +22,13 @@ def advice_for(folder, *questions, **sections):
 @pytest.mark.parametrize(
     ("questions", "privacy", "people", "limit"),
     [
-        ([BOOLEAN], "", 1_000, "promise"),
+        ([BOOLEAN], OFF, 1_000, "promise"),
         ([BOOLEAN], 'decoys = "both"', 1_000, "promise"),
         ([BOOLEAN], "", 1_000_000, "local_ceiling"),
         ([BOOLEAN] * 30, "", 100_000, "one_question_each"),
         ([category(100)], 'decoys = "both"\nmax_decoys = 100', 1_000, "max_decoys"),
         ([BOOLEAN + '\ndesign = "coin"'], "", 1_000, "probabilities"),
-        ([BOOLEAN], "sample_rate = 0.1", 100_000, "sample_rate"),
+        ([BOOLEAN], f"{OFF}\nsample_rate = 0.1", 100_000, "sample_rate"),
         ([BOOLEAN], "publish_epsilon = 0.01", 1_000, "publish_epsilon"),
         ([BOOLEAN + "\npermanent_epsilon = 1"], "", 100_000, "permanent_epsilon"),
     ],
@@ -41,10 +41,10 @@ def test_the_limit_is_named(tmp_path, questions, privacy, people, limit):
 
 
 def test_an_alternative_has_the_error_of_the_file_so_changed(tmp_path):
-    doubled, with_decoys = advice_for(tmp_path, category(5))["alternatives"]
+    doubled, with_decoys = advice_for(tmp_path, category(5), privacy=CROWD)["alternatives"]
     assert doubled == {
         "change": "epsilon = 2",
-        "expected_rmse": errors(tmp_path, category(5), privacy="epsilon = 2"),
+        "expected_rmse": errors(tmp_path, category(5), privacy=f"epsilon = 2\n{OFF}"),
     }
     assert with_decoys == {
         "change": 'decoys = "both"',

@@ -9,7 +9,7 @@ import pytest
 
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto_cli.app import run
-from tests.planning.tasks import BOOLEAN, EXAMPLES, TEXT, category, write_task
+from tests.planning.tasks import BOOLEAN, CROWD, EXAMPLES, OFF, TEXT, category, write_task
 
 FORCED = "--design forced --p-truth 0.6666667 --p-yes 0.1666667 --p-no 0.1666667"
 
@@ -59,7 +59,7 @@ def test_the_worked_survey_runs_as_its_readme_says(rrproto, tmp_path):
 
 
 def test_plan_says_where_shuffling_gains_nothing(rrproto, tmp_path):
-    write_task(tmp_path, BOOLEAN, collection="min_batch = 3")
+    write_task(tmp_path, BOOLEAN, privacy=CROWD, collection="min_batch = 3")
     printed = rrproto("plan task.toml").out
     assert "Shuffling gains nothing" in printed
     assert "Hoeffding" in printed
@@ -70,7 +70,7 @@ def test_plan_says_where_shuffling_gains_nothing(rrproto, tmp_path):
     [("", 1, "local epsilon is capped"), ('design = "coin"', 8, "probabilities are given")],
 )
 def test_plan_says_why_the_promise_is_unspent(rrproto, tmp_path, keys, ceiling, cause):
-    privacy = f"epsilon = 1\nmax_local_epsilon = {ceiling}"
+    privacy = f"epsilon = 1\nmax_local_epsilon = {ceiling}\n{OFF}"
     write_task(tmp_path, f"{BOOLEAN}\n{keys}", privacy=privacy)
     assert f"of the promise is used, since the {cause}" in rrproto("plan task.toml").out
 
@@ -80,6 +80,23 @@ def test_plan_warns_of_an_expiry_that_discards_a_round(rrproto, tmp_path):
     printed = rrproto("plan task.toml --json")
     assert json.loads(printed.out)["rounds"] == 1
     assert "expires too soon for its last round" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("per", "keys", "words"),
+    [
+        ("7d", 'min_batch = 9\ngrace = "7d"', "Shorten grace"),
+        ("1mo", 'min_batch = 9\ngrace = "29d"', "Shorten grace"),
+        ("1d", "min_batch = 9", "short of min_batch (9)"),
+        ("7d", 'min_batch = 9\ngrace = "6d"', None),
+        ("1d", "min_batch = 1", None),
+    ],
+)
+def test_plan_warns_of_rounds_that_clients_stop_sealing_for(rrproto, tmp_path, per, keys, words):
+    privacy = f'local_epsilon = 1\nper = "{per}"'
+    write_task(tmp_path, BOOLEAN, privacy=privacy, collection=f'period = "1d"\n{keys}')
+    warned = " ".join(rrproto("plan task.toml").err.split())
+    assert words in warned if words else not warned
 
 
 def test_plan_never_shows_less_delta_than_it_promises(rrproto, tmp_path):

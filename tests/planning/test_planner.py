@@ -13,8 +13,10 @@ from rrproto.planning.planner import Planner
 from rrproto.planning.question_planner import planner_for
 from tests.planning.tasks import (
     BOOLEAN,
+    CROWD,
     EXAMPLES,
     NUMBER,
+    OFF,
     SECURE,
     TEXT,
     VECTOR,
@@ -49,7 +51,7 @@ def test_the_census_spends_its_promise():
     ],
 )
 def test_terms_keep_the_promise_with_a_margin(tmp_path, questions, privacy, collection):
-    task_file = read_task(tmp_path, *questions, privacy=privacy, collection=collection)
+    task_file = read_task(tmp_path, *questions, privacy=f"{privacy}\n{OFF}", collection=collection)
     terms = plan_task(task_file)
     assert task_epsilon(terms) * (1 + TOLERANCE) <= terms.promise.epsilon
     assert terms.questionnaire.local_epsilon <= task_file.privacy.ceiling
@@ -58,7 +60,7 @@ def test_terms_keep_the_promise_with_a_margin(tmp_path, questions, privacy, coll
 
 
 def test_no_ceiling_applies_to_secure_aggregation(tmp_path):
-    terms = plan_task(read_task(tmp_path, SECURE))
+    terms = plan_task(read_task(tmp_path, SECURE, privacy=CROWD))
     assert terms.questionnaire.local_epsilon > 8
     assert 0.99 < task_epsilon(terms) <= 1 / (1 + TOLERANCE)
 
@@ -88,12 +90,14 @@ def test_given_probabilities_are_used(tmp_path, question, privacy, expected):
 )
 def test_a_promise_that_cannot_be_kept_is_refused(tmp_path, question, privacy, words):
     with pytest.raises(InputError, match=rf"task\.toml: .*{words}"):
-        plan_task(read_task(tmp_path, question, privacy=privacy))
+        plan_task(read_task(tmp_path, question, privacy=f"{privacy}\n{OFF}"))
 
 
 def test_auto_is_as_good_as_trying_shapes_with_the_accountant(tmp_path):
     size, clients = 4096, 3000
-    task_file = read_task(tmp_path, category(size), collection=f"min_batch = {clients}")
+    task_file = read_task(
+        tmp_path, category(size), privacy=CROWD, collection=f"min_batch = {clients}"
+    )
     (question,), errors = task_file.questions, []
     for subset in (1, 2, 4, 8, 16, 64):
         shape = AffineSubset.with_shape(1, size, subset)
@@ -113,7 +117,9 @@ def test_auto_is_as_good_as_trying_shapes_with_the_accountant(tmp_path):
 
 @pytest.mark.parametrize(("count", "clients", "better"), [(3, 550, "all"), (30, 100_000, "one")])
 def test_auto_asks_in_the_way_with_less_error(tmp_path, count, clients, better):
-    task_file = read_task(tmp_path, *[BOOLEAN] * count, collection=f"min_batch = {clients}")
+    task_file = read_task(
+        tmp_path, *[BOOLEAN] * count, privacy=CROWD, collection=f"min_batch = {clients}"
+    )
     planners = {ask: Planner(task_file, ask) for ask in ("one", "all")}
     errors = {ask: planner.errors(planner.plan())[0] for ask, planner in planners.items()}
     assert plan_task(task_file).questionnaire.ask == min(errors, key=errors.get) == better
@@ -137,7 +143,7 @@ def test_auto_respects_publish_epsilon(tmp_path):
     ],
 )
 def test_another_promise_keeps_the_ceiling(tmp_path, privacy, ceiling):
-    varied = read_task(tmp_path, category(4), privacy=privacy).with_epsilon(50)
+    varied = read_task(tmp_path, category(4), privacy=f"{privacy}\n{OFF}").with_epsilon(50)
     assert plan_task(varied).questionnaire.local_epsilon == pytest.approx(ceiling, abs=1e-3)
 
 
@@ -185,7 +191,9 @@ def test_an_impossible_target_is_refused(tmp_path, target):
         ([BOOLEAN] * 15, "min_batch = 150000\nrounds = 30", 2706947045),
     ],
 )
-def test_a_file_of_the_first_release_plans_as_it_did(tmp_path, questions, collection, weight):
-    terms = plan_task(read_task(tmp_path, *questions, collection=collection))
+def test_an_honest_crowd_is_planned_as_in_the_first_release(
+    tmp_path, questions, collection, weight
+):
+    terms = plan_task(read_task(tmp_path, *questions, privacy=CROWD, collection=collection))
     assert terms.questionnaire.mechanisms[0].truth_weight == pytest.approx(weight, rel=1e-7)
     assert not terms.decoys

@@ -94,7 +94,6 @@ def test_summaries_of_events_get_a_longer_grace(tmp_path, period, seconds):
         (BOOLEAN, 'per = "7d"', 'period = "1d"\nrounds = 7', "remove rounds"),
         (BOOLEAN, 'per = "7d"', 'period = "1d"\nclose_at = 9', "close_at cannot"),
         (BOOLEAN, "decoys = true", "", "write 'off', 'shuffler' or 'both'"),
-        (BOOLEAN, "max_decoys = 5", "", "max_decoys needs decoys"),
         (BOOLEAN, 'decoys = "both"\nsample_rate = 0.5', "", "combined with sample_rate"),
         (SECURE, 'decoys = "both"', "", "secure aggregation cannot"),
         (BOOLEAN + '\ndesign = "coin"', 'per = "1d"', 'period = "1d"', "optional = false"),
@@ -116,6 +115,11 @@ def test_a_mistake_is_refused_with_its_remedy(tmp_path, question, privacy, colle
             privacy=f"epsilon = 1\n{privacy}",
             collection=f"min_batch = 9\n{collection}",
         )
+
+
+def test_a_limit_on_decoys_needs_a_promise(tmp_path):
+    with pytest.raises(InputError, match="max_decoys needs decoys"):
+        read_task(tmp_path, BOOLEAN, privacy="local_epsilon = 1\nmax_decoys = 5")
 
 
 def test_decoys_need_a_promise(tmp_path):

@@ -9,7 +9,9 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
+from rrproto.analysis.rollups import roll_up
 from rrproto.estimation.estimator import estimator_for
+from rrproto.presentation.page import render
 from rrproto.presentation.spreadsheet import csv_pieces
 from rrproto.presentation.words import privacy_statement
 from rrproto_cli.output import release as display
@@ -124,3 +126,15 @@ def test_a_formula_stays_text_in_the_csv(value, cell):
     question["estimates"][0]["value"] = value
     row = rows_of(samples.release(0, [question]))[0]
     assert (row["question"], row["value"]) == (cell, cell)
+
+
+def test_an_incomplete_round_says_so_wherever_it_is_shown(shown):
+    whole, partial = samples.release(), samples.release() | {"incomplete": "=a <restore>"}
+    pooled = roll_up([partial, whole]).lazy()
+    assert "incomplete" not in roll_up([whole]).lazy()
+    assert "may lack" not in shown(whole) + render("task", [whole], None)
+    for release in (partial, pooled):
+        assert "acknowledged: =a <restore>." in " ".join(shown(release).split())
+        (row,) = (row for row in rows_of(release) if row["statistic"] == "incomplete")
+        assert row["value"] == "'=a <restore>"
+    assert "acknowledged: =a &lt;restore&gt;." in render("task", [partial, whole], None)
