@@ -29,6 +29,7 @@ from rrproto_cli.commands.doctor import doctor
 from rrproto_cli.commands.draft import draft
 from rrproto_cli.commands.epsilon import epsilon
 from rrproto_cli.commands.estimate import estimate
+from rrproto_cli.commands.generate import generate
 from rrproto_cli.commands.results import results
 from rrproto_cli.commands.statement import statement
 from rrproto_cli.commands.submit import submit
@@ -98,6 +99,7 @@ _command(app, "plan", planning.plan, "plan examples/census.toml --target-error 0
 _command(app, "simulate", planning.simulate, "simulate examples/census.toml people.csv --trials 50")
 _command(app, "audit", planning.audit, "audit examples/census.toml")
 _command(app, "estimate", estimate, "estimate poll.csv --column said --design warner --p-truth 0.7")
+_command(app, "generate", generate, "generate daily.toml --language json --output daily.json")
 _command(app, "submit", submit, "submit census people.csv --id-column id --config client.toml")
 _command(app, "results", results, "results census --html census.html --config reader.toml")
 _command(

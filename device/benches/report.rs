@@ -38,7 +38,7 @@ fn measure(parent: &str, questions: usize) -> (f64, f64) {
         task.questions.iter().map(|each| (each.name.clone(), Answer::Flag(true))).collect();
 
     let directory = tempfile::tempdir_in(parent).unwrap();
-    let policy = Policy { max_local_epsilon: 1e3, ..services::policy(1_000_000) };
+    let policy = services::policy_for(&task, 1_000_000);
     let device = Device::new(directory.path().to_str().unwrap().into(), policy).unwrap();
     let (_, key) = X25519HkdfSha256::derive_keypair(&[0; 32]);
     let bare = hpke::single_shot_seal::<AesGcm128, HkdfSha256, X25519HkdfSha256>;

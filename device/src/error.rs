@@ -8,7 +8,7 @@ use std::fmt;
 pub enum DeviceError {
     /// The app gave a wrong policy, or made a call that does not suit the task.
     Usage(String),
-    /// The invitation is malformed, is not signed by a pinned identity, or breaks the policy.
+    /// The invitation is malformed, is not signed by a pinned identity, or breaks a pin.
     Untrusted(String),
     /// The state cannot be read or written.
     Storage(String),

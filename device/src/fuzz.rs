@@ -3,6 +3,7 @@
 use prost::Message;
 
 use crate::answer::{Answer, Answers};
+use crate::pin::Pin;
 use crate::policy::Policy;
 use crate::proto::device::{State, Summary};
 use crate::question::Respondent;
@@ -14,9 +15,16 @@ use crate::task::Task;
 const ANALYZER: &str = "c575955f1f67870514f90073e719a1462b6a772a08378ef8f1dbd57cdf7c173b";
 const SHUFFLER: &str = "497928d12e187c75d002f8838a831b1bdc1c21f5a3a03612064f14a395760281";
 const NOW_MS: i64 = 1_800_000_000_000;
+/// Accepts the task "ask-all" of those vectors.
+pub const PIN: &str = r#"{"pin_version": 1, "name": "ask-all", "epsilon": 1000, "delta": 0.5,
+    "decoys": "off", "per_ms": 0, "per_months": 0, "period_ms": 0, "period_months": 0,
+    "max_local_epsilon": 10, "questions": [
+        {"name": "member", "type": "boolean", "aggregate": null, "items": null, "permanent": null}
+    ]}"#;
 
-/// Tries the bytes as each of the three things that a device parses.
+/// Tries the bytes as each of the four things that a device parses.
 pub fn parse_all(bytes: &[u8]) {
+    _ = Pin::parse(&String::from_utf8_lossy(bytes));
     task(bytes);
     use_state(State::fresh(), bytes);
     if let Ok(state) = State::load(bytes) {
@@ -28,7 +36,11 @@ pub fn parse_all(bytes: &[u8]) {
 fn task(bytes: &[u8]) {
     let Ok(task) = Task::parse(bytes) else { return };
     assert!(task.local_epsilon() > 0.0 && task.local_epsilon() <= 20.0 * 100.0);
-    if let Some(periods) = task.periods {
+    for number in [0, task.rounds() - 1] {
+        assert!(task.span_ms(number).is_none_or(|(start_ms, end_ms)| start_ms <= end_ms));
+        task.is_timely(number, NOW_MS);
+    }
+    if let Some(periods) = task.summary_periods() {
         let number = periods.at(NOW_MS);
         assert!((periods.start_ms(number)..periods.start_ms(number + 1)).contains(&NOW_MS));
         assert!(periods.closes_at_ms(9_999) >= periods.closes_at_ms(0));
@@ -54,16 +66,14 @@ fn task(bytes: &[u8]) {
         assert_eq!(shape(&answers), unanswered);
         assert_eq!(shape(&Summary::of_event("", 0, &answers).answers(&task)), unanswered);
     }
+    _ = Pin::parse(PIN).expect("the pin is valid").admit(task);
 }
 
 fn use_state(mut state: State, invitation: &[u8]) {
-    let policy = Policy {
-        require_decoys: false,
-        ..Policy::new(vec![ANALYZER.into()], vec![SHUFFLER.into()], 100.0)
-    };
+    let policy = Policy::new(vec![ANALYZER.into()], vec![SHUFFLER.into()], vec![PIN.into()], 100.0);
     let mut reporter = Reporter::new(policy).expect("the policy is valid");
     let event = Answers::from([("member".into(), Answer::Flag(true))]);
-    reporter.record(&mut state, NOW_MS, "ask-all", &event);
+    _ = reporter.record(&mut state, NOW_MS, "ask-all", &event);
     reporter.known_tasks(&state, "ask-all");
     _ = reporter.seal(&mut state.clone(), NOW_MS, "ask-all", invitation, &event);
     _ = reporter.seal_summaries(&mut state, NOW_MS, "ask-all", invitation);

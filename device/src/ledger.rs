@@ -2,18 +2,20 @@
 
 use prost::Message;
 
+use crate::clocks::Clocks;
 use crate::error::{DeviceError, Result};
+use crate::period::DAY_MS;
 use crate::policy::Policy;
 use crate::proto::device::{Draw, State};
 use crate::randomness::random_bytes;
 
 const SECRET_BYTES: usize = 32;
-const DAY_MS: i64 = 86_400_000;
+const VERSION: u32 = 1;
 
 impl State {
     /// The state of a device that has never stored one.
     pub fn fresh() -> Self {
-        Self { secret: random_bytes::<SECRET_BYTES>().into(), ..Self::default() }
+        Self { secret: random_bytes::<SECRET_BYTES>().into(), version: VERSION, ..Self::default() }
     }
 
     /// Rule 25: a device keeps its state or refuses to work.
@@ -22,7 +24,12 @@ impl State {
             state.secret.len() == SECRET_BYTES
                 && state.draws.iter().all(|draw| draw.local_epsilon > 0.0)
         });
-        state.ok_or_else(|| DeviceError::Storage("it is damaged".into()))
+        let mut state = state.ok_or_else(|| DeviceError::Storage("it is damaged".into()))?;
+        if state.version < VERSION {
+            state.claim_for_draws();
+            state.version = VERSION;
+        }
+        Ok(state)
     }
 
     pub fn has_drawn(&self, round: u64) -> bool {
@@ -37,11 +44,18 @@ impl State {
     }
 
     /// Pays for a round's one report, unless that would pass the cap.
-    pub fn charge(&mut self, round: u64, local_epsilon: f64, policy: &Policy, now_ms: i64) -> bool {
-        let affordable = self.spent(policy, now_ms) + local_epsilon <= policy.max_total_epsilon;
+    pub fn charge(
+        &mut self,
+        round: u64,
+        local_epsilon: f64,
+        policy: &Policy,
+        clocks: Clocks,
+    ) -> bool {
+        // Rule 30: a charge is as young as either clock makes it, so no jump frees the cap.
+        let spent = self.spent(policy, clocks.earlier_ms);
+        let affordable = spent + local_epsilon <= policy.max_total_epsilon;
         if affordable {
-            // A clock that was set back must not make a charge look older than it is.
-            let at_ms = self.draws.last().map_or(now_ms, |latest| latest.at_ms.max(now_ms));
+            let at_ms = clocks.later_ms;
             self.draws.push(Draw { round, at_ms, local_epsilon });
         }
         affordable

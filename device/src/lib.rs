@@ -5,12 +5,15 @@
 
 mod answer;
 mod bins;
+mod claims;
+mod clocks;
 mod error;
 mod invitation;
 mod ledger;
 mod mechanisms;
 mod period;
 mod permanent;
+mod pin;
 mod policy;
 mod question;
 mod randomness;
@@ -35,7 +38,7 @@ pub use answer::{Answer, Answers};
 pub use error::DeviceError;
 #[cfg(not(target_family = "wasm"))]
 pub use native::Device;
-pub use policy::{Pin, Policy};
+pub use policy::Policy;
 pub use reporter::Outcome;
 
 /// `make proto` generates these, so that an app's build needs no protobuf compiler.

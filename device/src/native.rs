@@ -60,10 +60,7 @@ impl Device {
 
     /// Folds an event into the present period's summary. An empty one marks the person as active.
     pub fn record(&self, name: &str, event: Answers) -> Result<(), DeviceError> {
-        self.update(|reporter, state, now_ms| {
-            reporter.record(state, now_ms, name, &event);
-            Ok(())
-        })
+        self.update(|reporter, state, now_ms| reporter.record(state, now_ms, name, &event))
     }
 
     /// Randomizes the summaries of periods that are over. Call it at times that no event decides.

@@ -5,9 +5,36 @@ use chrono::{DateTime, Datelike, Months};
 use crate::error::{Result, require};
 use crate::proto::v1;
 
+pub const DAY_MS: i64 = 86_400_000;
 /// Times are kept within 500 years of 1970, so that no sum of them overflows.
-pub const MAX_TIME_MS: i64 = 500 * 365 * 86_400_000;
+pub const MAX_TIME_MS: i64 = 500 * 365 * DAY_MS;
 const MAX_MONTHS: u32 = 500 * 12;
+/// Two parties' clocks agree if they are this near.
+pub const TOLERANCE_MS: i64 = 300_000;
+
+/// Milliseconds, or calendar months in UTC. The default is none.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Duration {
+    pub ms: i64,
+    pub months: u32,
+}
+
+impl Duration {
+    pub fn is_usable(self) -> bool {
+        (0..=MAX_TIME_MS).contains(&self.ms)
+            && self.months <= MAX_MONTHS
+            && (self.ms == 0 || self.months == 0)
+    }
+
+    /// No shorter than it is from any start.
+    pub fn longest_ms(self) -> i64 {
+        self.ms + i64::from(366 * (self.months / 12) + 31 * (self.months % 12)) * DAY_MS
+    }
+
+    pub fn after(self, time_ms: i64) -> i64 {
+        add_months(time_ms, self.months.into()).saturating_add(self.ms)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Periods(v1::Schedule);
@@ -15,21 +42,32 @@ pub struct Periods(v1::Schedule);
 impl Periods {
     /// None if the schedule has no period.
     pub fn new(schedule: &v1::Schedule) -> Result<Option<Self>> {
-        let lengths = [
-            (schedule.start_ms, 0),
-            (schedule.period_ms, schedule.period_months),
-            (schedule.grace_ms, schedule.grace_months),
-        ];
-        let usable = |(ms, months): (i64, u32)| {
-            (0..=MAX_TIME_MS).contains(&ms) && months <= MAX_MONTHS && (ms == 0 || months == 0)
-        };
-        require(lengths.into_iter().all(usable), "its start, period or grace is unusable")?;
+        let periods = Self(*schedule);
+        let lengths =
+            [Duration { ms: schedule.start_ms, months: 0 }, periods.length(), periods.grace()];
+        require(
+            lengths.into_iter().all(Duration::is_usable),
+            "its start, period or grace is unusable",
+        )?;
         let has_period = schedule.period_ms > 0 || schedule.period_months > 0;
         require(
             schedule.start_ms > 0 || !has_period,
-            "it takes events by period, but has no start",
+            "its rounds follow periods, but it has no start",
         )?;
-        Ok(has_period.then_some(Self(*schedule)))
+        Ok(has_period.then_some(periods))
+    }
+
+    pub fn length(&self) -> Duration {
+        Duration { ms: self.0.period_ms, months: self.0.period_months }
+    }
+
+    fn grace(&self) -> Duration {
+        Duration { ms: self.0.grace_ms, months: self.0.grace_months }
+    }
+
+    /// How far the device's clock may be behind the shuffler's without holding a round up.
+    pub fn tolerance_ms(&self) -> i64 {
+        (self.length().longest_ms() / 4).min(TOLERANCE_MS)
     }
 
     /// The number of the period that holds a time. They go on before and after the task's own.
@@ -49,8 +87,7 @@ impl Periods {
 
     /// When the round of a period stops taking summaries.
     pub fn closes_at_ms(&self, number: i64) -> i64 {
-        add_months(self.start_ms(number + 1), self.0.grace_months.into())
-            .saturating_add(self.0.grace_ms)
+        self.grace().after(self.start_ms(number + 1))
     }
 
     /// How long before it closes a round is too near to closing for a summary to reach it.

@@ -2,10 +2,11 @@
 
 use ed25519_dalek::{Signature, VerifyingKey};
 
-use crate::error::{DeviceError, Result, require, untrusted};
+use crate::error::{DeviceError, Result, untrusted};
+use crate::pin::{Pin, at_most};
 use crate::proto::v1;
 use crate::seal::label;
-use crate::task::Task;
+use crate::task::{Task, all_differ};
 
 /// What an app ships with. If it took this from its backend, the backend could choose the noise.
 #[derive(Clone, Debug)]
@@ -15,28 +16,16 @@ pub struct Policy {
     pub analyzer_identities: Vec<String>,
     /// The Ed25519 keys that may sign outer keys, in hexadecimal.
     pub shuffler_identities: Vec<String>,
+    /// For each task, the text that `rrproto generate FILE --language json` prints.
+    pub pins: Vec<String>,
     /// The most that the local epsilons of all reports may add up to.
     pub max_total_epsilon: f64,
     /// Makes that cap hold for any this many days, in place of the device's life.
     #[cfg_attr(feature = "mobile", uniffi(default = None))]
     pub per_days: Option<u32>,
-    /// The most that one report may reveal.
-    #[cfg_attr(feature = "mobile", uniffi(default = 10.0))]
-    pub max_local_epsilon: f64,
-    /// Refuses a task without decoys, around which a backend can fill a round.
-    #[cfg_attr(feature = "mobile", uniffi(default = true))]
-    pub require_decoys: bool,
-    #[cfg_attr(feature = "mobile", uniffi(default = []))]
-    pub pins: Vec<Pin>,
-}
-
-/// Holds a question's permanent noise to one draw. `rrproto task apply` prints the digest.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "mobile", derive(uniffi::Record))]
-pub struct Pin {
-    pub task: String,
-    pub question: String,
-    pub digest: String,
+    /// A lower limit than the pins' on what one report may reveal.
+    #[cfg_attr(feature = "mobile", uniffi(default = None))]
+    pub max_local_epsilon: Option<f64>,
 }
 
 impl Policy {
@@ -44,59 +33,47 @@ impl Policy {
     pub fn new(
         analyzer_identities: Vec<String>,
         shuffler_identities: Vec<String>,
+        pins: Vec<String>,
         max_total_epsilon: f64,
     ) -> Self {
         Self {
             analyzer_identities,
             shuffler_identities,
+            pins,
             max_total_epsilon,
             per_days: None,
-            max_local_epsilon: 10.0,
-            require_decoys: true,
-            pins: Vec::new(),
+            max_local_epsilon: None,
         }
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// Returns its pins, if all of it is usable.
+    pub(crate) fn validate(&self) -> Result<Vec<Pin>> {
+        let pins: Vec<_> = self.pins.iter().map(|json| Pin::parse(json)).collect::<Result<_>>()?;
         let is_key = |text: &String| hex::decode(text).is_ok_and(|bytes| bytes.len() == 32);
         let are_keys = |texts: &[String]| !texts.is_empty() && texts.iter().all(is_key);
         let fault = if !are_keys(&self.analyzer_identities) || !are_keys(&self.shuffler_identities)
         {
             "identities are a list of one or more public keys, of 64 hex digits each"
-        } else if !(self.max_local_epsilon > 0.0 && self.max_total_epsilon > 0.0) {
+        } else if !(self.max_local_epsilon.is_none_or(|limit| limit > 0.0)
+            && self.max_total_epsilon > 0.0)
+        {
             "the limits on the local and the total epsilon must be numbers above 0"
         } else if self.per_days == Some(0) {
             "the days for which the total epsilon holds must be 1 or more"
-        } else if !self.pins.iter().all(|pin| is_key(&pin.digest)) {
-            "a pin's digest is 64 hex digits, as `rrproto task apply` prints them"
+        } else if pins.is_empty() || !all_differ(pins.iter().map(|pin| &pin.name)) {
+            "a policy needs one pin for each task: what `rrproto generate FILE --language json` prints"
         } else {
-            return Ok(());
+            return Ok(pins);
         };
         Err(DeviceError::Usage(fault.into()))
     }
 
-    /// Returns the task if it is signed, valid and within this policy.
-    pub(crate) fn accept(&self, signed: &v1::SignedTask) -> Result<Task> {
+    /// Returns the task if it is signed, valid and within the pin and this policy.
+    pub(crate) fn accept(&self, pin: &Pin, signed: &v1::SignedTask) -> Result<Task> {
         let message = [&b"rrproto/v1/task"[..], &Task::id_of(&signed.task)].concat();
         verify("task", &self.analyzer_identities, &signed.identity, &message, &signed.signature)?;
-        let task = Task::parse(&signed.task)?;
-        if task.local_epsilon() > self.max_local_epsilon {
-            return Err(untrusted(format!(
-                "its local epsilon of {} is above this device's limit of {}",
-                (task.local_epsilon() * 1e3).ceil() / 1e3,
-                self.max_local_epsilon
-            )));
-        }
-        require(
-            task.has_decoys || !self.require_decoys,
-            "its task has no decoys, which this device requires; set `decoys` in the task's file",
-        )?;
-        // Rule 22: no revision can make the device draw its permanent noise again.
-        let mut pins = self.pins.iter().filter(|pin| pin.task == task.name);
-        require(
-            pins.all(|pin| pin.holds_in(&task)),
-            "its task changes or omits a pinned question",
-        )?;
+        let task = pin.admit(Task::parse(&signed.task)?)?;
+        at_most("local epsilon", task.local_epsilon(), self.max_local_epsilon.unwrap_or(f64::MAX))?;
         Ok(task)
     }
 
@@ -106,14 +83,6 @@ impl Policy {
         let message = [&b"rrproto/v1/outer-key"[..], &label(round), &key.public_key].concat();
         verify("outer key", &self.shuffler_identities, &key.identity, &message, &key.signature)?;
         Ok(&key.public_key)
-    }
-}
-
-impl Pin {
-    fn holds_in(&self, task: &Task) -> bool {
-        let pinned = task.questions.iter().find(|question| question.name == self.question);
-        let noise = pinned.and_then(|question| question.permanent.as_ref());
-        noise.is_some_and(|noise| hex::encode(noise.pin()).eq_ignore_ascii_case(&self.digest))
     }
 }
 

@@ -16,7 +16,12 @@ pub struct Question {
     pub by: Vec<(String, Vocabulary)>,
     pub aggregate: Aggregate,
     pub permanent: Option<Permanent>,
-    optional: bool,
+    pub type_name: &'static str,
+    /// A set's values.
+    pub items: Vec<String>,
+    pub optional: bool,
+    /// Whether the app's pin lacks the question as it is asked, so that it gets no answer.
+    pub missing: bool,
     kind: Kind,
 }
 
@@ -64,7 +69,26 @@ impl Question {
         let kind = Kind::new(wire, groups)?;
         let permanent = Permanent::new(task_name, wire)?;
         let (name, aggregate) = (wire.name.clone(), aggregate(wire)?);
-        Ok(Self { name, by, aggregate, permanent, optional: wire.optional, kind })
+        let (type_name, items) = match &wire.r#type {
+            Some(Type::Boolean(_)) => ("boolean", Vec::new()),
+            Some(Type::Category(_)) => ("category", Vec::new()),
+            Some(Type::Number(_)) => ("number", Vec::new()),
+            Some(Type::Text(_)) => ("text", Vec::new()),
+            Some(Type::Set(set)) => ("set", set.values.clone()),
+            Some(Type::Vector(_)) | None => ("", Vec::new()), // `Kind` has refused these
+        };
+        let optional = wire.optional;
+        Ok(Self {
+            name,
+            by,
+            aggregate,
+            permanent,
+            type_name,
+            items,
+            optional,
+            missing: false,
+            kind,
+        })
     }
 
     pub fn mechanism(&self) -> &dyn Mechanism {
@@ -106,7 +130,7 @@ impl Question {
             }
             Kind::Set(set) => {
                 let (report, bad) =
-                    set.randomize(group, person.answers.get(&self.name), &mut person.random);
+                    set.randomize(group, self.answer(person.answers), &mut person.random);
                 person.replaced |= bad;
                 report
             }
@@ -115,6 +139,10 @@ impl Question {
                 mechanism.randomize(string, &mut person.random)
             }
         }
+    }
+
+    fn answer<'a>(&self, answers: &'a Answers) -> Option<&'a Answer> {
+        answers.get(&self.name).filter(|_| !self.missing)
     }
 
     fn group(&self, person: &mut Respondent<impl Randomness>) -> u64 {
@@ -129,7 +157,7 @@ impl Question {
 
     /// The answer's position among the values, if it has a place. "No answer" comes after them.
     fn position(&self, values: &Vocabulary, answers: &Answers) -> Option<u64> {
-        match (values.find(answers.get(&self.name)), values.other) {
+        match (values.find(self.answer(answers)), values.other) {
             (Found::At(position), _) => Some(position),
             (Found::Blank, _) | (Found::Unlisted, None) if self.optional => Some(values.size),
             (_, other) => other,
@@ -137,7 +165,7 @@ impl Question {
     }
 
     fn number(&self, min: f64, max: f64, person: &mut Respondent<impl Randomness>) -> Option<f64> {
-        let number = match person.answers.get(&self.name).and_then(Answer::number) {
+        let number = match self.answer(person.answers).and_then(Answer::number) {
             Some(number) => number,
             None if self.optional => return None,
             None => min + person.replace(CERTAIN) as f64 / CERTAIN as f64 * (max - min),
@@ -147,7 +175,7 @@ impl Question {
 
     /// The whole characters that fit. "No answer" is empty.
     fn string(&self, max_bytes: usize, person: &mut Respondent<impl Randomness>) -> Vec<u8> {
-        let text = match person.answers.get(&self.name) {
+        let text = match self.answer(person.answers) {
             Some(Answer::Text(text)) => &text[..text.floor_char_boundary(max_bytes)],
             _ => "",
         };

@@ -7,9 +7,11 @@
 use std::sync::Arc;
 
 use crate::answer::Answers;
+use crate::clocks::Clocks;
 use crate::error::{DeviceError, Result, require, untrusted};
 use crate::invitation;
 use crate::period::{MAX_TIME_MS, Periods};
+use crate::pin::Pin;
 use crate::policy::Policy;
 use crate::proto::device::{KnownTask, Pending, State, Summary};
 use crate::proto::v1;
@@ -36,6 +38,8 @@ pub struct Outcome {
     pub over_cap: u32,
     /// Periods whose summary was deleted at no cost, since no round can take it any more.
     pub dropped: u32,
+    /// Reports that were not drawn, since the device's clock or the shuffler's is wrong.
+    pub untimely: u32,
 }
 
 /// A round, and its task as the policy accepted it.
@@ -43,14 +47,14 @@ type Listed = (v1::Round, Arc<Task>);
 
 pub struct Reporter {
     pub policy: Policy,
+    pins: Vec<Pin>,
     /// Saves checking a task at every call.
     accepted: Vec<Arc<Task>>,
 }
 
 impl Reporter {
     pub fn new(policy: Policy) -> Result<Self> {
-        policy.validate()?;
-        Ok(Self { policy, accepted: Vec::new() })
+        Ok(Self { pins: policy.validate()?, policy, accepted: Vec::new() })
     }
 
     /// Draws the newest round's report from these answers, unless that round has had one.
@@ -66,27 +70,35 @@ impl Reporter {
         if state.disabled {
             return Ok(outcome);
         }
-        let invitation = invitation::parse(invitation)?;
-        let (_, newest) = self.read(state, name, invitation)?;
-        if newest.1.periods.is_some() {
+        let (_, newest, clocks) = self.read(state, now_ms, name, invitation)?;
+        if newest.1.summary_periods().is_some() {
             let fault = "this task takes events: record them, and seal the summaries";
             return Err(DeviceError::Usage(fault.into()));
         }
         let outer_key = self.policy.outer_key(&newest.0)?;
         if newest.0.opens_in_ms <= 0 {
-            self.draw(state, now_ms, &newest, outer_key, answers, &mut outcome)?;
+            self.draw(state, clocks, &newest, outer_key, answers, &mut outcome)?;
         }
         Ok(outcome)
     }
 
     /// Folds an event into the summary of the present period.
-    pub fn record(&mut self, state: &mut State, now_ms: i64, name: &str, event: &Answers) {
+    pub fn record(
+        &mut self,
+        state: &mut State,
+        now_ms: i64,
+        name: &str,
+        event: &Answers,
+    ) -> Result<()> {
+        self.pin(name)?;
         let newest = state.tasks.iter().rfind(|known| known.name == name);
         let task = newest.and_then(|known| self.accept(known).ok());
-        if state.disabled || task.as_ref().is_some_and(|task| task.periods.is_none()) {
-            return;
+        let periods = task.as_ref().and_then(|task| task.summary_periods());
+        if state.disabled || (task.is_some() && periods.is_none()) {
+            return Ok(());
         }
-        let periods = task.and_then(|task| task.periods);
+        // Rule 30: a clock that jumps back puts no event in a period that both clocks saw end.
+        let now_ms = now_ms.max(state.reached_ms.min(MAX_TIME_MS));
         let is_current = |summary: &Summary| match periods {
             Some(periods) => period_of(summary, &periods) == periods.at(now_ms),
             None => summary.at_ms / QUARTER_HOUR_MS == now_ms / QUARTER_HOUR_MS,
@@ -96,6 +108,7 @@ impl Reporter {
             Some(latest) if is_current(latest) => latest.absorb(event),
             _ => push_within_limit(&mut state.summaries, event, |each| each.task_name == name),
         }
+        Ok(())
     }
 
     /// The ids of the tasks that an invitation can leave out, in hexadecimal.
@@ -117,11 +130,8 @@ impl Reporter {
         if state.disabled {
             return Ok(outcome);
         }
-        let invitation = invitation::parse(invitation)?;
-        // The backend could have altered this clock, so it only ever keeps a report from being drawn.
-        let later_ms = now_ms.max(invitation.issued_at_ms.min(MAX_TIME_MS));
-        let (earlier, newest) = self.read(state, name, invitation)?;
-        let Some(newest_periods) = newest.1.periods else {
+        let (earlier, newest, clocks) = self.read(state, now_ms, name, invitation)?;
+        let Some(newest_periods) = newest.1.summary_periods() else {
             let fault = "this task takes no events by period: seal its answers";
             return Err(DeviceError::Usage(fault.into()));
         };
@@ -129,11 +139,13 @@ impl Reporter {
         self.policy.outer_key(&newest.0)?;
 
         for listed @ (round, task) in earlier.iter().chain([&newest]) {
-            let Some(periods) = task.periods else { continue };
+            let Some(periods) = task.summary_periods() else { continue };
             let number = i64::from(round.number);
             let closes_at_ms = round.closes_at_ms.min(periods.closes_at_ms(number));
-            // Rule 23: a summary is sealed once, after its period.
-            if periods.at(now_ms) <= number || closes_at_ms <= later_ms + periods.margin_ms() {
+            // Rule 23: a summary is sealed once, after its period. The backend could have altered
+            // the shuffler's clock, so that only ever keeps a report from being drawn.
+            let is_over = periods.at(clocks.earlier_ms) > number;
+            if !is_over || closes_at_ms <= clocks.later_ms + periods.margin_ms() {
                 continue;
             }
             // An earlier round that the policy refuses does not hold up the later ones.
@@ -145,15 +157,16 @@ impl Reporter {
             let Some(mut summary) = parts.next() else { continue };
             parts.for_each(|later| summary.absorb(later));
             let answers = summary.answers(task);
-            if !self.draw(state, now_ms, listed, outer_key, &answers, &mut outcome)? {
-                state.summaries.insert(0, summary); // the cap may allow it before the round closes
+            if !self.draw(state, clocks, listed, outer_key, &answers, &mut outcome)? {
+                state.summaries.insert(0, summary); // it may yet be drawn before the round closes
             }
         }
 
         let periods = newest_periods;
+        // Rule 30: one clock's word alone deletes nothing.
         let too_late = |summary: &mut Summary| {
             let closes_at_ms = periods.closes_at_ms(period_of(summary, &periods));
-            summary.task_name == name && closes_at_ms <= now_ms + periods.margin_ms()
+            summary.task_name == name && closes_at_ms <= clocks.earlier_ms + periods.margin_ms()
         };
         let dropped = state.summaries.extract_if(.., too_late);
         let mut dropped: Vec<_> = dropped.map(|summary| period_of(&summary, &periods)).collect();
@@ -167,7 +180,7 @@ impl Reporter {
     fn draw(
         &self,
         state: &mut State,
-        now_ms: i64,
+        clocks: Clocks,
         (round, task): &Listed,
         outer_key: &[u8],
         answers: &Answers,
@@ -179,10 +192,20 @@ impl Reporter {
         if state.has_drawn(digest) {
             return Ok(true);
         }
-        if !state.charge(digest, task.local_epsilon(), &self.policy, now_ms) {
+        if state.has_claimed(task, round.number) {
+            return Ok(false);
+        }
+        let misdated =
+            task.summary_periods().is_some_and(|each| !clocks.are_within_a_period(&each));
+        if misdated || !task.is_timely(round.number, clocks.own_ms) {
+            outcome.untimely += 1;
+            return Ok(false);
+        }
+        if !state.charge(digest, task.local_epsilon(), &self.policy, clocks) {
             outcome.over_cap += 1;
             return Ok(false);
         }
+        state.claim(task, round.number);
         let random = System::default();
         let mut person = Respondent { answers, secret: &state.secret, random, replaced: false };
         let payload = seal::contribution(task.randomize(&mut person), round, round_key, outer_key)?;
@@ -193,13 +216,18 @@ impl Reporter {
         Ok(true)
     }
 
-    /// Returns the earlier rounds and the newest, and keeps their tasks in place of the name's others.
+    /// Returns the earlier rounds, the newest and the clocks. Their tasks replace the name's others.
     fn read(
         &mut self,
         state: &mut State,
+        now_ms: i64,
         name: &str,
-        invitation: v1::Invitation,
-    ) -> Result<(Vec<Listed>, Listed)> {
+        invitation: &[u8],
+    ) -> Result<(Vec<Listed>, Listed, Clocks)> {
+        self.pin(name)?;
+        let invitation = invitation::parse(invitation)?;
+        let clocks = Clocks::new(now_ms, invitation.issued_at_ms);
+        state.correct_dates(clocks);
         let given = invitation.task.into_iter().chain(invitation.earlier_tasks);
         let mut on_hand: Vec<_> = given.map(|signed| KnownTask::new(name, signed)).collect();
         on_hand.extend(state.tasks.extract_if(.., |known| known.name == name));
@@ -207,14 +235,19 @@ impl Reporter {
         let mut with_task = |round: v1::Round| -> Result<Listed> {
             let known = on_hand.iter().find(|known| known.id == round.task_id);
             let task = self.accept(known.ok_or_else(|| untrusted("it lacks a round's task"))?)?;
-            require(task.name == name, "its task has another name than the one asked for")?;
             task.round_key(round.number)?;
             Ok((round, task))
         };
         let newest = with_task(invitation.round.unwrap_or_default())?;
+        require(
+            !state.is_successor(&newest.1),
+            "this device has reported to another task of that name, and a pin without `per` is \
+             for one task; give the new one a new name",
+        )?;
         // An earlier revision that the policy refuses does not hold up the later ones.
+        let earlier = invitation.earlier.into_iter().filter_map(|round| with_task(round).ok());
         let earlier: Vec<_> =
-            invitation.earlier.into_iter().filter_map(|round| with_task(round).ok()).collect();
+            earlier.filter(|(_, task)| task.is_standing() || task.id == newest.1.id).collect();
 
         let older = earlier.iter().filter(|(_, task)| task.id != newest.1.id);
         for (_, task) in older.chain([&newest]) {
@@ -222,14 +255,23 @@ impl Reporter {
             state.tasks.extend(copies.into_iter().next());
         }
         self.accepted.retain(|task| state.tasks.iter().any(|known| known.id == task.id));
-        Ok((earlier, newest))
+        Ok((earlier, newest, clocks))
+    }
+
+    /// Rule 27: a device records and reports only under a name that the app has pinned.
+    fn pin(&self, name: &str) -> Result<&Pin> {
+        self.pins.iter().find(|pin| pin.name == name).ok_or_else(|| {
+            DeviceError::Usage(format!("the policy has no pin for a task named '{name}'"))
+        })
     }
 
     fn accept(&mut self, known: &KnownTask) -> Result<Arc<Task>> {
-        if let Some(task) = self.accepted.iter().find(|task| known.id == task.id) {
+        let is_known = |task: &&Arc<Task>| known.id == task.id && known.name == task.name;
+        if let Some(task) = self.accepted.iter().find(is_known) {
             return Ok(task.clone());
         }
-        let task = Arc::new(self.policy.accept(&known.signed.clone().unwrap_or_default())?);
+        let signed = known.signed.clone().unwrap_or_default();
+        let task = Arc::new(self.policy.accept(self.pin(&known.name)?, &signed)?);
         require(known.id == task.id, "a stored task is damaged")?;
         self.accepted.push(task.clone());
         Ok(task)

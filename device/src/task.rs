@@ -6,7 +6,7 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::error::{Result, require, untrusted};
-use crate::period::Periods;
+use crate::period::{Duration, Periods};
 use crate::proto::v1::{self, Aggregate, Ask, Decoys, Suite, question::Type, schedule::Expiry};
 use crate::question::{Question, Respondent};
 use crate::randomness::Randomness;
@@ -15,9 +15,12 @@ pub struct Task {
     pub id: [u8; 32],
     pub name: String,
     pub questions: Vec<Question>,
-    pub has_decoys: bool,
-    /// Set if the task takes a summary of each period's events.
-    pub periods: Option<Periods>,
+    pub promise: v1::Promise,
+    pub per: Duration,
+    pub period: Duration,
+    /// Set if a round's number is that of its period: in a standing task, and in one of events.
+    periods: Option<Periods>,
+    takes_events: bool,
     /// Whether a person answers one of several questions.
     picks: bool,
     round_keys: Vec<Vec<u8>>,
@@ -40,7 +43,8 @@ impl Task {
             "its protocol version or cipher suite is unknown; upgrade the library",
         )?;
         require(wire.ask() != Ask::Unspecified, "it does not say how many questions to answer")?;
-        let decoys = Decoys::try_from(wire.promise.as_ref().map_or(0, |promise| promise.decoys))
+        let promise = wire.promise.clone().unwrap_or_default();
+        Decoys::try_from(promise.decoys)
             .map_err(|_| untrusted("its kind of decoys is unknown; upgrade the library"))?;
 
         // Rule 7: the signed task holds one key for each round, so every client gets the same one.
@@ -71,18 +75,23 @@ impl Task {
         let id = Self::id_of(bytes);
         let schedule = wire.schedule.unwrap_or_default();
         let takes_events = questions.iter().any(|each| each.aggregate != Aggregate::Unspecified);
-        let numbering = match &wire.standing {
-            Some(standing) => {
-                require(standing.series.len() == 16, "a standing task's series is not 16 bytes")?;
-                [&standing.series[..], &schedule.start_ms.to_be_bytes()].concat()
-            }
-            None => id.to_vec(),
+        let follows_periods = takes_events || wire.standing.is_some();
+        let periods = if follows_periods { Periods::new(&schedule)? } else { None };
+        let (per, numbering) = match &wire.standing {
+            Some(standing) => (
+                checked_per(standing, periods, keys.len())?,
+                [&standing.series[..], &schedule.start_ms.to_be_bytes()].concat(),
+            ),
+            None => (Duration::default(), id.to_vec()),
         };
         Ok(Self {
             id,
             questions,
-            has_decoys: decoys != Decoys::Unspecified,
-            periods: if takes_events { Periods::new(&schedule)? } else { None },
+            promise,
+            per,
+            period: Duration { ms: schedule.period_ms, months: schedule.period_months },
+            periods,
+            takes_events,
             picks: wire.ask() == Ask::One && wire.questions.len() > 1,
             name: wire.name,
             round_keys: wire.round_keys,
@@ -95,6 +104,35 @@ impl Task {
         let each = self.questions.iter().map(|question| question.mechanism().local_epsilon());
         // The pick does not depend on the answers, so the worst question bounds the mixture.
         if self.picks { each.fold(0.0, f64::max) } else { each.sum() }
+    }
+
+    pub fn rounds(&self) -> u32 {
+        self.round_keys.len() as u32
+    }
+
+    pub fn is_standing(&self) -> bool {
+        self.per != Duration::default()
+    }
+
+    /// Set if the task takes a summary of each period's events.
+    pub fn summary_periods(&self) -> Option<Periods> {
+        self.periods.filter(|_| self.takes_events)
+    }
+
+    /// The start and the end of a round's period, if its rounds follow periods.
+    pub fn span_ms(&self, number: u32) -> Option<(i64, i64)> {
+        let (periods, number) = (self.periods?, i64::from(number));
+        Some((periods.start_ms(number), periods.start_ms(number + 1)))
+    }
+
+    /// Rule 28: a period that the device's clock has reached, in its window or the one before.
+    pub fn is_timely(&self, number: u32, own_ms: i64) -> bool {
+        let Some(periods) = self.periods else { return true };
+        // Both ends move by the same tolerance, so that no moment lies in three windows' spans.
+        let time_ms = own_ms + periods.tolerance_ms();
+        let window_end_ms = periods.start_ms(self.rounds().into());
+        periods.start_ms(number.into()) <= time_ms
+            && (!self.is_standing() || time_ms < self.per.after(window_end_ms))
     }
 
     pub fn round_key(&self, number: u32) -> Result<&[u8]> {
@@ -127,7 +165,26 @@ impl Task {
     }
 }
 
-fn all_differ<T: Ord>(items: impl ExactSizeIterator<Item = T>) -> bool {
+/// Rule 27: the promise is for a whole window, so the task must have a round for each of its periods.
+fn checked_per(
+    standing: &v1::Standing,
+    periods: Option<Periods>,
+    rounds: usize,
+) -> Result<Duration> {
+    require(standing.series.len() == 16, "a standing task's series is not 16 bytes")?;
+    let per = Duration { ms: standing.per_ms, months: standing.per_months };
+    let fills_its_window = |periods: Periods| {
+        let ends_ms = [per.after(periods.start_ms(0)), periods.start_ms(rounds as i64)];
+        ends_ms == [standing.window_end_ms; 2]
+    };
+    require(
+        per.is_usable() && periods.is_some_and(fills_its_window),
+        "a standing task's window lasts as long as `per` says, and has a round for each period",
+    )?;
+    Ok(per)
+}
+
+pub fn all_differ<T: Ord>(items: impl ExactSizeIterator<Item = T>) -> bool {
     items.len() == items.collect::<BTreeSet<_>>().len()
 }
 

@@ -6,7 +6,7 @@ use wasm_bindgen::prelude::*;
 
 use crate::answer::{Answer, Answers};
 use crate::period::MAX_TIME_MS;
-use crate::policy::{Pin, Policy};
+use crate::policy::Policy;
 use crate::proto::device::State;
 use crate::reporter::{Outcome, Reporter};
 
@@ -47,26 +47,22 @@ pub struct Core {
 
 #[wasm_bindgen]
 impl Core {
-    /// `pins` has a task, a question and a digest for each pin.
     #[wasm_bindgen(constructor)]
     pub fn new(
         analyzer_identities: Vec<String>,
         shuffler_identities: Vec<String>,
+        pins: Vec<String>,
         max_total_epsilon: f64,
         per_days: Option<u32>,
-        max_local_epsilon: f64,
-        require_decoys: bool,
-        pins: Vec<String>,
+        max_local_epsilon: Option<f64>,
     ) -> Result<Self, JsError> {
-        let pins = pins.as_chunks().0.iter().cloned();
         let reporter = Reporter::new(Policy {
             analyzer_identities,
             shuffler_identities,
+            pins,
             max_total_epsilon,
             per_days,
             max_local_epsilon,
-            require_decoys,
-            pins: pins.map(|[task, question, digest]| Pin { task, question, digest }).collect(),
         })?;
         Ok(Self { reporter, state: State::fresh(), now_ms: 0 })
     }
@@ -85,8 +81,8 @@ impl Core {
         Ok(counts(self.reporter.seal(&mut self.state, self.now_ms, name, invitation, &row.0)?))
     }
 
-    pub fn record(&mut self, name: &str, row: Row) {
-        self.reporter.record(&mut self.state, self.now_ms, name, &row.0);
+    pub fn record(&mut self, name: &str, row: Row) -> Result<(), JsError> {
+        Ok(self.reporter.record(&mut self.state, self.now_ms, name, &row.0)?)
     }
 
     pub fn seal_summaries(&mut self, name: &str, invitation: &[u8]) -> Result<Vec<u32>, JsError> {
@@ -115,5 +111,5 @@ impl Core {
 }
 
 fn counts(outcome: Outcome) -> Vec<u32> {
-    vec![outcome.sealed, outcome.bad_answers, outcome.over_cap, outcome.dropped]
+    vec![outcome.sealed, outcome.bad_answers, outcome.over_cap, outcome.dropped, outcome.untimely]
 }

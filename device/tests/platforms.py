@@ -13,9 +13,9 @@ WEB_FILES = {
 }
 
 
-def commands(folder, url, analyzer, shuffler):
+def commands(folder, url, analyzer, shuffler, pins):
     """SWIFT_APP adds Swift: it is the program that `swift build` makes of apps/."""
-    given = (analyzer, shuffler)
+    given = (analyzer, shuffler, *pins)
     found = {"kotlin": [*_kotlin(folder), url, folder / "kotlin", *given]}
     if swift := os.environ.get("SWIFT_APP"):
         found["swift"] = [swift, url, folder / "swift", *given]

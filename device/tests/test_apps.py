@@ -8,11 +8,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 
 import pytest
+from typer.testing import CliRunner
 
 from device.tests.backend import serving
 from device.tests.platforms import WEB_FILES, commands
 from rrproto.accounting.budgets import Budget
 from rrproto.config import read_toml
+from rrproto_cli.app import app
 from rrproto_cli.local import LocalDeployment
 from tests.client.scripted import eventually, reserved_address
 from tests.relay.running import RELAY_TOKEN, Relay
@@ -89,7 +91,7 @@ def backend(deployment):
     with (
         reserved_address() as address,
         Relay(deployment.client_config, address),
-        serving(address, RELAY_TOKEN, WEB_FILES) as server,
+        serving(address, RELAY_TOKEN, dict(WEB_FILES)) as server,
     ):
         yield server
 
@@ -111,6 +113,13 @@ def run_apps(apps, backend, meanwhile=lambda: None):
     return dict(backend.done)
 
 
+def generate_pin(text, path):
+    (task_file := path.with_suffix(".toml")).write_text(text)
+    arguments = ["generate", str(task_file), "--language", "json", "--output", str(path)]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    return path
+
+
 def check_estimates(estimates, truths):
     for estimate, truth in zip(estimates, truths, strict=True):
         # A few lies among so few reports are likelier than the normal law says.
@@ -130,7 +139,12 @@ def test_the_release_has_the_apps_totals_and_a_restart_adds_nothing(deployment, 
 
     settings = read_toml(deployment.client_config)
     identities = [settings[f"{role}_identities"][0] for role in ("analyzer", "shuffler")]
-    apps = commands(tmp_path, backend.url, *identities)
+    pins = (
+        generate_pin(DAILY, tmp_path / "daily.json"),
+        generate_pin(SURVEY, tmp_path / "survey.json"),
+    )
+    backend.files |= {f"/{pin.name}": pin for pin in pins}
+    apps = commands(tmp_path, backend.url, *identities, [pin.read_text() for pin in pins])
     add_task(SURVEY)
     assert run_apps(apps, backend, end_the_first_period) == dict.fromkeys(apps, str(PHONES))
     assert run_apps(apps, backend) == dict.fromkeys(apps, "0")

@@ -3,11 +3,11 @@
 export interface Policy {
   analyzerIdentities: string[];
   shufflerIdentities: string[];
+  /** What `rrproto generate FILE --language json` prints, as text or parsed. */
+  pins: (string | object)[];
   maxTotalEpsilon: number;
   perDays?: number;
   maxLocalEpsilon?: number;
-  requireDecoys?: boolean;
-  pins?: { task: string; question: string; digest: string }[];
 }
 
 export interface Outcome {
@@ -15,6 +15,7 @@ export interface Outcome {
   badAnswers: number;
   overCap: number;
   dropped: number;
+  untimely: number;
 }
 
 export type Answer = boolean | number | bigint | string | string[] | Set<string> | null | undefined;

@@ -93,11 +93,10 @@ function openDatabase(name, freshState) {
 function coreOf({
   analyzerIdentities = [],
   shufflerIdentities = [],
+  pins = [],
   maxTotalEpsilon,
   perDays,
-  maxLocalEpsilon = 10,
-  requireDecoys,
-  pins = [],
+  maxLocalEpsilon,
   ...unknown
 }) {
   // A misspelt limit must not leave a looser one in force.
@@ -108,11 +107,10 @@ function coreOf({
   return new Core(
     [analyzerIdentities].flat(),
     [shufflerIdentities].flat(),
+    [pins].flat().map((pin) => (typeof pin === "string" ? pin : JSON.stringify(pin ?? null))),
     maxTotalEpsilon,
     perDays,
     maxLocalEpsilon,
-    requireDecoys !== false,
-    pins.flatMap(({ task, question, digest }) => [task, question, digest]),
   );
 }
 
@@ -135,6 +133,6 @@ function bytesOf(buffer) {
   return new Uint8Array(buffer);
 }
 
-function outcomeOf([sealed, badAnswers, overCap, dropped]) {
-  return { sealed, badAnswers, overCap, dropped };
+function outcomeOf([sealed, badAnswers, overCap, dropped, untimely]) {
+  return { sealed, badAnswers, overCap, dropped, untimely };
 }

@@ -159,6 +159,14 @@ TASKS = {
     "one key for two rounds": task_bytes(boolean(), round_keys=[KEY, KEY]),
     "an unknown kind of decoys": newer(boolean(decoy_table=0), promise={"decoys": 3}, **TABLE),
     "a short series": newer(boolean(), standing={**STANDING, "series": "AAAA"}, schedule=DAILY),
+    "a window with no period": newer(boolean(), standing=STANDING, schedule={"start_ms": DAY_MS}),
+    "a window with no per": newer(boolean(), standing={**STANDING, "per_ms": 0}, schedule=DAILY),
+    "a window that is shorter than per": newer(
+        boolean(), standing={**STANDING, "per_ms": 2 * DAY_MS}, schedule=DAILY
+    ),
+    "a window with fewer rounds than periods": newer(
+        boolean(), standing=STANDING, schedule={**DAILY, "period_ms": DAY_MS // 2}
+    ),
     "events by period with no start": newer(ANY, schedule={"period_ms": DAY_MS}),
     "a period in two units": newer(ANY, schedule={**DAILY, "period_months": 1}),
     "a grace below 0": newer(ANY, schedule={**DAILY, "grace_ms": -1}),

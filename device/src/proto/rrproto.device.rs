@@ -12,6 +12,14 @@ pub struct State {
     pub tasks: ::prost::alloc::vec::Vec<KnownTask>,
     #[prost(bool, tag = "5")]
     pub disabled: bool,
+    #[prost(message, repeated, tag = "6")]
+    pub claims: ::prost::alloc::vec::Vec<Claim>,
+    #[prost(btree_map = "string, bytes", tag = "7")]
+    pub first_tasks: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, ::prost::alloc::vec::Vec<u8>>,
+    #[prost(int64, tag = "8")]
+    pub reached_ms: i64,
+    #[prost(uint32, tag = "9")]
+    pub version: u32,
     #[prost(bytes = "vec", tag = "100")]
     pub secret: ::prost::alloc::vec::Vec<u8>,
 }
@@ -24,6 +32,16 @@ pub struct Draw {
     pub at_ms: i64,
     #[prost(double, tag = "3")]
     pub local_epsilon: f64,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[prost(skip_debug)]
+pub struct Claim {
+    #[prost(string, tag = "1")]
+    pub task_name: ::prost::alloc::string::String,
+    #[prost(int64, tag = "2")]
+    pub start_ms: i64,
+    #[prost(int64, tag = "3")]
+    pub end_ms: i64,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 #[prost(skip_debug)]

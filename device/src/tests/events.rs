@@ -3,15 +3,19 @@
 use prost::Message;
 
 use super::reports::{Phone, crashed, standing};
-use super::services::{DAY_MS, NAME, START_MS, invitation, policy, sign, task};
+use super::services::{DAY_MS, NAME, START_MS, invitation, policy_for, sign, task};
 use crate::proto::v1;
 use crate::reporter::Outcome;
-use crate::{Answer, Answers};
+use crate::{Answer, Answers, Policy};
 
 pub fn events_task() -> v1::Task {
     let mut task = task(10);
     task.questions[0].aggregate = v1::Aggregate::Any.into();
     task
+}
+
+pub fn policy(reports: u32) -> Policy {
+    policy_for(&events_task(), reports)
 }
 
 impl Phone {
@@ -21,11 +25,11 @@ impl Phone {
     }
 
     pub fn record(&mut self, event: Answers) {
-        self.reporter.record(&mut self.state, self.now_ms, NAME, &event);
+        self.reporter.record(&mut self.state, self.now_ms, NAME, &event).unwrap();
     }
 
     pub fn sync(&mut self, invitation: &v1::Invitation) -> Outcome {
-        let bytes = invitation.encode_to_vec();
+        let bytes = self.fetch(invitation);
         self.call(|reporter, state, now_ms| reporter.seal_summaries(state, now_ms, NAME, &bytes))
             .unwrap()
     }
@@ -57,7 +61,12 @@ fn days_offline_are_counted_in_their_rounds_or_dropped_for_nothing() {
 #[test]
 fn a_round_that_is_about_to_close_by_either_clock_gets_nothing() {
     let closes_at_ms = START_MS + 4 * DAY_MS;
-    let cases = [(60_001, DAY_MS, 1, 0), (60_000, DAY_MS, 0, 1), (DAY_MS, 60_000, 0, 0)];
+    let cases = [
+        (60_001, 60_001, 1, 0),
+        (60_000, 90_000, 0, 0),
+        (90_000, 60_000, 0, 0),
+        (60_000, 60_000, 0, 1),
+    ];
     for (by_device_ms, by_shuffler_ms, sealed, dropped) in cases {
         let mut phone = Phone::new(policy(9));
         phone.record(crashed(true));
@@ -117,9 +126,10 @@ fn no_invitation_gets_a_summary_before_its_period_ends() {
 }
 
 #[test]
-fn a_clock_that_goes_back_gets_no_second_report() {
+fn two_clocks_that_go_back_get_no_second_report() {
     let (mut phone, invited) = (Phone::new(policy(9)), invitation(&events_task(), &[0, 1]));
     for sealed in [1, 0] {
+        phone.on(0.4).sync(&invited);
         phone.on(0.5).record(crashed(true));
         assert_eq!(phone.on(1.5).sync(&invited).sealed, sealed);
         assert!(phone.state.summaries.is_empty());
@@ -130,7 +140,7 @@ fn a_clock_that_goes_back_gets_no_second_report() {
 fn an_earlier_round_is_answered_under_its_own_revision() {
     let (old, new) = (standing(events_task(), 0), standing(events_task(), 1));
     let earlier = invitation(&old, &[0]).round.unwrap();
-    let mut phone = Phone::new(policy(9));
+    let mut phone = Phone::new(policy_for(&old, 9));
     phone.record(crashed(true));
     let mut invited = invitation(&new, &[1]);
     (invited.earlier, invited.earlier_tasks) = (vec![earlier.clone()], vec![sign(&old)]);

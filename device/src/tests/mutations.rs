@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::vectors::{bytes, list, load};
-use crate::fuzz::parse_all;
+use crate::fuzz::{PIN, parse_all};
 use crate::proto::device::{State, Summary};
 use crate::randomness::Randomness;
 use crate::{Answer, Answers};
@@ -28,6 +28,7 @@ fn corpus() -> Vec<Vec<u8>> {
     corpus.extend(list(&load("protocol")["tasks"]).iter().map(|each| bytes(&each["invitation"])));
     corpus.extend(list(&load("questions")["tasks"]).iter().map(|each| bytes(&each["task"])));
     corpus.extend(list(&load("refused")["accepted"]).iter().map(bytes));
+    corpus.push(PIN.into());
     corpus.retain(|input| input.len() < 2_000);
     corpus
 }

@@ -2,13 +2,13 @@
 
 use prost::Message;
 
-use super::services::{COST, DAY_MS, NAME, START_MS, invitation, policy, read, task};
+use super::services::{COST, DAY_MS, NAME, START_MS, invitation, policy, policy_for, read, task};
 use crate::error::Result;
 use crate::proto::device::State;
 use crate::proto::v1::{self, question::Type};
 use crate::reporter::{Outcome, Reporter};
 use crate::task::Task;
-use crate::{Answer, Answers, Pin, Policy};
+use crate::{Answer, Answers, Policy};
 
 /// A device with its state in memory and a clock that the test sets.
 pub struct Phone {
@@ -33,8 +33,15 @@ impl Phone {
         Ok(result)
     }
 
+    /// Unless the invitation shows a time, the shuffler's clock agrees with the device's.
+    pub fn fetch(&self, invitation: &v1::Invitation) -> Vec<u8> {
+        let shown = Some(invitation.issued_at_ms).filter(|&time_ms| time_ms != 0);
+        let issued_at_ms = shown.unwrap_or(self.now_ms);
+        v1::Invitation { issued_at_ms, ..invitation.clone() }.encode_to_vec()
+    }
+
     pub fn seal(&mut self, invitation: &v1::Invitation, answers: Answers) -> Result<Outcome> {
-        let bytes = invitation.encode_to_vec();
+        let bytes = self.fetch(invitation);
         self.call(|reporter, state, now_ms| reporter.seal(state, now_ms, NAME, &bytes, &answers))
     }
 
@@ -49,11 +56,13 @@ pub fn crashed(flag: bool) -> Answers {
 }
 
 pub fn standing(mut task: v1::Task, revision: u32) -> v1::Task {
-    task.standing = Some(v1::Standing { series: vec![7; 16], revision, ..Default::default() });
+    let per_ms = task.round_keys.len() as i64 * DAY_MS;
+    let (series, window_end_ms) = (vec![7; 16], task.schedule.unwrap().start_ms + per_ms);
+    task.standing = Some(v1::Standing { series, revision, per_ms, per_months: 0, window_end_ms });
     task
 }
 
-fn refusal(policy: Policy, invitation: &v1::Invitation) -> String {
+pub fn refusal(policy: Policy, invitation: &v1::Invitation) -> String {
     Phone::new(policy).seal(invitation, crashed(true)).unwrap_err().to_string()
 }
 
@@ -74,10 +83,11 @@ fn a_round_gets_one_draw_whatever_happens_to_its_report() {
 
 #[test]
 fn a_revision_gets_no_second_draw_but_a_new_window_does() {
-    let mut phone = Phone::new(policy(9));
-    let mut next_window = standing(task(1), 1);
+    let mut phone = Phone::new(policy_for(&standing(task(1), 0), 9));
+    let mut next_window = task(1);
     next_window.schedule.as_mut().unwrap().start_ms += DAY_MS;
-    let sealed = [standing(task(1), 0), standing(task(1), 1), next_window]
+    phone.on(1.0);
+    let sealed = [standing(task(1), 0), standing(task(1), 1), standing(next_window, 1)]
         .map(|task| phone.seal(&invitation(&task, &[0]), crashed(true)).unwrap().sealed);
     assert_eq!(sealed, [1, 0, 1]);
 }
@@ -127,7 +137,7 @@ fn a_known_task_need_not_be_sent_again() {
     assert_eq!(phone.seal(&invited, crashed(true)).unwrap().sealed, 1);
 
     // A stricter policy applies to what was stored under the old one.
-    phone.reporter = Reporter::new(Policy { max_local_epsilon: 5.0, ..policy(9) }).unwrap();
+    phone.reporter = Reporter::new(Policy { max_local_epsilon: Some(5.0), ..policy(9) }).unwrap();
     assert!(phone.reporter.known_tasks(&phone.state, NAME).is_empty());
     assert!(phone.seal(&invited, crashed(true)).is_err());
 }
@@ -161,7 +171,7 @@ fn a_signed_task_is_refused_with_its_reason() {
         (|task| task.name = "other".into(), "another name"),
         (|task| task.round_keys.truncate(1), "no such round"),
         (|task| task.round_keys[1] = vec![0; 32], "key is unusable"),
-        (|task| (task.promise, task.protocol_version) = (None, 1), "no decoys"),
+        (|task| (task.promise, task.protocol_version) = (None, 1), "decoys are weaker"),
         (
             |task| task.questions[0].r#type = Some(Type::Vector(Default::default())),
             "vector questions",
@@ -170,7 +180,7 @@ fn a_signed_task_is_refused_with_its_reason() {
             |task| {
                 task.questions.push(v1::Question { name: "b".into(), ..task.questions[0].clone() })
             },
-            "epsilon of 38.817 is above this device's limit of 20",
+            "epsilon of 38.817 is above this app's limit of 21",
         ),
     ];
     for (change, reason) in changes {
@@ -182,9 +192,10 @@ fn a_signed_task_is_refused_with_its_reason() {
 }
 
 #[test]
-fn an_app_can_opt_out_of_decoys() {
+fn a_pin_can_consent_to_a_task_without_decoys() {
     let invited = invitation(&v1::Task { promise: None, protocol_version: 1, ..task(1) }, &[0]);
-    let mut phone = Phone::new(Policy { require_decoys: false, ..policy(1) });
+    let pins = vec![policy(1).pins[0].replace("both", "off")];
+    let mut phone = Phone::new(Policy { pins, ..policy(1) });
     assert_eq!(phone.seal(&invited, crashed(true)).unwrap().sealed, 1);
 }
 
@@ -198,7 +209,7 @@ fn permanent_noise_lasts_and_a_pin_refuses_any_other() {
     let pinned = with_weight(9 << 28);
     let noise = Task::parse(&pinned.encode_to_vec()).unwrap().questions.remove(0).permanent;
     let digest = hex::encode(noise.unwrap().pin());
-    let pins = vec![Pin { task: NAME.into(), question: "crashed".into(), digest }];
+    let pins = vec![policy(1).pins[0].replace("nt\":null", &format!("nt\":\"{digest}\""))];
     let policy = Policy { pins, ..policy(30) };
 
     let mut phone = Phone::new(policy.clone());
@@ -208,7 +219,9 @@ fn permanent_noise_lasts_and_a_pin_refuses_any_other() {
     let sent = phone.sent();
     assert!(sent.len() == 30 && sent.iter().all(|each| each.1 == sent[0].1));
     for other in [with_weight(0), with_weight((9 << 28) + 1)] {
-        assert!(refusal(policy.clone(), &invitation(&other, &[0])).contains("pinned question"));
+        assert!(
+            refusal(policy.clone(), &invitation(&other, &[0])).contains("pinned permanent noise")
+        );
     }
 }
 
@@ -218,7 +231,7 @@ fn a_wrong_policy_is_refused() {
         Policy { analyzer_identities: Vec::new(), ..policy(1) },
         Policy { shuffler_identities: vec!["abcd".into()], ..policy(1) },
         Policy { max_total_epsilon: f64::NAN, ..policy(1) },
-        Policy { max_local_epsilon: f64::NAN, ..policy(1) },
+        Policy { max_local_epsilon: Some(f64::NAN), ..policy(1) },
         Policy { per_days: Some(0), ..policy(1) },
     ];
     assert!(wrong.into_iter().all(|policy| Reporter::new(policy).is_err()));

@@ -4,6 +4,7 @@ use ed25519_dalek::{Signer, SigningKey};
 use hpke::{Deserializable, Kem, OpModeR, Serializable};
 use hpke::{aead::AesGcm128, kdf::HkdfSha256, kem::X25519HkdfSha256};
 use prost::Message;
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::Policy;
@@ -20,11 +21,26 @@ const ANALYZER: [u8; 32] = [1; 32];
 const SHUFFLER: [u8; 32] = [2; 32];
 const OUTER_KEY: [u8; 32] = [3; 32];
 
-/// A cap that allows this many reports.
+/// Pins `task`, with a cap that allows this many reports.
 pub fn policy(reports: u32) -> Policy {
+    policy_for(&task(1), reports)
+}
+
+/// Pins a task of booleans.
+pub fn policy_for(task: &v1::Task, reports: u32) -> Policy {
+    let questions = task.questions.iter().map(|each| {
+        let aggregate = (each.aggregate() == v1::Aggregate::Any).then_some("any");
+        json!({"name": each.name, "type": "boolean", "aggregate": aggregate, "permanent": null})
+    });
+    let pin = json!({
+        "pin_version": 1, "name": task.name, "epsilon": 1, "delta": 1e-6, "decoys": "both",
+        "per_ms": task.standing.as_ref().map_or(0, |standing| standing.per_ms), "per_months": 0,
+        "period_ms": DAY_MS, "period_months": 0,
+        "max_local_epsilon": 21 * task.questions.len(), "questions": questions.collect::<Vec<_>>(),
+    });
     let pinned = |key| vec![hex::encode(SigningKey::from_bytes(key).verifying_key())];
-    let policy = Policy::new(pinned(&ANALYZER), pinned(&SHUFFLER), COST * f64::from(reports));
-    Policy { max_local_epsilon: 20.0, ..policy }
+    let cap = COST * f64::from(reports);
+    Policy::new(pinned(&ANALYZER), pinned(&SHUFFLER), vec![pin.to_string()], cap)
 }
 
 pub fn mechanism(name: &str, parameters: &[(&str, u64)]) -> v1::Mechanism {

@@ -6,6 +6,9 @@ use sha2::{Digest, Sha256};
 
 use super::draws::{Constant, exact_law};
 use crate::answer::{Answer, Answers};
+use crate::fuzz::PIN;
+use crate::period::MAX_TIME_MS;
+use crate::pin::Pin;
 use crate::policy::Policy;
 use crate::proto::device::Summary;
 use crate::proto::v1;
@@ -105,7 +108,7 @@ fn periods_start_and_close_at_the_same_times() {
     each("periods", |_, task, case| {
         let [number, start_ms, closes_at_ms] =
             ["round", "start_ms", "closes_at_ms"].map(|key| case[key].as_i64().unwrap());
-        let periods = task.periods.unwrap();
+        let periods = task.summary_periods().unwrap();
         assert_eq!([periods.at(start_ms - 1), periods.at(start_ms)], [number - 1, number]);
         assert_eq!(periods.closes_at_ms(number), closes_at_ms);
     });
@@ -117,6 +120,35 @@ fn pins_are_the_same() {
         let question = task.questions.iter().find(|each| case["question"] == each.name).unwrap();
         assert_eq!(question.permanent.as_ref().unwrap().pin()[..], bytes(&case["digest"]));
     });
+}
+
+#[test]
+fn a_pin_makes_the_same_decisions() {
+    let file = load("pins");
+    assert!(list(&file["decisions"]).len() > 50);
+    for vector in list(&file["decisions"]) {
+        let pin = Pin::parse(&vector["pin"].to_string()).unwrap();
+        let admitted = pin.admit(Task::parse(&bytes(&vector["task"])).unwrap()).ok();
+        let missing: Option<Vec<_>> = admitted.map(|task| {
+            task.questions.into_iter().filter(|each| each.missing).map(|each| each.name).collect()
+        });
+        assert_eq!(Value::from(missing), vector["missing"], "{}", vector["case"]);
+    }
+}
+
+#[test]
+fn a_round_is_sealed_for_between_the_same_times() {
+    let file = load("pins");
+    assert!(!list(&file["sealable"]).is_empty());
+    for vector in list(&file["sealable"]) {
+        let task = Task::parse(&bytes(&vector["task"])).unwrap();
+        let (from_ms, until_ms) =
+            (vector["from_ms"].as_i64().unwrap(), vector["until_ms"].as_i64());
+        let last_ms = until_ms.map_or(MAX_TIME_MS, |until_ms| until_ms - 1);
+        let timely = [from_ms - 1, from_ms, last_ms, last_ms + 1]
+            .map(|own_ms| task.is_timely(vector["round"].as_u64().unwrap() as u32, own_ms));
+        assert_eq!(timely, [false, true, true, until_ms.is_none()], "{vector}");
+    }
 }
 
 #[test]
@@ -135,12 +167,12 @@ fn the_same_tasks_are_refused() {
 fn signatures_and_seals_are_the_same() {
     let file = load("protocol");
     let pinned = |role: &str| vec![text(&file[format!("{role}_identity")])];
-    let policy = Policy::new(pinned("analyzer"), pinned("shuffler"), 10.0);
-    let policy = Policy { require_decoys: false, ..policy };
+    let policy = Policy::new(pinned("analyzer"), pinned("shuffler"), Vec::new(), 10.0);
     for vector in list(&file["tasks"]) {
+        let pin = Pin::parse(&PIN.replace("ask-all", &text(&vector["name"]))).unwrap();
         let invitation = crate::invitation::parse(&bytes(&vector["invitation"])).unwrap();
         let (task, round) =
-            (policy.accept(&invitation.task.unwrap()).unwrap(), invitation.round.unwrap());
+            (policy.accept(&pin, &invitation.task.unwrap()).unwrap(), invitation.round.unwrap());
         assert_eq!(task.id[..], bytes(&vector["task_id"]));
         assert_eq!(seal::label(&round), bytes(&vector["label"]));
 

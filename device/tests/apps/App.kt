@@ -1,4 +1,4 @@
-// Many phones of one app. Arguments: the backend's address, a directory, and the two identities.
+// Many phones of one app. Arguments: the backend's address, a directory, two identities and the pins.
 
 import java.net.HttpURLConnection
 import java.net.URI
@@ -18,8 +18,9 @@ class Backend(private val address: String, private val user: String) {
     }
 }
 
-fun start(directory: String, analyzer: String, shuffler: String, number: Int): Device {
-    val policy = Policy(listOf(analyzer), listOf(shuffler), maxTotalEpsilon = 320.0, perDays = 30u)
+fun start(directory: String, analyzer: String, shuffler: String, pins: List<String>, number: Int): Device {
+    val policy = Policy(listOf(analyzer), listOf(shuffler), pins,
+                        maxTotalEpsilon = 320.0, perDays = 30u)
     val device = Device(directory, policy)
     device.record("daily", answers())
     if (number % 4 == 0) {
@@ -50,12 +51,15 @@ fun survey(device: Device, backend: Backend): Int {
 fun main(arguments: Array<String>) {
     val (address, directory, analyzer, shuffler) = arguments
     val harness = Backend(address, "")
-    val phones =
-        (0..<40).map { start("$directory/$it", analyzer, shuffler, it) to Backend(address, "k$it") }
+    val phones = (0..<40).map {
+        start("$directory/$it", analyzer, shuffler, arguments.drop(4), it) to Backend(address, "k$it")
+    }
     harness.call("ready/kotlin")
     phones.forEach { (device, backend) -> synchronize(device, backend) }
     val sealed = phones.sumOf { (device, backend) -> survey(device, backend) }
     val refusal = runCatching { phones[0].first.seal("survey", byteArrayOf(1), answers()) }
     check(refusal.exceptionOrNull() is DeviceException.Untrusted)
+    val unpinned = runCatching { phones[0].first.record("weekly", answers()) }
+    check(unpinned.exceptionOrNull() is DeviceException.Usage)
     harness.call("done/kotlin", "$sealed".toByteArray())
 }

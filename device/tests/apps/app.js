@@ -1,9 +1,11 @@
 // Many people's copies of one page. The two identities are in the page's query.
 
 import { Device } from "./rrproto/index.js";
+import daily from "./daily.json" with { type: "json" };
 
 const { analyzer, shuffler } = Object.fromEntries(new URLSearchParams(location.search));
-const identities = { analyzerIdentities: [analyzer], shufflerIdentities: [shuffler] };
+const pins = [daily, await (await fetch("survey.json")).text()];
+const shipped = { analyzerIdentities: [analyzer], shufflerIdentities: [shuffler], pins };
 const call = (path, body) => fetch(path, { method: "POST", body });
 const backendOf = (user) => ({
   invitation: async (task, known) => (await call(`invitation/${task}?known=${known}`)).arrayBuffer(),
@@ -12,7 +14,7 @@ const backendOf = (user) => ({
 const SURVEY = { platform: "web", minutes: 2.5, unasked: {} };
 
 async function start(database, number) {
-  const device = await Device.open(database, { ...identities, maxTotalEpsilon: 320, perDays: 30 });
+  const device = await Device.open(database, { ...shipped, maxTotalEpsilon: 320, perDays: 30 });
   await device.record("daily");
   if (number % 4 === 0) {
     await device.record("daily", { crashed: true, used: ["search"] });
@@ -34,7 +36,7 @@ async function synchronize(device, backend) {
 
 // Two connections race for the round, as two tabs would.
 async function survey(device, backend, number) {
-  const other = await Device.open(`phone${number}`, { ...identities, maxTotalEpsilon: 320 });
+  const other = await Device.open(`phone${number}`, { ...shipped, maxTotalEpsilon: 320 });
   const invitation = await backend.invitation("survey", []);
   const [one, two] = await Promise.all(
     [device, other].map((tab) => tab.seal("survey", invitation, SURVEY)),
@@ -52,13 +54,16 @@ async function refused(promise, reason) {
 }
 
 async function checkRefusals(invitation) {
-  const [name, policy] = [`spare${Date.now()}`, { ...identities, maxTotalEpsilon: 20 }];
-  await refused(Device.open(name, identities), "numbers above 0");
+  const [name, policy] = [`spare${Date.now()}`, { ...shipped, maxTotalEpsilon: 20 }];
+  await refused(Device.open(name, shipped), "numbers above 0");
   await refused(Device.open(name, { ...policy, maxLocalEpsilom: 1 }), "maxLocalEpsilom");
   await refused(Device.open(name, { ...policy, perDays: 1.9 }), "whole number");
-  const pins = [{ task: "survey", question: "platform", digest: analyzer }];
-  const pinned = await Device.open(name, { ...policy, pins });
-  await refused(pinned.seal("survey", invitation, SURVEY), "pinned question");
+  await refused(Device.open(name, { ...policy, pins: undefined }), "one pin for each task");
+  await refused(Device.open(name, { ...policy, pins: ["daily.json"] }), "cannot be read");
+  const strict = { ...JSON.parse(pins[1]), epsilon: 1 };
+  const pinned = await Device.open(name, { ...policy, pins: [strict] });
+  await refused(pinned.seal("survey", invitation, SURVEY), "above this app's limit of 1");
+  await refused(pinned.record("daily"), "no pin");
 
   const device = await Device.open(name, policy);
   await refused(device.seal("survey", new Uint8Array([1]), SURVEY), "not an Invitation");

@@ -1,4 +1,4 @@
-// Many phones of one app. Arguments: the backend's address, a directory, and the two identities.
+// Many phones of one app. Arguments: the backend's address, a directory, two identities and the pins.
 
 import Foundation
 import RRProto
@@ -26,8 +26,9 @@ struct Backend {
 }
 
 func start(directory: String, analyzer: String, shuffler: String, number: Int) throws -> Device {
+    let pins = Array(CommandLine.arguments[5...])
     let policy = Policy(analyzerIdentities: [analyzer], shufflerIdentities: [shuffler],
-                        maxTotalEpsilon: 320, perDays: 30)
+                        pins: pins, maxTotalEpsilon: 320, perDays: 30)
     let device = try Device(directory: directory, policy: policy)
     try device.record(name: "daily", event: [:])
     if number % 4 == 0 {

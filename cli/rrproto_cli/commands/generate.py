@@ -1,0 +1,63 @@
+"""`generate`."""
+
+import json
+import sys
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rrproto.errors import InputError
+from rrproto_cli.output.terminal import warn
+
+if TYPE_CHECKING:
+    from rrproto.protocol.pin import Pin
+
+
+class Language(StrEnum):
+    JSON = "json"
+
+
+_WRITERS: dict[Language, Callable[["Pin"], str]] = {
+    Language.JSON: lambda pin: json.dumps(pin.to_json(), indent=2) + "\n",
+}
+
+
+def generate(
+    task_file: Annotated[Path, typer.Argument(metavar="TASK.toml", help="The task file.")],
+    language: Annotated[Language, typer.Option(help="The form that the app takes it in.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write this file, instead of printing."
+        ),
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and exit with 1 if --output is stale.")
+    ] = False,
+) -> None:
+    """Write the pin that an app ships about a task.
+
+    The device library reports only to pinned names, and refuses a task that costs more than its
+    pin says. Generate it from the file that is applied.
+    """
+    from rrproto.planning.pins import read_pin
+    from rrproto_cli.setup.files import PUBLIC, read_file, write_file
+
+    if check and output is None:
+        raise InputError("--check needs --output, the file that the app ships")
+    content = _WRITERS[language](read_pin(task_file)).encode()
+    if output is None:
+        sys.stdout.buffer.write(content)
+        sys.stdout.flush()
+    elif output.exists() and output.samefile(task_file):
+        raise InputError(f"{output} is the task file; name another file for the pin")
+    elif not check:
+        write_file(output, content, PUBLIC)
+        warn(f"Wrote {output}. Ship it with the app.")
+    # By lines, since Git may check the file out with Windows' line ends.
+    elif not output.exists() or read_file(output).splitlines() != content.splitlines():
+        warn(f"{output} is not the pin of {task_file}; run this again without --check.")
+        raise typer.Exit(1)

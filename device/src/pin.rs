@@ -1,0 +1,157 @@
+//! What an app ships about a task, and holds every signed task of that name against.
+//! rrproto/protocol/pin.py makes the same decisions, and proto/vectors/pins.json holds both to them.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use crate::error::{DeviceError, Result, require, untrusted};
+use crate::period::Duration;
+use crate::proto::v1::{Aggregate, Decoys};
+use crate::question::Question;
+use crate::task::Task;
+
+/// A logarithm's last bits differ between the planner's machine and this one.
+const ROUNDING: f64 = 1.0 + 1e-12;
+const REMEDY: &str = "ship the pin of the task file that was applied";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    pin_version: u32,
+    pub name: String,
+    epsilon: f64,
+    delta: f64,
+    decoys: PinnedDecoys,
+    per_ms: i64,
+    per_months: u32,
+    period_ms: i64,
+    period_months: u32,
+    max_local_epsilon: f64,
+    questions: Vec<PinnedQuestion>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum PinnedDecoys {
+    Both,
+    Shuffler,
+    Off,
+    /// No decoys, and unlike `Off` no consent to a promise that needs an honest crowd.
+    Local,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PinnedQuestion {
+    name: String,
+    r#type: String,
+    aggregate: Option<String>,
+    /// A set's values. An app that lacks one would be counted as saying no to it.
+    items: Option<BTreeSet<String>>,
+    /// The digest of its permanent noise.
+    permanent: Option<String>,
+}
+
+impl Pin {
+    pub fn parse(json: &str) -> Result<Self> {
+        let json = json.trim_start_matches('\u{feff}');
+        let fault = match serde_json::from_str::<Self>(json) {
+            Ok(pin) if pin.pin_version == 1 => return Ok(pin),
+            Ok(_) => "its version is unknown".into(),
+            Err(error) => error.to_string(),
+        };
+        Err(DeviceError::Usage(format!(
+            "a pin cannot be read: {fault}. Give what `rrproto generate FILE --language json` \
+             prints, from an rrproto that is no newer than this library"
+        )))
+    }
+
+    /// Returns the task as an app with this pin answers it, or says why it does not.
+    pub fn admit(&self, mut task: Task) -> Result<Task> {
+        let checked = self.check_cost(&task).and_then(|()| self.mark_missing(&mut task.questions));
+        checked.map(|()| task).map_err(|fault| match fault {
+            DeviceError::Untrusted(cause) => untrusted(format!("{cause}; {REMEDY}")),
+            other => other,
+        })
+    }
+
+    /// Rule 27: no signed task costs more than the pin says, or over another span of time.
+    fn check_cost(&self, task: &Task) -> Result<()> {
+        require(task.name == self.name, "its task has another name than the one asked for")?;
+        at_most("epsilon", task.promise.epsilon, self.epsilon)?;
+        at_most("delta", task.promise.delta, self.delta)?;
+        let local_epsilon = task.local_epsilon() / ROUNDING;
+        at_most("local epsilon", local_epsilon, self.max_local_epsilon)?;
+        // Rule 26: only the pin's own word accepts a promise that one service or forged users defeat.
+        let strong_enough = match (task.promise.decoys(), &self.decoys) {
+            (Decoys::Both, _) | (_, PinnedDecoys::Off) => true,
+            (Decoys::Shuffler, pinned) => matches!(pinned, PinnedDecoys::Shuffler),
+            // Local epsilons add up (Dwork and Roth 2014, theorem 3.16).
+            (Decoys::Unspecified, _) => {
+                local_epsilon * f64::from(task.rounds()) <= task.promise.epsilon
+            }
+        };
+        require(strong_enough, "its decoys are weaker than the pinned promise")?;
+        let per = Duration { ms: self.per_ms, months: self.per_months };
+        require(task.per == per, "its `per` is not the pinned one")?;
+        let period = Duration { ms: self.period_ms, months: self.period_months };
+        require(task.period == period, "its `period` is not the pinned one")
+    }
+
+    fn mark_missing(&self, questions: &mut [Question]) -> Result<()> {
+        // Rule 22: no revision can make the device draw its permanent noise again.
+        for pinned in self.questions.iter().filter(|pinned| pinned.permanent.is_some()) {
+            require(
+                questions.iter().any(|asked| pinned.has_noise_of(asked)),
+                &format!("it does not ask '{}' with the pinned permanent noise", pinned.name),
+            )?;
+        }
+        for asked in questions {
+            asked.missing = !self.questions.iter().any(|pinned| pinned.answers(asked));
+            // A made-up answer from every such app would pass for a figure.
+            require(
+                asked.optional || !asked.missing,
+                &format!(
+                    "it needs an answer to '{}', which is not pinned as it is asked",
+                    asked.name
+                ),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl PinnedQuestion {
+    fn has_noise_of(&self, asked: &Question) -> bool {
+        let digest = asked.permanent.as_ref().map(|noise| hex::encode(noise.pin()));
+        self.name == asked.name && self.permanent == digest
+    }
+
+    /// Whether an answer to this question is also one to that.
+    fn answers(&self, asked: &Question) -> bool {
+        let aggregate = match asked.aggregate {
+            Aggregate::Unspecified => None,
+            Aggregate::Any => Some("any"),
+            Aggregate::Count => Some("count"),
+            Aggregate::Sum => Some("sum"),
+            Aggregate::Max => Some("max"),
+            Aggregate::Union => Some("union"),
+            Aggregate::Last => Some("last"),
+        };
+        let is_known = |item| self.items.as_ref().is_some_and(|items| items.contains(item));
+        self.has_noise_of(asked)
+            && self.r#type == asked.type_name
+            && self.aggregate.as_deref() == aggregate
+            && asked.items.iter().all(is_known)
+    }
+}
+
+/// Refuses a figure that is above the limit, or is not a number.
+pub fn at_most(subject: &str, figure: f64, limit: f64) -> Result<()> {
+    let shown = if figure < 1.0 { figure } else { (figure * 1e3).ceil() / 1e3 };
+    require(
+        figure <= limit,
+        &format!("its {subject} of {shown} is above this app's limit of {limit}"),
+    )
+}

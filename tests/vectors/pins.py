@@ -1,0 +1,133 @@
+"""Makes proto/vectors/pins.json: which tasks a pin accepts, and when a round may be sealed for."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from rrproto.protocol.durations import DAY_MS, Duration
+from rrproto.protocol.pin import Pin
+from rrproto.protocol.timeliness import sealable_from_ms, sealable_until_ms
+from rrproto.protocol.wire import parse_task
+from tests.vectors.messages import boolean, category, krr, mechanism, question, task_bytes, window
+from tests.vectors.refused import STANDING, TABLE
+
+START_MS = int(datetime(2028, 1, 15, tzinfo=UTC).timestamp()) * 1000
+DAY, MONTH = Duration(DAY_MS), Duration(months=1)
+NOISE = {"permanent_weight": 3 << 30}
+
+
+def task(*questions, decoys="both", per=None, period=None, rounds=1, name="poll", **promise):
+    """By default it asks one boolean, whose local epsilon is 1.12, and promises 1."""
+    questions, fields = questions or (boolean(),), {}
+    promise = {"epsilon": 1, **promise}
+    if decoys != "off":
+        questions = [{**each, "decoy_table": 0} for each in questions]
+        promise["decoys"], fields = f"DECOYS_{decoys.upper()}", dict(TABLE)
+    if period:
+        schedule = {"period_ms": period.ms, "period_months": period.months}
+        fields["schedule"] = {"start_ms": START_MS, **schedule}
+    if per:
+        end_ms = per.after(START_MS)
+        rounds = period.count(START_MS, end_ms)
+        lengths = {"per_ms": per.ms, "per_months": per.months, "window_end_ms": end_ms}
+        fields["standing"] = {**STANDING, **lengths}
+    keys = [bytes([number]) * 32 for number in range(rounds)]
+    version = 1 + (decoys != "off" or bool(per))
+    return task_bytes(
+        *questions, name=name, version=version, promise=promise, round_keys=keys, **fields
+    )
+
+
+def pin_of(signed, **changes):
+    return replace(Pin.of_terms(parse_task(signed).terms, max_local_epsilon=4), **changes)
+
+
+def items(*listed, optional=False):
+    fields = {"values": list(listed), "max_items": 1}
+    return question("set", krr(len(listed) + 1 + optional), fields, optional=optional)
+
+
+def _costs():
+    daily, pin = task(per=Duration(2 * DAY_MS), period=DAY), pin_of(task())
+    sharp = question("boolean", mechanism("krr", domain_size=2, truth_weight=255 << 24))
+    yield "the same task", pin, task(), False
+    yield "another name", pin, task(name="other"), True
+    yield "a lower promise", pin, task(epsilon=0.5, delta=1e-7), False
+    yield "a higher epsilon", pin, task(epsilon=1.0000000000000002), True
+    yield "a higher delta", pin, task(delta=1.1e-6), True
+    yield "a higher local epsilon", pin, task(sharp), True
+    yield "a local epsilon at the ceiling", pin_of(task(sharp)), task(sharp), False
+    yield "the same per", pin_of(daily), daily, False
+    yield "a shorter per", pin_of(daily), task(per=DAY, period=DAY), True
+    yield "a per in months", pin_of(daily), task(per=MONTH, period=DAY), True
+    yield "no per", pin_of(daily), task(period=DAY, rounds=2), True
+    yield "a per that is not pinned", pin_of(task(period=DAY)), daily, True
+    yield "a period that is not pinned", pin, task(period=DAY), True
+    yield "a shorter period", pin_of(task(period=MONTH)), task(period=DAY), True
+    consents = {"both": [], "local": [], "shuffler": ["shuffler"], "off": ["shuffler", "off"]}
+    for pinned, consented in consents.items():
+        loose = pin_of(task(), decoys=pinned, epsilon=3)
+        for decoys in ("both", "shuffler", "off"):
+            refused = decoys not in ("both", *consented)
+            yield f"{pinned} pinned, {decoys} signed", loose, task(decoys=decoys), refused
+        for rounds in (2, 3):
+            local, refused = task(decoys="off", epsilon=3, rounds=rounds), pinned != "off"
+            yield f"{pinned} pinned, {rounds} local rounds", loose, local, refused and rounds == 3
+        within = task(decoys="shuffler", epsilon=3)
+        yield f"{pinned} pinned, shuffler and local", loose, within, "shuffler" not in consented
+
+
+def _questions():
+    pin, noisy, of_items = (pin_of(task(q)) for q in (boolean(), boolean(**NOISE), items("a", "b")))
+    for optional in (False, True):
+        mean = question("number", window(2, 1, 1, int(optional)), {"max": 1}, optional=optional)
+        changes = {
+            "a new question": (pin, [boolean(), boolean(name="new", optional=optional)]),
+            "another type": (pin, [mean]),
+            "another aggregate": (pin, [boolean(aggregate="AGGREGATE_ANY", optional=optional)]),
+            "noise that is not pinned": (pin, [boolean(optional=optional, **NOISE)]),
+            "a set with a new item": (of_items, [items("a", "b", "c", optional=optional)]),
+        }
+        for case, (pinned, asked) in changes.items():
+            yield f"{case}{', optional' * optional}", pinned, task(*asked), not optional
+    yield "a set with fewer items", pin_of(task(items(*"abc"))), task(items("c", "a")), False
+    yield "a longer list", pin_of(task(category(2, "krr"))), task(category(3, "krr")), False
+    yield "a question less", pin_of(task(boolean(), boolean(name="old"))), task(), False
+    yield "the pinned noise", noisy, task(boolean(**NOISE)), False
+    yield "other noise", noisy, task(boolean(permanent_weight=7 << 29)), True
+    yield "no noise", noisy, task(boolean(optional=True)), True
+    yield "no question with the noise", noisy, task(boolean(name="p", optional=True)), True
+    for aggregate in ("LAST", "COUNT", "SUM", "MAX"):
+        folded = question("number", window(2, 1), {"max": 1}, aggregate=f"AGGREGATE_{aggregate}")
+        yield f"the same {aggregate.lower()}", pin_of(task(folded)), task(folded), False
+    text = question("text", mechanism("prefix", max_bytes=4, symbol_bits=8), {"max_bytes": 4})
+    yield "the same text", pin_of(task(text, decoys="off")), task(text, decoys="off"), False
+
+
+def _decision(case, pin, signed, refused):
+    """`refused` was written by hand, and the product must agree."""
+    terms = parse_task(signed).terms
+    assert bool(pin.refusal(terms)) == refused, (case, pin.refusal(terms))
+    missing = None if refused else [each.name for each in pin.unknown_questions(terms)]
+    # Nine places, since a logarithm's last bit varies between machines.
+    pin = replace(pin, max_local_epsilon=round(pin.max_local_epsilon + 1e-9, 9))
+    return {"case": case, "pin": pin.to_json(), "task": signed.hex(), "missing": missing}
+
+
+def _span(signed, number):
+    terms = parse_task(signed).terms
+    from_ms, until_ms = sealable_from_ms(terms, number), sealable_until_ms(terms)
+    return {"task": signed.hex(), "round": number, "from_ms": from_ms, "until_ms": until_ms}
+
+
+def make_vectors():
+    timed = [
+        task(per=Duration(2 * DAY_MS), period=DAY),
+        task(per=Duration(20_000), period=Duration(10_000)),
+        task(per=MONTH, period=DAY),
+        task(per=Duration(months=3), period=MONTH),
+        task(boolean(aggregate="AGGREGATE_ANY"), period=MONTH, rounds=2),
+    ]
+    return {
+        "decisions": [_decision(*case) for case in (*_costs(), *_questions())],
+        "sealable": [_span(signed, number) for signed in timed for number in (0, 1)],
+    }
