@@ -97,5 +97,6 @@ fn within_limits(value: &Answer) -> Answer {
 fn aggregates(task: &Task) -> BTreeMap<&String, Aggregate> {
     let breakdowns = task.questions.iter().flat_map(|question| &question.by);
     let breakdowns = breakdowns.map(|(name, _)| (name, Aggregate::Last));
-    breakdowns.chain(task.questions.iter().map(|each| (&each.name, each.aggregate))).collect()
+    let answered = task.questions.iter().filter(|each| !each.missing);
+    breakdowns.chain(answered.map(|each| (&each.name, each.aggregate))).collect()
 }
