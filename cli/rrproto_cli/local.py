@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from rrproto.accounting.budgets import Budget
-from rrproto.clock import now_ms
 from rrproto.config import read_toml
 from rrproto.errors import InputError, RRProtoError
 from rrproto.protocol.limits import MAX_CLIENTS
 from rrproto.protocol.release import Release
 from rrproto.protocol.task import Terms
 from rrproto.questions.decoy_draws import most_decoys
+from rrproto.service.clocks import recorded_time
 from rrproto.service.keys import Keys
 from rrproto_analyzer.config import AnalyzerConfig
 from rrproto_analyzer.results.readers import add_reader
@@ -141,8 +141,9 @@ class LocalDeployment:
         terms = plan.terms
         with without_overrides():
             keys = Keys.load(AnalyzerConfig.load(self.analyzer_config))
-        proposal = propose_addition(self.analyzer_db, plan, now_ms())
-        task_id = commit(self.analyzer_db, keys, proposal, now_ms()).tasks[0].id
+        now_ms = recorded_time(self.analyzer_db)
+        proposal = propose_addition(self.analyzer_db, plan, now_ms)
+        task_id = commit(self.analyzer_db, keys, proposal, now_ms).tasks[0].id
 
         def admitted() -> bytes | None:
             status = task_status(self.analyzer_db, terms.name)
@@ -156,7 +157,8 @@ class LocalDeployment:
         """End the task's open round, and return its number."""
         with without_overrides():
             config = ShufflerConfig.load(self.shuffler_config)
-        return close_round(self.shuffler_db, name, now_ms(), config.folder / config.scratch)
+        now_ms = recorded_time(self.shuffler_db)
+        return close_round(self.shuffler_db, name, now_ms, config.folder / config.scratch)
 
     def wait_for_release(self, name: str, round: int = 0, timeout: float = 120) -> Release:
         def released() -> Release | None:

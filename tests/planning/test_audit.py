@@ -11,11 +11,11 @@ from rrproto.planning import plan_task
 from rrproto.planning.audit import audit
 from rrproto.planning.audit.guessing import epsilon_lower_bound
 from rrproto.seeded import SeededRandomness
-from tests.planning.tasks import BOOLEAN, NUMBER, SECURE, TEXT, VECTOR, category, read_task
+from tests.planning.tasks import BOOLEAN, NUMBER, OFF, SECURE, TEXT, VECTOR, category, read_task
 
 
 def audited(folder, question, local_epsilon, samples=20_000):
-    task_file = read_task(folder, question, privacy=f"local_epsilon = {local_epsilon}")
+    task_file = read_task(folder, question, privacy=f"local_epsilon = {local_epsilon}\n{OFF}")
     questionnaire = plan_task(task_file).questionnaire
     return audit(questionnaire, samples=samples, randomness=SeededRandomness(1))[0]
 

@@ -67,7 +67,7 @@ def test_plan_says_where_shuffling_gains_nothing(rrproto, tmp_path):
 
 @pytest.mark.parametrize(
     ("keys", "ceiling", "cause"),
-    [("", 1, "local epsilon is capped"), ('design = "coin"', 8, "probabilities are given")],
+    [("", 1.5, "local epsilon is capped"), ('design = "coin"', 8, "probabilities are given")],
 )
 def test_plan_says_why_the_promise_is_unspent(rrproto, tmp_path, keys, ceiling, cause):
     privacy = f"epsilon = 1\nmax_local_epsilon = {ceiling}\n{OFF}"

@@ -5,8 +5,19 @@ import pytest
 
 from rrproto.planning import plan_task
 from rrproto.planning.planner import Planner
+from rrproto.planning.predicted_error import predicted_rmse
 from rrproto.planning.simulation import Population, simulate
-from tests.planning.tasks import BOOLEAN, NUMBER, SECURE, TEXT, VECTOR, category, read_task
+from tests.planning.tasks import (
+    BOOLEAN,
+    CROWD,
+    NUMBER,
+    OFF,
+    SECURE,
+    TEXT,
+    VECTOR,
+    category,
+    read_task,
+)
 
 
 def population(counts, **answers):
@@ -17,7 +28,7 @@ def population(counts, **answers):
     ("questions", "privacy", "ask"),
     [
         (1, "local_epsilon = 3", "all"),
-        (1, "local_epsilon = 5\nsample_rate = 0.2", "all"),
+        (1, f"local_epsilon = 5\nsample_rate = 0.2\n{OFF}", "all"),
         (2, "local_epsilon = 12\npublish_epsilon = 0.5", "all"),
         (2, "local_epsilon = 5", "one"),
     ],
@@ -53,12 +64,11 @@ def test_a_number_is_scored_on_its_mean_bins_and_groups(tmp_path):
     assert 0 < found["bins"]["mse"] < 1e-4
 
 
-@pytest.mark.parametrize("question", [VECTOR, SECURE])
-def test_a_vectors_error_adds_up_over_its_coordinates(tmp_path, question):
-    task_file = read_task(tmp_path, question)
-    terms = plan_task(task_file)
+@pytest.mark.parametrize(("question", "privacy"), [(VECTOR, "epsilon = 1"), (SECURE, CROWD)])
+def test_a_vectors_error_adds_up_over_its_coordinates(tmp_path, question, privacy):
+    terms = plan_task(read_task(tmp_path, question, privacy=privacy))
     (found,) = simulate(terms, population([500, 500], q0=2 * np.eye(2, 8)), trials=20)
-    (planned,) = Planner(task_file, "all").errors(terms.questionnaire)
+    planned = predicted_rmse(terms)["q0"] ** 2
     assert 0.4 * planned < found["mse"] < 1.3 * planned
 
 

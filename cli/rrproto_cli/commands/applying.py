@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
-from rrproto.clock import format_time, now_ms
+from rrproto.clock import format_time
 from rrproto.errors import RRProtoError
-from rrproto_cli.commands.tasks import WaitOption, forfeit_words, show, status_document, wait_until
+from rrproto_cli.commands.tasks import (
+    WaitOption,
+    forfeit_words,
+    service_time,
+    show,
+    status_document,
+    wait_until,
+)
 from rrproto_cli.output.terminal import AnalyzerConfigOption, JsonOption, err, print_json, say, warn
 
 if TYPE_CHECKING:
@@ -32,11 +39,11 @@ def add(
     from rrproto_cli.output.changes import print_pin_need, print_start
 
     with analyzer_database(config) as db:
-        _, plan = _plan(task_file)
-        proposal = propose_addition(db, plan, now_ms())
+        _, plan = _plan(db, task_file)
+        proposal = propose_addition(db, plan, service_time(db))
         reuse = _name_reuse(db, proposal)
         committed = _commit(db, config, proposal, dry_run=False)
-        for warning in _warnings(proposal, committed, reuse):
+        for warning in _warnings(db, proposal, committed, reuse):
             warn(warning)
         if not as_json:
             print_start(proposal.steps[-1])
@@ -64,12 +71,12 @@ def apply(
     from rrproto_cli.task_plans import plan_within
 
     with analyzer_database(config) as db:
-        file, plan = _plan(task_file)
+        file, plan = _plan(db, task_file)
         with err.status("Comparing"):
-            proposal = propose(db, plan, partial(plan_within, file), now_ms())
+            proposal = propose(db, plan, partial(plan_within, file), service_time(db))
             reuse = _name_reuse(db, proposal)
             committed = _commit(db, config, proposal, dry_run=dry_run)
-        warnings = _warnings(proposal, committed, reuse)
+        warnings = _warnings(db, proposal, committed, reuse)
         document = _document(db, proposal, committed, warnings, dry_run=dry_run)
         for warning in document["warnings"]:
             warn(warning)
@@ -81,14 +88,14 @@ def apply(
         if as_json:
             print_json({**document, "status": None if dry_run else status_document(db, file.name)})
         elif dry_run:
-            for sentence in explain_budget(committed.outlook, now_ms()):
+            for sentence in explain_budget(committed.outlook, service_time(db)):
                 say(sentence)
             say("This was a dry run: nothing was signed or charged.")
         else:
             show(db, file.name, as_json)
 
 
-def _plan(path: Path) -> tuple["TaskFile", "Plan"]:
+def _plan(db: "Database", path: Path) -> tuple["TaskFile", "Plan"]:
     from rrproto.planning import read_task_file
     from rrproto.planning.advice import schedule_warnings
     from rrproto_cli.task_plans import make_plan
@@ -96,7 +103,7 @@ def _plan(path: Path) -> tuple["TaskFile", "Plan"]:
     with err.status("Planning"):
         task_file = read_task_file(path)
         plan = make_plan(task_file)
-    for warning in schedule_warnings(plan.terms, now_ms()):
+    for warning in schedule_warnings(plan.terms, service_time(db)):
         warn(warning)
     return task_file, plan
 
@@ -106,7 +113,9 @@ def _commit(db: "Database", config: Path, proposal: "Proposal", *, dry_run: bool
     from rrproto_analyzer.config import AnalyzerConfig
     from rrproto_analyzer.tasks.revising import commit
 
-    return commit(db, Keys.load(AnalyzerConfig.load(config)), proposal, now_ms(), dry_run=dry_run)
+    return commit(
+        db, Keys.load(AnalyzerConfig.load(config)), proposal, service_time(db), dry_run=dry_run
+    )
 
 
 def _await_verdict(
@@ -130,7 +139,9 @@ def _await_verdict(
             rest = " What was admitted before goes on." if proposal.basis else ""
             raise RRProtoError(f"the shuffler refused {what}: {task.reason.rstrip('.')}.{rest}")
     settings = AnalyzerConfig.load(config)
-    signer = WindowSigner(db, Keys.load(settings), now_ms, settings.sign_ahead_days)
+    signer = WindowSigner(
+        db, Keys.load(settings), partial(service_time, db), settings.sign_ahead_days
+    )
     signer.sign_for(name, retry_now=True)
 
 
@@ -149,7 +160,9 @@ def _name_reuse(db: "Database", proposal: "Proposal") -> list[str]:
     ]
 
 
-def _warnings(proposal: "Proposal", committed: "Committed", reuse: list[str]) -> list[str]:
+def _warnings(
+    db: "Database", proposal: "Proposal", committed: "Committed", reuse: list[str]
+) -> list[str]:
     from rrproto_cli.output.changes import permanent_warnings, pin_warnings
 
     steps = proposal.steps
@@ -157,19 +170,17 @@ def _warnings(proposal: "Proposal", committed: "Committed", reuse: list[str]) ->
         *permanent_warnings(steps),
         *pin_warnings(steps),
         *reuse,
-        *_cut_short(proposal, committed),
+        *_cut_short(proposal, committed, service_time(db)),
     ]
 
 
-def _cut_short(proposal: "Proposal", committed: "Committed") -> list[str]:
+def _cut_short(proposal: "Proposal", committed: "Committed", now_ms: int) -> list[str]:
     """Warn of a task whose last rounds would open after its budget has renewed."""
     warnings = []
     for step, task in zip(proposal.steps, committed.tasks, strict=True):
         schedule = step.after.terms.schedule
         if task.open_until_ms and schedule.period:
-            in_time = (
-                schedule.period.count(schedule.start_ms or now_ms(), task.open_until_ms - 1) + 1
-            )
+            in_time = schedule.period.count(schedule.start_ms or now_ms, task.open_until_ms - 1) + 1
             if in_time < schedule.rounds:
                 warnings.append(
                     f"Its budget renews at {format_time(task.open_until_ms)}, and it opens no "

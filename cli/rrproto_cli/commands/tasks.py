@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from rrproto.clock import now_ms
 from rrproto.rounding import round_up
 from rrproto_cli.commands.rounds import stop_at_shuffler
 from rrproto_cli.output.terminal import (
@@ -91,7 +90,7 @@ def stop(
             return not live_tasks(connection, name)
 
     with analyzer_database(config) as db:
-        running = task_in_force(db, name, now_ms())
+        running = task_in_force(db, name, service_time(db))
         request_stop(db, name)
         wait_until(ended, wait)
         forfeit = forfeit_on_stop(db, running) if running.live_name else None
@@ -101,6 +100,12 @@ def stop(
         show(db, name, as_json)
         if forfeit or (running.live_name and ended()):
             say(forfeit_words(forfeit))
+
+
+def service_time(db: "Database") -> int:
+    from rrproto.service.clocks import recorded_time
+
+    return recorded_time(db)
 
 
 def wait_until(done: Callable[[], bool], seconds: float) -> None:
@@ -121,14 +126,16 @@ def forfeit_words(forfeit: "Forfeit | None") -> str:
 
 
 def status_document(db: "Database", name: str) -> dict[str, object]:
-    from rrproto_analyzer.status import problems
+    from rrproto_analyzer.status import notes, problems
     from rrproto_analyzer.tasks.registry import task_status
 
-    return {**asdict(task_status(db, name)), "problems": problems(db, now_ms())}
+    now_ms = service_time(db)
+    task = asdict(task_status(db, name))
+    return {**task, "problems": problems(db, now_ms), "notes": notes(db, now_ms)}
 
 
 def show(db: "Database", name: str, as_json: bool) -> None:
-    from rrproto_analyzer.status import problems
+    from rrproto_analyzer.status import notes, problems
     from rrproto_analyzer.tasks.registry import task_status
 
     if as_json:
@@ -149,7 +156,8 @@ def show(db: "Database", name: str, as_json: bool) -> None:
         f"budget {task.budget!r}; local epsilon {round_up(task.local_epsilon)} a round."
     )
     say(_limits_of_promise([task]))
-    for sentence in (task.explanation, *problems(db, now_ms())):
+    now_ms = service_time(db)
+    for sentence in (task.explanation, *problems(db, now_ms), *notes(db, now_ms)):
         say(sentence)
 
 
