@@ -15,13 +15,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.client import seal_seconds
-from rrproto.clock import now_ms
+from rrproto.clock import format_time, now_ms
 from rrproto.protocol.durations import DAY_MS
 from rrproto_cli.local import LocalDeployment
-from rrproto_client import Client
-from rrproto_client.backend.recording import log, recorder, task_events
+from rrproto_client import Client, ClientConfig
 
 EVENTS_EACH = 10
+# The period ends this long after the tasks are made, and both clocks must see that.
+LEAD_MS, LEAD_MS_PER_USER = 60_000, 0.4
 TASK = """
 name = "{name}"
 
@@ -37,6 +38,8 @@ epsilon = 1.0
 min_batch = 1000
 rounds = 2
 period = "1d"
+grace = "6h"
+start = {start}
 """
 
 
@@ -55,7 +58,7 @@ def peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def measure(client: Client, users: int, folder: Path) -> bool:
+def measure(client: Client, users: int, folder: Path, end_ms: int) -> bool:
     ratios = [hold(client.record, "events") / hold(client.report, "answers") for _ in range(15)]
     client.flush(300)
     before, resting, seal = client.stats()["accepted"], peak_mib(), seal_seconds()
@@ -64,8 +67,9 @@ def measure(client: Client, users: int, folder: Path) -> bool:
         for user in range(users):
             client.record("events", user, {"crashed": (user + turn) % 97 == 0})
     disk = sum(path.stat().st_size for path in folder.glob("*/summaries.db")) / 2**20
-    for module in (log, recorder, task_events):
-        vars(module)["now_ms"] = lambda: now_ms() + DAY_MS
+    if now_ms() >= end_ms:
+        raise SystemExit("recording outlasted the period; the machine is too slow or too busy")
+    time.sleep((end_ms - now_ms()) / 1000)
     flushed = client.flush(86_400)
     seconds, seal = time.process_time() - started, (seal + seal_seconds()) / 2
     accepted, added = client.stats()["accepted"] - before, peak_mib() - resting
@@ -86,13 +90,16 @@ def main() -> int:
     parser.add_argument("--users", type=int, default=1_000_000, help="at least 500")
     users = max(parser.parse_args().users, 500)
     with LocalDeployment() as deployment:
+        end_ms = round(now_ms() + LEAD_MS + LEAD_MS_PER_USER * users, -3)
+        start = format_time(int(end_ms) - DAY_MS)
         for name, aggregate in (("answers", ""), ("events", 'aggregate = "any"')):
             path = deployment.folder / f"{name}.toml"
-            path.write_text(TASK.format(name=name, aggregate=aggregate))
+            path.write_text(TASK.format(name=name, aggregate=aggregate, start=start))
             deployment.add_task(path)
-        with Client.from_config(deployment.client_config) as client:
+        config = ClientConfig.load(deployment.client_config)
+        with Client(config.model_copy(update={"tasks": [path]})) as client:
             folder = deployment.client_config.with_name("rrproto-events")
-            return int(not measure(client, users, folder))
+            return int(not measure(client, users, folder, int(end_ms)))
 
 
 if __name__ == "__main__":

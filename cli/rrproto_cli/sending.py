@@ -11,12 +11,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from rrproto.errors import InputError, RRProtoError
 from rrproto.protocol.limits import MAX_CLIENTS, MIB
+from rrproto.protocol.pin import Pin
 from rrproto.questions.base import Answers
 from rrproto_cli.files.answers import Block
 from rrproto_cli.output.terminal import err, warn
 from rrproto_cli.parallel_sealing import ParallelSealer
 from rrproto_client import Client, ClientConfig
-from rrproto_client.backend.catalog import Current, Listed
+from rrproto_client.backend.catalog import Listed
 from rrproto_client.backend.lanes import Route
 from rrproto_client.rounds import takes_summaries
 from rrproto_client.stats import REPEAT
@@ -56,14 +57,15 @@ class FileClient(Client):
     def choose_round(self, name: str, number: int | None, timeout: float) -> Listed:
         """Without a number, a task of events gets its latest period that is over."""
         current = self._look_up(name, timeout)
+        now_ms = min(self._pipeline().clock(), current.listed_at_ms)
         latest_first = current.listed[::-1]
         if number is not None:
             fitting = [each for each in latest_first if each.round.number == number]
             # Where a window has few periods, the number may be that of the present one too.
-            fitting.sort(key=lambda each: not _is_over(each, current))
+            fitting.sort(key=lambda each: not _is_over(each, now_ms))
             fault = f"{name!r} is collecting round {current.round.number}, not round {number}"
         elif takes_summaries(current.task):
-            fitting = [each for each in latest_first if _is_over(each, current)]
+            fitting = [each for each in latest_first if _is_over(each, now_ms)]
             fault = (
                 f"{name!r} takes each period's events once it is over, and no such round is open. "
                 f"If these are all of the present period's, give --round {current.round.number}"
@@ -75,6 +77,7 @@ class FileClient(Client):
         return self._keep_to(fitting[0])
 
     def _keep_to(self, chosen: Listed) -> Listed:
+        self._policy.check_permanent_noise(chosen.task.terms)
         self._task_id = chosen.task.id
         return chosen
 
@@ -82,16 +85,18 @@ class FileClient(Client):
         return super()._route(name, round_number)._replace(task_id=self._task_id)
 
 
-def _is_over(listed: Listed, current: Current) -> bool:
-    return takes_summaries(listed.task) and listed.round.period_end_ms <= current.listed_at_ms
+def _is_over(listed: Listed, now_ms: int) -> bool:
+    return takes_summaries(listed.task) and listed.round.period_end_ms <= now_ms
 
 
 @contextmanager
-def quiet_client(config: Path) -> Iterator[FileClient]:
+def quiet_client(config: Path, pin: Path | Pin | None = None) -> Iterator[FileClient]:
     """A client that keeps nothing for later, so that what it reports as accepted is all."""
     # Its warnings are for a server's log; here the command says what went wrong.
     logger = logging.getLogger("rrproto_client")
-    level, settings = logger.level, ClientConfig.load(config).model_copy(update=_SETTINGS)
+    level, loaded = logger.level, ClientConfig.load(config)
+    tasks = (*loaded.tasks, pin) if pin else loaded.tasks
+    settings = loaded.model_copy(update={**_SETTINGS, "tasks": tasks})
     logger.setLevel(logging.CRITICAL)
     try:
         with closing(ParallelSealer()) as seal_rows, FileClient(settings) as client:
@@ -169,7 +174,7 @@ def _wait_until_accepted(
             break
         time.sleep(max(poll_ends - time.monotonic(), 0))
     causes = [_REFUSALS.get(reason, reason.replace("_", " ")) for reason in lost]
-    if "internal_error" in lost:  # such as a worker that died
+    if lost.keys() & {"internal_error", "untrusted_task"}:  # which only the client can explain
         causes += stats["problems"]
     cause = "; ".join(causes or stats["problems"]) or f"no answer for {wait:g} seconds"
     unknown = f", and up to {stats['queued']:,} more may have been" if stats["queued"] else ""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
-from pydantic import Field, field_validator
+from pydantic import Field, InstanceOf, field_validator
 
 from rrproto.config import (
     CEILING,
@@ -17,16 +17,24 @@ from rrproto.config import (
     adds_a_pin,
     adds_an_authority,
 )
+from rrproto.protocol.pin import Pin
 
 # It travels in a header, where any other character is an error that would quote it.
 _Token: TypeAlias = Annotated[str, Field(pattern=r"^[!-~]*$")]
 
-# For each task's name, the pin of each question whose permanent noise must not change.
-_Pins: TypeAlias = dict[str, dict[str, Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]]]
+# Task files, or the pins that were read from them.
+_Tasks: TypeAlias = tuple[Path | InstanceOf[Pin], ...]
+# For each task's name, the digest of each question whose permanent noise must not change.
+_Digests: TypeAlias = dict[str, dict[str, Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]]]
 
 
-def _drops_a_pin(new: _Pins, old: _Pins) -> bool:
-    return any(not pins.items() <= new.get(name, {}).items() for name, pins in old.items())
+def _drops_a_digest(new: _Digests, old: _Digests) -> bool:
+    return any(not each.items() <= new.get(name, {}).items() for name, each in old.items())
+
+
+def _changes_a_pin(new: _Tasks, old: _Tasks) -> bool:
+    """A backend's pin is a limit, and also a consent."""
+    return set(new) != set(old)
 
 
 _TASK_POLICY: dict[str, Loosens] = {
@@ -35,7 +43,6 @@ _TASK_POLICY: dict[str, Loosens] = {
     "max_local_epsilon": CEILING,
     "allow_secure_aggregation": CEILING,
     "require_decoys": FLOOR,
-    "permanent_pins": _drops_a_pin,
 }
 
 
@@ -44,6 +51,8 @@ class ClientConfig(Config):
 
     policy_settings: ClassVar[Mapping[str, Loosens]] = {
         **_TASK_POLICY,
+        "tasks": _changes_a_pin,
+        "permanent_pins": _drops_a_digest,
         "shuffler_authorities": adds_an_authority,
         "enabled": CEILING,
         "max_queued_mib": CEILING,
@@ -72,14 +81,16 @@ class ClientConfig(Config):
     # The client's own policy, which every task must meet whatever the services say.
     max_local_epsilon: float = Field(default=10, gt=0)
     allow_secure_aggregation: bool = False
-    require_decoys: bool = False
-    permanent_pins: _Pins = Field(default={})
+    require_decoys: bool = True
+    tasks: _Tasks = ()
+    # A stored config may have these. They hold beside `tasks`, so that no upgrade loosens them.
+    permanent_pins: _Digests = Field(default={})
 
     # False turns reporting off, and empties the outbox and the folder of events.
     enabled: bool = True
     # The memory for reports that the shuffler has not acknowledged, in each process.
     max_queued_mib: float = Field(default=64, gt=0)
-    # The memory for whom each process has sealed for, in the rounds of tasks with decoys.
+    # The memory for whom each process has sealed for.
     max_remembered_mib: float = Field(default=128, gt=0)
     # How long a report may wait, in memory or in the outbox.
     max_age_seconds: float = Field(default=7 * 86_400, gt=0)
@@ -99,15 +110,19 @@ class ClientConfig(Config):
 class DeviceConfig(Config):
     """A `Device`'s arguments, once the environment has had its chance to tighten them."""
 
-    policy_settings: ClassVar[Mapping[str, Loosens]] = _TASK_POLICY | {"max_total_epsilon": CEILING}
+    policy_settings: ClassVar[Mapping[str, Loosens]] = {
+        **_TASK_POLICY,
+        "tasks": adds_a_pin,
+        "max_total_epsilon": CEILING,
+    }
 
     analyzer_identities: tuple[Key, ...]
     shuffler_identities: tuple[Key, ...]
-    max_local_epsilon: float = Field(gt=0)
+    max_local_epsilon: float = Field(default=10, gt=0)  # unused unless it is given
     max_total_epsilon: float = Field(gt=0, allow_inf_nan=True)
     allow_secure_aggregation: bool
     require_decoys: bool
-    permanent_pins: _Pins
+    tasks: _Tasks
 
 
 class ReaderConfig(Config):

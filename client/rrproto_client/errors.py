@@ -15,6 +15,16 @@ class BusyError(UnavailableError):
     """The shuffler takes reports, but not as fast as they come."""
 
 
+class UntimelyError(RRProtoError):
+    """By the client's own clock, this is not the time for the round that is offered."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"by this machine's clock it is not the time for the round of {name!r} that the "
+            "shuffler offers, so nothing is sealed for it; if that lasts, check both clocks"
+        )
+
+
 class DeniedError(InputError):
     """A service does not accept the token, or this process may not call it. Waiting is no use."""
 

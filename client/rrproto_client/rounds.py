@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from rrproto.protocol.task import Task
+from rrproto.protocol.timeliness import sealable_from_ms, sealable_until_ms
 from rrproto.v1 import shuffler_pb2
 
 MOST_EARLIER_ROUNDS = 100  # that a shuffler lists
@@ -25,6 +26,31 @@ class Period(NamedTuple):
     too_late_ms: int
 
 
+class Span(NamedTuple):
+    """A round's signed period."""
+
+    start_ms: int
+    end_ms: int
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.start_ms < other.end_ms and other.start_ms < self.end_ms
+
+
+def span_of(task: Task, number: int) -> Span | None:
+    """None for a task whose rounds do not follow periods."""
+    return Span(*period_of(task, number)[:2]) if task.terms.follows_periods else None
+
+
+def is_early(task: Task, number: int, now_ms: int) -> bool:
+    return task.terms.follows_periods and now_ms < sealable_from_ms(task.terms, number)
+
+
+def is_sealable(task: Task, number: int, now_ms: int) -> bool:
+    # Rule 28: the client's clock has reached the period, and not passed the window after its own.
+    until_ms = sealable_until_ms(task.terms)
+    return not is_early(task, number, now_ms) and (until_ms is None or now_ms < until_ms)
+
+
 def place_of(task: Task, number: int) -> Place:
     window = task.terms.window
     if window is None:
@@ -38,7 +64,7 @@ def takes_summaries(task: Task) -> bool:
 
 
 def period_of(task: Task, number: int, closes_at_ms: int = 0) -> Period:
-    """For a task that takes summaries. Its periods go on before and after its own rounds."""
+    """For a task that follows periods. They go on before and after its own rounds."""
     schedule = task.terms.schedule
     assert schedule.period and schedule.start_ms
     start_ms, end_ms = (schedule.period.after(schedule.start_ms, number + n) for n in (0, 1))

@@ -32,6 +32,7 @@ class Stats(TypedDict):
     events_dropped: dict[str, int]  # events that are in no summary, by reason
     retries: int  # calls to the shuffler that failed
     outbox_errors: int  # reads and writes of the outbox that failed
+    clock_skew_seconds: int  # how far this machine's clock has jumped, or is from the shuffler's
     problems: list[str]  # why reports wait or are dropped now
 
 
@@ -57,7 +58,7 @@ class Tally:
         settled = self.accepted + self.dropped.total() + self.refused.total()
         return self.reported + self.recovered - settled
 
-    def stats(self, problems: list[str]) -> Stats:
+    def stats(self, clock_skew_seconds: int, problems: list[str]) -> Stats:
         return {
             "reported": self.reported,
             "recovered": self.recovered,
@@ -73,6 +74,7 @@ class Tally:
             "events_dropped": dict(self.events_dropped),
             "retries": self.retries,
             "outbox_errors": self.outbox_errors,
+            "clock_skew_seconds": clock_skew_seconds,
             "problems": problems,
         }
 

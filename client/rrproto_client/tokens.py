@@ -1,7 +1,6 @@
 """The short-lived token with which a device uploads by itself."""
 
 import os
-import time
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -16,14 +15,19 @@ _MAX_SECONDS = 3_600
 
 
 def mint_token(
-    config: ClientConfig, task_id: TaskId, round_number: int, user_id: str, seconds: int
+    config: ClientConfig,
+    task_id: TaskId,
+    round_number: int,
+    user_id: str,
+    seconds: int,
+    now_ms: int,
 ) -> str:
     """Vouch for one user in one round, with the tag that any other way of reporting gives."""
     if config.device_key is None or not config.source:
         raise InputError("a device's token needs `source` and `device_key` in the client's config")
     if not 0 < seconds <= _MAX_SECONDS:
         raise InputError(f"a device's token lasts 1 to {_MAX_SECONDS:,} seconds")
-    now = int(time.time())
+    now = now_ms // 1000
     claims = {
         "iss": config.source,
         "aud": _AUDIENCE,

@@ -13,6 +13,7 @@ def shuffler():
         scripted = ScriptedShuffler(address)
         yield scripted
         scripted.stop()
+        scripted.states.cleanup()
 
 
 @pytest.fixture

@@ -8,7 +8,9 @@ from rrproto.protocol.decoys import CountedDecoys
 from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.questions.category import CategoryQuestion
 from rrproto.questions.questionnaire import Questionnaire
-from tests.client.scripted import COLOURS, TRUTHFUL, terms_of, terms_with
+from rrproto_client.backend import clock as backend_clock
+from rrproto_client.device import device
+from tests.client.scripted import COLOURS, TRUTHFUL, pin_of, terms_of, terms_with
 
 START_MS = 20_000 * DAY_MS
 HOUR_MS = DAY_MS // 24
@@ -46,11 +48,34 @@ def event_terms(**more):
     return colour_terms(aggregate="last", optional=True, **more)
 
 
+EVENT_PIN = pin_of(standing(with_decoys(event_terms())))
+
+
+def write_event_pin(folder, period="1h"):
+    """The task file of `event_terms`, for a process of its own."""
+    (path := folder / "poll.toml").write_text(f"""
+name = "poll"
+privacy = {{epsilon = 100, max_local_epsilon = 20}}
+collection = {{min_batch = 2, period = "{period}"}}
+
+[[question]]
+name = "colour"
+type = "category"
+values = {list(COLOURS)}
+aggregate = "last"
+optional = true
+""")
+    return str(path)
+
+
 class Clock:
-    def __init__(self, monkeypatch, *modules):
-        self.ms = START_MS + HOUR_MS
-        for module in modules:
-            monkeypatch.setattr(module, "now_ms", self)
+    """The true time. The clients' wall clock is `jump_ms` ahead of it."""
+
+    def __init__(self, monkeypatch):
+        self.ms, self.jump_ms = START_MS + HOUR_MS, 0
+        monkeypatch.setattr(backend_clock, "monotonic_ms", self)
+        for module in (backend_clock, device):
+            monkeypatch.setattr(module, "now_ms", lambda: self.ms + self.jump_ms)
 
     def __call__(self):
         return self.ms

@@ -2,9 +2,11 @@
 
 import socket
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
+from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import grpc
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -13,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.planning.question_planner import planner_for
 from rrproto.protocol.decryption import decrypt
+from rrproto.protocol.pin import Pin
 from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.protocol.signing import sign_outer_key, sign_task, task_id
 from rrproto.protocol.task import Promise, Schedule, Terms
@@ -91,6 +94,11 @@ def reserved_address():
         yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
+def pin_of(terms):
+    """With room for revisions that cost a little more."""
+    return replace(Pin.of_terms(terms, 1_000), epsilon=terms.promise.epsilon + 1)
+
+
 class ServedTask:
     def __init__(self, terms, analyzer, shuffler):
         self.terms = terms
@@ -137,6 +145,8 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
         self.tasks, self.before = {}, {}
         self.calls = []  # (method, request, seconds to its deadline)
         self.stored = {}
+        self.states = TemporaryDirectory()
+        self._shipped = []  # the pins of devices that always ship the newest task files
         self.served, self.clock = {}, lambda: 0
         authority, key = Authority.create("shuffler"), new_key()
         self.authority = certificate_pem(authority.certificate).decode()
@@ -161,6 +171,8 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
         task = ServedTask(terms or terms_of(), analyzer or self.analyzer, self.identity)
         task.opens_in_ms = opens_in_ms
         self.tasks[task.terms.name] = self.served[task.id] = task
+        for pins in self._shipped:
+            pins[task.terms.name] = pin_of(task.terms)
         return task
 
     def settings(self, **overrides):
@@ -182,17 +194,22 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
         return ClientConfig(**self.settings(**overrides))
 
     def device(self, **overrides):
+        """Without `tasks`, it pins whatever is served, so that a test meets its other checks."""
+        newest = {each.terms.name: pin_of(each.terms) for each in self.tasks.values()}
+        newest.setdefault("poll", pin_of(terms_of()))
         settings = {
             "analyzer_identities": [public(self.analyzer)],
             "shuffler_identities": [public(self.identity)],
             "max_local_epsilon": 20,
             "max_total_epsilon": 1_000,
+            "state": f"{self.states.name}/{uuid4()}",
+            "tasks": list(newest.values()),
             **overrides,
         }
-        if "state" in overrides:
-            return Device(**settings)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return Device(**settings)
+        device = Device(**settings)
+        if "tasks" not in overrides:
+            self._shipped.append(device._policy.pins)
+        return device
 
     def fail(self, method, code, details="planted details"):
         self.before[method] = lambda request, context: context.abort(code, details)

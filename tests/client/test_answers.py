@@ -34,12 +34,11 @@ def task(shuffler):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_client_sends_every_missing_value_as_no_answer(shuffler, connect, task, strict):
-    client = connect(strict=strict)
-    for user, value in enumerate(MISSING):
-        client.report("poll", user, {"q": value})
-    client.report_many("poll", range(len(MISSING)), {"q": MISSING})
-    for column in COLUMNS:
-        client.report_many("poll", [1, 2], {"q": column})
+    client, users = connect(strict=strict), count(100)
+    for value in MISSING:
+        client.report("poll", next(users), {"q": value})
+    for column in (MISSING, *COLUMNS):
+        client.report_many("poll", list(islice(users, len(column))), {"q": column})
     frame = pd.DataFrame({"q": COLUMNS[0]})
     client.report_many("poll", frame.index, frame)
     assert client.flush(30)
@@ -56,7 +55,7 @@ def test_a_device_seals_every_missing_value_as_no_answer(shuffler, task):
 def test_a_vector_with_a_gap_is_bad_and_what_a_mask_hides_is_not_sent(shuffler, connect):
     shuffler.serve(vector_terms(2))
     client, masked = connect(), np.ma.array([[1, 1], [1, 1]], mask=[[0, 0], [0, 1]])
-    client.report_many("poll", [1, 2], {"v": masked})
+    client.report_many("poll", ["a", "b"], {"v": masked})
     gaps = [masked[1], [1, np.ma.masked], [1, pd.NA], COLUMNS[0], *MISSING]
     client.report_many("poll", range(len(gaps)), {"v": gaps})
     assert client.flush(30)
@@ -75,10 +74,12 @@ def test_a_misspelt_name_is_counted_and_logged_once_without_being_quoted(shuffle
     shuffler.serve()
     client = connect()
     for user in range(3):
-        client.report("poll", user, {**RED, "Color": "x"})
-        client.report("poll", user, {**RED, f"jo{user}@example.org": 1, user: 1})
+        client.report("poll", f"a{user}", {**RED, "Color": "x"})
+        client.report("poll", f"b{user}", {**RED, f"jo{user}@example.org": 1, user: 1})
         client.report("poll", user, RED)
-        client.report_many("poll", [4, 5], {"colour": [RED["colour"]] * 2, "colours": [1, 2]})
+        client.report_many(
+            "poll", [10 + user, 20 + user], {"colour": [RED["colour"]] * 2, "colours": [1, 2]}
+        )
         assert client.flush(30)
     assert (client.stats()["unknown_names"], client.stats()["accepted"]) == (12, 15)
     assert len(caplog.messages) == 2

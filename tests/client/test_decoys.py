@@ -5,31 +5,21 @@ from collections import Counter
 
 import pytest
 
-from rrproto.errors import InputError, UntrustedTaskError
+from rrproto.clock import now_ms
+from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.signing import verify_task
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_client import RRProtoError
 from rrproto_client.backend.contributors import Contributors
-from tests.client.newer import colour_terms, standing, with_decoys
-from tests.client.scripted import BLUE, COLOURS, RED, terms_of
+from rrproto_client.policy import Policy
+from tests.client.newer import Clock, colour_terms, standing, with_decoys
+from tests.client.scripted import BLUE, COLOURS, RED, pin_of, terms_of
 
 
 def send(client, users, answers=RED, **options):
     for user in users:
         client.report("poll", user, answers, **options)
     return client.flush(60)
-
-
-def test_require_decoys_refuses_a_task_without_them(shuffler, connect, tmp_path):
-    client = connect(require_decoys=True)
-    device = shuffler.device(require_decoys=True, state=tmp_path / "state")
-    plain = shuffler.serve()
-    assert not send(client, [1]) and client.stats()["dropped"] == {"untrusted_task": 1}
-    with pytest.raises(UntrustedTaskError, match="require_decoys"):
-        device.seal("poll", plain.invitation(), RED)
-    task = shuffler.serve(with_decoys(terms_of()))
-    assert client.relay("poll", 2, device.seal("poll", task.invitation(), BLUE))
-    assert send(client, [1]) and sorted(shuffler.received(task)) == [(0, 0), (0, 2)]
 
 
 def test_a_round_that_never_ends_gets_a_users_first_report_alone(shuffler, connect):
@@ -46,17 +36,17 @@ def test_a_round_that_never_ends_gets_a_users_first_report_alone(shuffler, conne
 def test_going_back_to_an_old_round_or_task_stacks_nothing(shuffler, connect):
     task, client = shuffler.serve(with_decoys(terms_of(rounds=6))), connect()
     for task.number in [*range(6), *range(6)]:
-        send(client, [1])
-    assert client.stats()["dropped"] == {"old_round": 2, "repeat": 4}
+        assert send(client, [1])
     for _ in range(5):
         shuffler.serve(with_decoys(terms_of()))
         assert send(client, [1])
     shuffler.tasks["poll"] = task
-    assert not send(client, [1])
+    assert send(client, [1]) and client.stats()["dropped"] == {"repeat": 7}
     assert shuffler.received(task) == [(number, 0) for number in range(6)]
 
 
-def test_revisions_of_one_period_share_a_users_one_report(shuffler, connect, tmp_path):
+def test_revisions_of_one_period_share_a_users_one_report(shuffler, connect, tmp_path, monkeypatch):
+    clock = Clock(monkeypatch)
     client, device = connect(), shuffler.device(state=tmp_path / "state")
     first = shuffler.serve(standing(with_decoys(terms_of())))
     assert send(client, [1])
@@ -65,6 +55,7 @@ def test_revisions_of_one_period_share_a_users_one_report(shuffler, connect, tmp
     assert send(client, [1]) and not shuffler.received(revised)
     with pytest.raises(RRProtoError, match="another revision"):
         device.seal("poll", revised.invitation(), RED)
+    clock.set(3)
     following = shuffler.serve(standing(with_decoys(terms_of()), window=1, revision=1))
     assert send(client, [1]) and shuffler.received(following) == [(0, 0)]
     assert device.seal("poll", following.invitation(), RED)
@@ -83,7 +74,11 @@ def test_at_the_bound_old_rounds_go_first_and_then_new_users(shuffler, connect):
 
 def test_the_memory_of_users_agrees_with_a_set_and_undoes_a_failure(shuffler):
     signed = shuffler.serve(with_decoys(terms_of())).signed
-    task, contributors, seen = verify_task(signed, [signed.identity]), Contributors(10**6), set()
+    task, contributors, seen = (
+        verify_task(signed, [signed.identity]),
+        Contributors(10**6, Policy.of(shuffler.config(), {}), now_ms),
+        set(),
+    )
     with pytest.raises(OSError), contributors.admit(task, 0, ["0"]):
         raise OSError
     for step in range(1, 80):
@@ -92,16 +87,8 @@ def test_the_memory_of_users_agrees_with_a_set_and_undoes_a_failure(shuffler):
             for user, reason in zip(users, reasons, strict=True):
                 assert reason == ("repeat" if user in seen else "")
                 seen.add(user)
-    (held,) = contributors._rounds.values()
+    (held,) = contributors._names["poll"].rounds.values()
     assert held.size == 8 * len(seen) and len(held.runs) < 10
-
-
-@pytest.mark.parametrize("terms", [with_decoys(terms_of()), colour_terms(permanent_epsilon=1)])
-def test_a_device_needs_state_for_decoys_and_permanent_noise(shuffler, terms):
-    device = shuffler.device()
-    with pytest.raises(InputError, match="`state`"):
-        device.seal("poll", shuffler.serve(terms).invitation(), RED)
-    assert device.spent_epsilon == 0
 
 
 def test_hosts_agree_on_permanent_noise_in_every_round_until_the_secret_changes(shuffler, connect):
@@ -109,7 +96,7 @@ def test_hosts_agree_on_permanent_noise_in_every_round_until_the_secret_changes(
     secrets = [{}, {}, {"permanent_secret": bytes(32)}, {"permanent_secret": bytes(32)}]
     secrets[3]["tag_secret"] = bytes(range(32))
     for task.number, settings in enumerate(secrets):
-        assert send(connect(**settings), range(60))
+        assert send(connect(tasks=[pin_of(task.terms)], **settings), range(60))
     drawn = [[value for at, value in shuffler.received(task) if at == n] for n in range(4)]
     assert drawn[0] == drawn[1] != drawn[2] == drawn[3]
     assert set(drawn[0]) == {0, 1, 2}
@@ -139,17 +126,20 @@ def test_a_device_keeps_its_permanent_noise_across_restarts(shuffler, tmp_path):
         colour_terms(),
     ],
 )
-def test_a_pinned_client_refuses_what_would_draw_again(
-    shuffler, connect, tmp_path, monkeypatch, revised
-):
+def test_a_pinned_client_refuses_what_would_draw_again(shuffler, connect, monkeypatch, revised):
     terms = colour_terms(permanent_epsilon=1)
-    pins = {"poll": terms.questionnaire.pins("poll")}
-    loosened = {"poll": revised.questionnaire.pins("poll")}
-    monkeypatch.setenv("RRPROTO_PERMANENT_PINS", json.dumps(loosened))
-    client = connect(permanent_pins=pins)
-    device = shuffler.device(permanent_pins=pins, state=tmp_path / "state")
+    pins = [pin_of(terms)]
+    client, device = connect(tasks=pins), shuffler.device(tasks=pins)
     assert device.seal("poll", shuffler.serve(terms).invitation(), RED) and send(client, [1])
     task = shuffler.serve(revised)
-    assert not send(client, [1]) and "pins" in client.stats()["problems"][0]
-    with pytest.raises(UntrustedTaskError, match="pins"):
+    assert not send(client, [1]) and "pinned permanent" in client.stats()["problems"][0]
+    with pytest.raises(UntrustedTaskError, match="pinned permanent"):
         device.seal("poll", task.invitation(), RED)
+
+    # The digests of a stored config hold even against a task file that has changed.
+    loosened = {"poll": revised.questionnaire.pins("poll")}
+    monkeypatch.setenv("RRPROTO_PERMANENT_PINS", json.dumps(loosened))
+    digests = {"poll": terms.questionnaire.pins("poll")}
+    for tasks in ([], [pin_of(revised)]):
+        with pytest.raises(UntrustedTaskError, match="this client pins"):
+            connect(permanent_pins=digests, tasks=tasks).task("poll")

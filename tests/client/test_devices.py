@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import pytest
@@ -19,11 +20,13 @@ from rrproto_client import RRProtoError, UnavailableError
 from rrproto_client.backend import catalog
 from tests.client.scripted import BLUE, RED, eventually, public, terms_of, terms_with
 
+ROOT = Path(__file__).parents[2]
 # For each n, a new device answers the invitations and is killed at its n-th SQL statement.
 KILLED_DEVICES = """
 import itertools, os, signal, sys
 from rrproto_client import Device
 from rrproto_client.device import memory
+from tests.client.scripted import pin_of, terms_of
 
 folder, analyzer, shuffler, *invitations = sys.argv[1:]
 connect, statements = memory._connect, itertools.count()
@@ -41,6 +44,7 @@ memory._connect = connect_traced
 for step in range(200):
     if not os.fork():
         device = Device(analyzer_identities=[analyzer], shuffler_identities=[shuffler],
+                        tasks=[pin_of(terms_of(local_epsilon=4))],
                         max_total_epsilon=10, state=f"{folder}/{step}.db")
         for invitation in map(bytes.fromhex, invitations):
             print(step, device.seal("poll", invitation, {"colour": "red"}).hex(), flush=True)
@@ -63,14 +67,6 @@ def test_a_device_gives_one_report_for_a_round_through_threads_and_restarts(shuf
     assert task.open(0, relayed=RelayedContribution.FromString(payload).relayed) == 2
     assert device.spent_epsilon == task.terms.questionnaire.local_epsilon
     assert b"planted" not in state.read_bytes().replace(task.signed.task, b"")
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_device_warns_unless_it_keeps_state(shuffler, tmp_path):
-    with pytest.warns(UserWarning, match="no `state`.*again and again") as caught:
-        shuffler.device(state=None)
-    assert caught[0].filename.endswith("scripted.py")  # the line that made it
-    shuffler.device(state=tmp_path / "device.db")
 
 
 def test_a_round_whose_bytes_were_forgotten_is_not_drawn_again(shuffler):
@@ -105,7 +101,7 @@ def test_a_device_killed_at_any_step_never_draws_twice_or_passes_its_cap(shuffle
     ]
     given = [public(shuffler.analyzer), public(shuffler.identity), *invitations[:2]]
     command = [sys.executable, "-c", KILLED_DEVICES, tmp_path, *(each.hex() for each in given)]
-    lines = subprocess.check_output(command, text=True, timeout=120).splitlines()
+    lines = subprocess.check_output(command, cwd=ROOT, text=True, timeout=120).splitlines()
     counts = set()
     for state in tmp_path.glob("*.db"):
         seen = [line.split()[1] for line in lines if line.split()[0] == state.stem]
@@ -157,6 +153,10 @@ def test_a_devices_bad_answer_is_sent_like_any_other(shuffler):
     [
         {"max_total_epsilon": float("nan")},
         {"max_local_epsilon": 0},
+        {"state": None},
+        {"tasks": []},
+        {"tasks": "poll.toml"},
+        {"tasks": ["absent.toml"]},
         {"analyzer_identities": []},
         {"shuffler_identities": "ab" * 32},
     ],

@@ -8,8 +8,10 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from decimal import Decimal
 from enum import Enum
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -22,10 +24,10 @@ from rrproto_client import AsyncClient, Client, UnavailableError
 from rrproto_client.backend import sealing
 from rrproto_client.backend.durable import DurableClient
 from rrproto_client.backend.files import FileLock
-from rrproto_client.backend.recording import log, recorder, summaries, task_events
+from rrproto_client.backend.recording import log, recorder, summaries
 from rrproto_client.events import event_json
-from tests.client.newer import START_MS, Clock, daily, event_terms, standing, with_decoys
-from tests.client.scripted import BLUE, COLOURS, GREEN, RED, TAG_SECRET, eventually
+from tests.client.newer import EVENT_PIN, START_MS, Clock, daily, event_terms, standing, with_decoys
+from tests.client.scripted import BLUE, COLOURS, GREEN, RED, TAG_SECRET, eventually, pin_of
 
 NONE = 3
 
@@ -33,10 +35,12 @@ NONE = 3
 PROCESS = """
 import json, os, signal, sys
 from rrproto_client import Client, ClientConfig
-from rrproto_client.backend import sealing
-from rrproto_client.backend.recording import log, recorder, summaries, task_events
+from rrproto_client.backend import clock, sealing
+from rrproto_client.backend.recording import summaries
+from tests.client.newer import EVENT_PIN
 settings, time_ms, method = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
-log.now_ms = recorder.now_ms = task_events.now_ms = lambda: time_ms
+clock.now_ms = clock.monotonic_ms = lambda: time_ms
+settings["tasks"] = [EVENT_PIN]
 sealing._LARGEST_UPLOAD = 10
 die = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 if method == "record":
@@ -56,7 +60,7 @@ Client(ClientConfig(**settings)).flush(60)
 
 @pytest.fixture
 def clock(shuffler, monkeypatch):
-    shuffler.clock = Clock(monkeypatch, log, recorder, task_events)
+    shuffler.clock = Clock(monkeypatch)
     return shuffler.clock
 
 
@@ -67,7 +71,8 @@ def folder(tmp_path):
 
 @pytest.fixture
 def start(connect, folder, clock):
-    return lambda **settings: connect(events=folder, **settings)
+    pins = [EVENT_PIN, replace(EVENT_PIN, name="absent")]
+    return lambda tasks=pins, **settings: connect(events=folder, tasks=tasks, **settings)
 
 
 @pytest.fixture
@@ -143,7 +148,7 @@ def test_a_backlog_causes_no_more_calls_than_one_event(
 
     def calls_to_fold(events):
         clock.set(0)
-        left_behind = log.EventLog(folder / f"task-{name.encode().hex()}", 2**20)
+        left_behind = log.EventLog(folder / f"task-{name.encode().hex()}", 2**20, clock)
         for _ in range(events):
             left_behind.append(f'null,"user",{event_json(RED)}')
         left_behind.rotate()
@@ -192,7 +197,10 @@ def test_a_process_killed_at_any_step_counts_each_summary_once(
     def run(method):
         settings = json.dumps(shuffler.settings(events=str(folder)))
         command = [sys.executable, "-c", PROCESS, settings, str(clock.ms), method]
-        assert subprocess.run(command, timeout=120).returncode == -signal.SIGKILL
+        assert (
+            subprocess.run(command, cwd=Path(__file__).parents[2], timeout=120).returncode
+            == -signal.SIGKILL
+        )
 
     run("record")
     next_day(task, clock)
@@ -332,15 +340,15 @@ def test_a_strict_client_raises_for_what_would_be_ignored(shuffler, start, task)
     for event in ({"colour": "mauve"}, {"color": COLOURS[0]}):
         with pytest.raises(InputError):
             client.record("poll", 1, event)
-    shuffler.serve()
+    plain = shuffler.serve()
     with pytest.raises(InputError, match="aggregate"):
-        client.record("poll", 1)
+        start(strict=True, tasks=[pin_of(plain.terms)]).record("poll", 1)
 
 
 def test_a_list_of_events_with_a_used_key_changes_nothing(shuffler, clock, folder):
     task = shuffler.serve(daily(event_terms(), DAY_MS))
     for event, key in [(RED, "a"), (GREEN, "b"), (RED, "a")]:
-        with DurableClient(shuffler.config(events=folder)) as client:
+        with DurableClient(shuffler.config(events=folder, tasks=[pin_of(task.terms)])) as client:
             for _ in range(2):
                 client.record_durably("poll", [(1, event), (2, event)], key)
             with pytest.raises(InputError):
@@ -348,7 +356,7 @@ def test_a_list_of_events_with_a_used_key_changes_nothing(shuffler, clock, folde
             clock.ms += 1
             assert client.flush(60)
     next_day(task, clock)
-    with DurableClient(shuffler.config(events=folder)) as client:
+    with DurableClient(shuffler.config(events=folder, tasks=[pin_of(task.terms)])) as client:
         assert client.flush(60) and shuffler.received(task) == [(0, 1)] * 2
     with pytest.raises(UnavailableError, match="closed"):
         client.record_durably("poll", [(1, RED)], "d")

@@ -118,6 +118,7 @@ def test_devices_and_the_backend_land_in_one_release_through_fastapi(deployment,
     deployment.add_task(EXAMPLES / "fastapi_backend" / "task.toml")
     settings = read_toml(deployment.client_config)
     pinned = {key: settings[key] for key in ("analyzer_identities", "shuffler_identities")}
+    pinned["tasks"] = [EXAMPLES / "fastapi_backend" / "task.toml"]
     command = "uvicorn app:app --log-level warning --host {} --port {}".format(*address.split(":"))
 
     with serving(deployment, "fastapi_backend", address, command):

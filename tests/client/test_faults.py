@@ -303,7 +303,7 @@ def test_no_log_count_error_or_repr_holds_a_secret(shuffler, connect, caplog, mo
         shown += [getattr(each, "report", None) or each.upload for each in held]
     del shuffler.before["Upload"]
     monkeypatch.setattr(client._pipeline()._sealer._sealing, "_seal_rows", Hostile()._raise)
-    client.report("poll", user, secret)
+    client.report("poll", f"{user}-2", secret)
     eventually(lambda: "internal_error" in client.stats()["dropped"])
     text = repr([*shown, client.stats(), caplog.text])
     assert "unexpected RuntimeError" in text

@@ -5,7 +5,6 @@ import pytest
 from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.v1.device_pb2 import Invitation
-from rrproto_client.device import device as device_module
 from tests.client.newer import Clock, event_terms, standing, with_decoys
 from tests.client.scripted import BLUE, COLOURS, GREEN, RED
 
@@ -14,7 +13,7 @@ GRACE_MS = 3 * DAY_MS
 
 @pytest.fixture
 def clock(shuffler, monkeypatch):
-    shuffler.clock = Clock(monkeypatch, device_module)
+    shuffler.clock = Clock(monkeypatch)
     return shuffler.clock
 
 
@@ -115,12 +114,13 @@ def test_a_known_task_stays_out_of_the_invitation(shuffler, connect, restart):
 
 
 def test_a_device_says_when_it_is_misused(shuffler, restart, task):
-    with pytest.raises(InputError, match="`state`"):
-        shuffler.device().record("poll", RED)
+    with pytest.raises(UntrustedTaskError, match="not pinned"):
+        restart().record("other", RED)
     with pytest.raises(InputError, match="seal_summaries"):
         restart().seal("poll", task.invitation(), RED)
     restart().seal_summaries("poll", task.invitation())
     with pytest.raises(InputError, match="must be one of"):
         restart(strict=True).record("poll", {"colour": "mauve"})
+    plain = shuffler.serve()
     with pytest.raises(InputError, match="takes no events"):
-        restart().seal_summaries("poll", shuffler.serve().invitation())
+        restart().seal_summaries("poll", plain.invitation())

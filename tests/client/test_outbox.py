@@ -135,17 +135,26 @@ def test_the_branch_for_windows_opens_no_folder(shuffler, connect, outbox, monke
     assert shuffler.received(task) == [(0, 2)]
 
 
-@pytest.mark.parametrize(("kind", "dropped"), [("client", {"expired": 1}), ("process", {})])
-def test_old_files_expire_unless_the_first_release_left_them(
-    shuffler, connect, outbox, kind, dropped
+@pytest.mark.parametrize("is_taken", [True, False])
+@pytest.mark.parametrize("kind", ["client", "process"])
+def test_an_old_file_gets_one_try_or_more_if_the_first_release_left_it(
+    shuffler, connect, outbox, kind, is_taken
 ):
     shuffler.serve()
     leave_uploads(shuffler, connect, outbox, RED)
     (path,) = files(outbox)
     path.rename(path.with_name("0" + path.name[1:]))
     path.parent.rename(outbox / path.parent.name.replace("client", kind))
+
+    def fail_once(request, context):
+        del shuffler.before["Upload"]
+        context.abort(grpc.StatusCode.INTERNAL, "")
+
+    if not is_taken:
+        shuffler.before["Upload"] = fail_once
     client = connect(outbox=outbox)
     client.flush(30)
+    dropped = {} if is_taken or kind == "process" else {"expired": 1}
     assert (client.stats()["dropped"], client.stats()["queued"]) == (dropped, 0)
     assert len(shuffler.stored) == 1 - len(dropped) and not files(outbox)
 

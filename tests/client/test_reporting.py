@@ -56,9 +56,9 @@ def test_an_id_has_one_tag_however_it_is_typed(shuffler, connect):
     assert client.flush(30)
     (upload,) = shuffler.stored.values()
     assert [each.tag for each in upload.contributions] == [
-        contributor_tag(TAG_SECRET, round_label(task.id, 0), user)
-        for user in ("17", "17", "17", str(other))
+        contributor_tag(TAG_SECRET, round_label(task.id, 0), user) for user in ("17", str(other))
     ]
+    assert client.stats()["dropped"] == {"repeat": 2}
 
 
 def test_later_changes_to_the_callers_objects_have_no_effect(shuffler, connect):

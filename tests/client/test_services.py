@@ -35,7 +35,7 @@ from rrproto_client import (
 )
 from rrproto_shuffler.schema import chunks, rounds
 from tests.client.newer import event_terms
-from tests.client.scripted import BLUE, COLOURS, GREEN, RED, eventually, terms_of
+from tests.client.scripted import BLUE, COLOURS, GREEN, RED, eventually, pin_of, terms_of
 from tests.client.services import counter, counts, release
 
 
@@ -50,18 +50,18 @@ def client(config):
         yield client
 
 
-def new_device(config):
-    with pytest.warns(UserWarning, match="no `state`"):
-        return Device(
-            analyzer_identities=config.analyzer_identities,
-            shuffler_identities=config.shuffler_identities,
-            max_local_epsilon=20,
-            max_total_epsilon=100,
-        )
+def new_device(config, name):
+    return Device(
+        analyzer_identities=config.analyzer_identities,
+        shuffler_identities=config.shuffler_identities,
+        tasks=[pin_of(terms_of(name))],
+        state=config.folder / f"{uuid4()}.db",
+        max_total_epsilon=100,
+    )
 
 
 def upload(config, name, token, answers, device=None):
-    (device or new_device(config)).upload(
+    (device or new_device(config, name)).upload(
         name,
         token,
         answers,
@@ -92,7 +92,9 @@ def test_one_user_counts_once_whichever_ways_they_report(deployment, config, cli
 
     def relayed(user, answers):
         client.relay(
-            "ways", user, new_device(config).seal("ways", client.invitation("ways", 60), answers)
+            "ways",
+            user,
+            new_device(config, "ways").seal("ways", client.invitation("ways", 60), answers),
         )
         assert client.flush(60)
 
@@ -110,7 +112,9 @@ def test_forged_and_replayed_bytes_are_counted_and_spoil_nothing(deployment, con
     deployment.add_task(terms_of("replay"))
     with Client(config.model_copy(update={"linger_seconds": 600})) as client:
         invitation = client.invitation("replay", 60)
-        first, second = (new_device(config).seal("replay", invitation, RED) for _ in range(2))
+        first, second = (
+            new_device(config, "replay").seal("replay", invitation, RED) for _ in range(2)
+        )
         forged = RelayedContribution.FromString(first)
         forged.relayed = os.urandom(len(forged.relayed))
         for user, payload in enumerate([first, forged.SerializeToString(), second, first, first]):
@@ -124,7 +128,7 @@ def test_forged_and_replayed_bytes_are_counted_and_spoil_nothing(deployment, con
 
 def test_expired_forged_and_misdirected_tokens_are_refused_and_counted(deployment, config, client):
     deployment.add_task(terms_of("tokens"))
-    token, device = client.device_token("tokens", 1, timeout=60), new_device(config)
+    token, device = client.device_token("tokens", 1, timeout=60), new_device(config, "tokens")
     claims = jwt.decode(token, options={"verify_signature": False})
     key = Ed25519PrivateKey.from_private_bytes(config.device_key)
     for event, changes, signer in (
@@ -149,7 +153,7 @@ def test_expired_forged_and_misdirected_tokens_are_refused_and_counted(deploymen
 def test_the_backend_with_every_analyzer_key_can_neither_open_nor_match(deployment, config, client):
     task_id = deployment.add_task(terms_of("hidden"))
     invitation = client.invitation("hidden", 60)
-    payloads = [new_device(config).seal("hidden", invitation, GREEN) for _ in range(20)]
+    payloads = [new_device(config, "hidden").seal("hidden", invitation, GREEN) for _ in range(20)]
     for user, payload in enumerate(payloads):
         client.relay("hidden", user, payload)
     assert client.flush(60)
@@ -251,14 +255,18 @@ def test_a_backends_and_a_devices_summaries_reach_rounds_that_have_ended(
 ):
     terms = event_terms(local_epsilon=0.1, rounds=600)
     times = {"period_ms": 2_000, "grace_ms": 3_600_000}
-    deployment.add_task(replace(terms, name="events", schedule=replace(terms.schedule, **times)))
+    terms = replace(terms, name="events", schedule=replace(terms.schedule, **times))
+    deployment.add_task(terms)
     device = Device(
         analyzer_identities=config.analyzer_identities,
         shuffler_identities=config.shuffler_identities,
+        tasks=[pin_of(terms)],
         max_total_epsilon=1,
         state=tmp_path / "state",
     )
-    with Client(config.model_copy(update={"events": tmp_path / "events"})) as client:
+    with Client(
+        config.model_copy(update={"events": tmp_path / "events", "tasks": [pin_of(terms)]})
+    ) as client:
         for user in range(20):
             client.record("events", user, RED)
         device.record("events", RED)

@@ -11,23 +11,24 @@ from rrproto.errors import BudgetError, InputError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.v1 import shuffler_pb2
 from rrproto_cli.sending import FileClient
-from rrproto_client.device import device as device_module
 from tests.client.newer import START_MS, Clock, daily, event_terms, standing
 from tests.client.scripted import BLUE, GREEN, RED, eventually, terms_of
 
 
 @pytest.fixture
 def clock(shuffler, monkeypatch):
-    shuffler.clock = Clock(monkeypatch, device_module)
+    shuffler.clock = Clock(monkeypatch)
     return shuffler.clock
 
 
 def test_reports_and_relayed_ones_cross_a_windows_end(shuffler, connect, clock, tmp_path):
     old, client = shuffler.serve(standing(grace_ms=DAY_MS)), connect(linger_seconds=600)
     old.number = 2
+    clock.set(2)
     payload = shuffler.device().seal("poll", client.invitation("poll", 60), BLUE)
     new = shuffler.serve(standing(terms_of(questions=2), window=1, revision=1, grace_ms=DAY_MS))
     new.earlier = [old.round()]
+    clock.set(3)
     assert client.relay("poll", 1, payload)
     client.report("poll", 2, GREEN, round=2)
     client.report("poll", 3, RED)
@@ -70,6 +71,7 @@ def test_an_outage_loses_no_relayed_report_of_a_window_not_yet_seen(
     client.task("poll", 60)
     shuffler.fail("GetRound", grpc.StatusCode.UNAVAILABLE)
     new = shuffler.serve(standing(window=1))
+    clock.set(3)
     client.relay("poll", 1, shuffler.device().seal("poll", new.invitation(), BLUE))
     assert client.flush(60) and shuffler.received(new) == [(0, 2)]
 
@@ -132,7 +134,7 @@ def test_undated_charges_and_a_clock_set_back_renew_nothing(shuffler, clock, tmp
     device = shuffler.device(state=state, max_total_epsilon=10, per="1mo")
     device.seal("poll", task.invitation(), RED)
     with closing(sqlite3.connect(state)) as connection:
-        connection.execute("DROP TABLE draws")  # as the first release left it
+        connection.executescript("DROP TABLE draws; DROP TABLE claims")  # as in the first release
     assert device.spent_epsilon > 5
     task.number = 1
     for today in (27, -400):

@@ -12,6 +12,12 @@ from tests.compatibility.surface import DEMAND, arguments, surface
 
 RELEASES = sorted(Path(__file__).parent.glob("v*.json"))
 FIGURES = ("estimate", "stderr", "low", "high")
+# Breaks that make a default safer. CHANGELOG.md has the upgrade step for each.
+ANNOUNCED = {
+    "rrproto_client.Device needs state",
+    "rrproto_client.Device needs tasks",
+    "rrproto_client.Device lost permanent_pins=",
+}
 
 
 def breaks(released, current):
@@ -27,7 +33,7 @@ def test_every_release_is_still_served():
     assert RELEASES
     current = surface()
     for release in RELEASES:
-        found = breaks(json.loads(release.read_text()), current)
+        found = sorted({*breaks(json.loads(release.read_text()), current)} - ANNOUNCED)
         assert not found, "\n".join([f"Since {release.stem}:", *found])
 
 

@@ -16,11 +16,13 @@ privacy = {epsilon = 1.0, delta = 1e-6}
 collection = {min_batch = 200}
 """
 REPORT = """
+from pathlib import Path
 import rrproto_client.federated
-from rrproto_client import Client
+from rrproto_client import Client, ClientConfig
 from rrproto_client.testing import FakeClient
 FakeClient("poll.toml").report("poll", 1, {"happy": True})
-with Client.from_config(config, strict=True) as client:
+pinned = ClientConfig.load(config).model_copy(update={"tasks": [Path("poll.toml").absolute()]})
+with Client(pinned, strict=True) as client:
     client.report_many("poll", range(200), {"happy": [True] * 200}, wait=True)
     assert client.flush(120), client.stats()
 """

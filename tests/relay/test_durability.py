@@ -11,7 +11,7 @@ import requests
 
 from rrproto.clock import now_ms
 from rrproto.v1 import shuffler_pb2
-from tests.client.newer import colour_terms, with_decoys
+from tests.client.newer import colour_terms, with_decoys, write_event_pin
 from tests.client.scripted import BLUE, GREEN, RED, eventually, refusing, terms_of
 
 
@@ -126,13 +126,13 @@ def test_with_decoys_a_retry_without_a_key_is_not_drawn_again(shuffler, start):
     assert shuffler.received(task) == [(0, 0)] * 5
 
 
-def test_events_outlast_an_outage_and_the_relays_death_and_count_once(shuffler, start):
+def test_events_outlast_an_outage_and_the_relays_death_and_count_once(shuffler, start, tmp_path):
     def record(key, colour):
         events = [{"user_id": 1, "values": colour}, {"user_id": 2}]
         assert relay.post("events", {"events": events}, key=key).status_code == 202
 
     shuffler.stop()
-    relay = start()
+    relay = start(tasks=[write_event_pin(tmp_path)])
     record("one", RED)
     record("two", GREEN)
     relay.restart()

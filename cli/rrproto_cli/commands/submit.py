@@ -1,5 +1,6 @@
 """`submit`, with a client's config."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -41,6 +42,10 @@ def submit(
     summaries: Annotated[
         bool, typer.Option("--summaries", help="Each row is a user's summary, and not an event.")
     ] = False,
+    pin: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A task file to pin, beside the config's `tasks`."),
+    ] = None,
 ) -> None:
     """Randomize, seal and upload a file's rows to a task's open round.
 
@@ -51,7 +56,7 @@ def submit(
     from rrproto_cli.files.source import DataFile
     from rrproto_cli.sending import SendingError, quiet_client, send
 
-    with quiet_client(config) as client:
+    with quiet_client(config, pin and pin.absolute()) as client:
         chosen = client.choose_round(name, round_number, min(wait, _LOOKUP_SECONDS))
         task, current = chosen.task, chosen.round.number
         questions = task.terms.questionnaire.questions

@@ -43,9 +43,11 @@ _Body = TypeVar("_Body", bound=bodies.Body)
 _Result = TypeVar("_Result")
 
 
-def relay_app(client: DurableClient, token: str, metrics: Metrics) -> web.Application:
+def relay_app(
+    client: DurableClient, token: str, metrics: Metrics, problem: Callable[[], str]
+) -> web.Application:
     relay = _Relay(client, token, metrics)
-    app = probes_app(metrics.registry)
+    app = probes_app(metrics.registry, problem)
     app.middlewares.append(relay.guard)
     app.add_routes(
         [

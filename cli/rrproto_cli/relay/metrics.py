@@ -33,6 +33,8 @@ class Metrics(Collector):
                     yield family
                 case list():
                     yield GaugeMetricFamily(name, meaning, value=len(value))
+                case int() if key == "clock_skew_seconds":  # named as at the services
+                    yield GaugeMetricFamily(f"rrproto_{key}", meaning, value=value)
                 case int() if key in ("queued", "in_outbox"):
                     yield GaugeMetricFamily(name, meaning, value=value)
                 case int():

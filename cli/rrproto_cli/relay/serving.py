@@ -3,10 +3,10 @@
 import asyncio
 import gc
 import logging
-import ssl
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from rrproto.clock import now_ms
 from rrproto.config import split_address
 from rrproto.errors import InputError
 from rrproto.hosts import is_loopback
@@ -29,14 +29,14 @@ def serve_relay(
 ) -> None:
     """Serve until SIGTERM or SIGINT. `pair` is a certificate and its key."""
     _check_access(config.relay_token, listen, has_tls=pair is not None)
-    tls = Certificate(*pair).server_context() if pair else None
+    certificate = Certificate(*pair) if pair else None
     configure_logs("info")
     # Rule 24: these lines would tell of an invalid or misnamed answer. The metrics count them.
     logging.getLogger("rrproto_client").addFilter(
         lambda record: getattr(record, "kind", None) not in {*FLAWS, "unknown_names"}
     )
     gc.freeze()
-    asyncio.run(_serve(config, listen, metrics_listen, tls))
+    asyncio.run(_serve(config, listen, metrics_listen, certificate))
 
 
 def _check_access(token: str, listen: str, *, has_tls: bool) -> None:
@@ -56,8 +56,12 @@ def _check_access(token: str, listen: str, *, has_tls: bool) -> None:
 
 
 async def _serve(
-    config: ClientConfig, listen: str, metrics_listen: str | None, tls: ssl.SSLContext | None
+    config: ClientConfig, listen: str, metrics_listen: str | None, certificate: Certificate | None
 ) -> None:
+    def problem() -> str:
+        return certificate.expiry_problem(now_ms()) if certificate else ""
+
+    tls = certificate.server_context() if certificate else None
     stop = stop_signal()
     async with AsyncExitStack() as stack:
         listener = CappedListener(listen, claim_files(MAX_CONNECTIONS))
@@ -65,9 +69,11 @@ async def _serve(
         metrics = Metrics(client.stats)
         if metrics_listen:
             await start_site(
-                CappedListener(metrics_listen), probes_app(metrics.registry), None, stack
+                CappedListener(metrics_listen), probes_app(metrics.registry, problem), None, stack
             )
-        await start_site(listener, relay_app(client, config.relay_token, metrics), tls, stack)
+        await start_site(
+            listener, relay_app(client, config.relay_token, metrics, problem), tls, stack
+        )
         log("serving", address=listen, reporting=config.enabled, outbox=bool(config.outbox))
         await stop.wait()
         log("stopping")

@@ -11,6 +11,7 @@ import numpy as np
 
 from rrproto.errors import InputError
 from rrproto.planning import TaskFile, read_task_file
+from rrproto.protocol.pin import Pin
 from rrproto.protocol.release import Release
 from rrproto.protocol.task import Schedule
 from rrproto.questions.decoy_draws import most_decoys
@@ -98,7 +99,7 @@ def _collect(task_file: TaskFile, blocks: Iterable[Block], clients: int) -> Rele
         deployment.add_task(replace(plan, terms=terms))
         local_epsilon = round_up(terms.questionnaire.local_epsilon)
         warn(f"Sending sealed reports for {clients:,} people, at local epsilon {local_epsilon}.")
-        with quiet_client(deployment.client_config) as client:
+        with quiet_client(deployment.client_config, Pin.of_terms(terms)) as client:
             send(client, terms.name, 0, blocks, clients, _STALL_SECONDS, deployment.check_alive)
         warn("Shuffling, opening and estimating.")
         deployment.close_round(terms.name)

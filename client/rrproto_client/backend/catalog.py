@@ -9,11 +9,12 @@ from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.task import Task
 from rrproto.v1 import shuffler_pb2, task_pb2
+from rrproto_client.backend.clock import BackendClock
 from rrproto_client.backend.forks import between_forks
 from rrproto_client.backend.raw_answers import Needs
 from rrproto_client.errors import UnavailableError, UnknownTaskError
 from rrproto_client.policy import Policy, check_round
-from rrproto_client.rounds import MOST_EARLIER_ROUNDS
+from rrproto_client.rounds import MOST_EARLIER_ROUNDS, is_early
 from rrproto_client.transport import Transport
 
 # A task, or why it was refused.
@@ -47,6 +48,11 @@ class Current(Listed):
         """About what the shuffler's clock says now."""
         return self.listed_at_ms + round((monotonic() - self._seen) * 1000)
 
+    def is_ahead_of(self, now_ms: int) -> bool:
+        """Whether the shuffler has opened a period that has not begun at that time."""
+        is_open = self.round.period_end_ms and not self.round.opens_in_ms
+        return bool(is_open) and is_early(self.task, self.round.number, now_ms)
+
     def at_last_round(self) -> Self:
         last = shuffler_pb2.Round(task_id=self.task.id, number=len(self.task.round_keys) - 1)
         return replace(self, round=last)
@@ -55,7 +61,10 @@ class Current(Listed):
 class Catalog:
     """Fetches and judges each task once. The round is never taken from memory unless asked."""
 
-    def __init__(self, transport: Transport, policy: Policy, deadline_seconds: float) -> None:
+    def __init__(
+        self, transport: Transport, policy: Policy, clock: BackendClock, deadline_seconds: float
+    ) -> None:
+        self._clock = clock
         self._transport = transport
         self._policy = policy
         self._deadline_seconds = deadline_seconds
@@ -71,6 +80,7 @@ class Catalog:
         """Ask the shuffler. Fetching a task that is new has a deadline of its own."""
         answer = self._transport.get_rounds(name, timeout)
         seen, self._outage_until = monotonic(), 0.0
+        self._clock.hear(answer.now_ms)
         older = answer.earlier[-MOST_EARLIER_ROUNDS:]
         ids, verdicts = {each.task_id for each in (*older, answer.round)}, self._verdicts.get(name)
         verdicts = {each: verdict for each, verdict in dict(verdicts or {}).items() if each in ids}

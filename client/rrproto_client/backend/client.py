@@ -38,6 +38,8 @@ from rrproto_client.backoff import retry_until
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
 from rrproto_client.events import check_event, event_json, to_json
+from rrproto_client.pins import read_pins
+from rrproto_client.policy import Policy, not_pinned
 from rrproto_client.rounds import takes_summaries
 from rrproto_client.sealed import RelayedReport, relayed_bytes
 from rrproto_client.stats import Stats
@@ -53,6 +55,10 @@ _SMALL_TASK = Needs({}, LEAST_ROOM)
 _WIDE_TASK = Needs({}, 32 * LEAST_ROOM)
 
 
+class _NotPinnedError(InputError):
+    reason = "not_pinned"
+
+
 class Client:
     """Randomizes, seals and uploads in the background. Make one and keep it.
 
@@ -63,6 +69,8 @@ class Client:
 
     def __init__(self, config: ClientConfig, *, strict: bool = False) -> None:
         self._config = config
+        pins = read_pins(config.tasks, config.folder) if config.enabled else {}
+        self._policy = Policy.of(config, pins)
         self._strict = strict
         self._closed = False
         self._enabled = config.enabled
@@ -167,7 +175,8 @@ class Client:
         """Add an event to the user's summary, which is sent once the task's period is over.
 
         With no values it marks the user as active. Do that for everyone, or taking part tells
-        that something happened. It appends to a file, and never raises, unless `strict`.
+        that something happened. The task's file must be in the setting `tasks`. It appends to a
+        file, and never raises, unless `strict`.
         """
         if not self._enabled:
             return
@@ -175,13 +184,17 @@ class Client:
         try:
             self._route(name, None)
             user = to_json(user_id_text(user_id))
+            if name not in self._policy.pins:
+                raise _NotPinnedError(not_pinned(name, "recording events"))
             if strict:
                 self._check_event(name, values)
             self._pipeline().record(name, f"null,{user},{event_json(values)}", 1)
         except RRProtoError as error:
             if strict:
                 raise
-            reason = error.reason if isinstance(error, StoreError) else "bad_argument"
+            reason = (
+                error.reason if isinstance(error, StoreError | _NotPinnedError) else "bad_argument"
+            )
             pipeline = self._pipeline()
             pipeline.problems.warn_once(
                 f"events_dropped[{reason!r}]", f"an event was dropped: {error}"
@@ -239,7 +252,8 @@ class Client:
         """Return a JWT with which this user's `Device.upload` reports for the current round."""
         user_id = user_id_text(user_id)
         current = self._look_up_or_recall(name, timeout)
-        return mint_token(self._config, current.task.id, current.round.number, user_id, seconds)
+        number, now_ms = current.round.number, self._pipeline().clock()
+        return mint_token(self._config, current.task.id, number, user_id, seconds, now_ms)
 
     def task(self, name: str, timeout: float = 10) -> tuple[Task, int]:
         """Return the task that holds a name, and its current round.
@@ -304,7 +318,7 @@ class Client:
     def _pipeline(self) -> Pipeline:
         process = process_key()
         return self._pipelines.get(process) or self._pipelines.setdefault(
-            process, Pipeline(self._config, self._seal_rows)
+            process, Pipeline(self._config, self._policy, self._seal_rows)
         )
 
     def _route(self, name: str, round_number: int | None) -> Route:
@@ -319,6 +333,7 @@ class Client:
 
     def _check(self, route: Route, rows: Sequence[Row]) -> None:
         task, _ = self.task(route.task)
+        self._policy.check_permanent_noise(task.terms)
         if (route.round or 0) >= len(task.round_keys):
             raise InputError(f"task {route.task!r} has no round {route.round}")
         check_rows(task.terms.questionnaire.questions, rows)

@@ -15,6 +15,7 @@ from rrproto_client.backend.request_keys import FirstTry, RequestKeys
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, UnavailableError
 from rrproto_client.events import event_json, to_json
+from rrproto_client.policy import not_pinned
 from rrproto_client.rounds import takes_summaries
 
 _LOOK_UP_SECONDS = 3.0
@@ -30,7 +31,9 @@ class DurableClient(Client):
 
     def __init__(self, config: ClientConfig) -> None:
         super().__init__(config)
-        self._keys = RequestKeys(config.folder / (config.events or ""))
+        self._keys = RequestKeys(
+            config.folder / (config.events or ""), lambda: self._pipeline().clock()
+        )
         self._over_quota: dict[str, tuple[bytes, int]] = {}  # each name's latest such round
         if config.enabled:
             self._pipeline().start()  # which sends what an earlier process left in the outbox
@@ -83,6 +86,7 @@ class DurableClient(Client):
         catalog = pipeline.catalog
         look_up = catalog.look_up_or_recall if self._config.outbox else catalog.look_up
         current = look_up(name, _LOOK_UP_SECONDS)
+        self._policy.check_permanent_noise(current.task.terms)
         if count > (most := pipeline.queue.most_at_once(current.needs)):
             raise InputError(f"max_queued_mib holds {most:,} reports for {name!r}; send fewer")
         if current.round.opens_in_ms:
@@ -92,8 +96,8 @@ class DurableClient(Client):
     def _send(self, route: Route, answers: Sequence[RawAnswers], current: Current) -> None:
         pipeline, name, terms = self._pipeline(), route.task, current.task.terms
         this_round = current.task.id, current.round.number
-        # With decoys a second try is dropped as a repeat, which must not pass for being stored.
-        if terms.decoys and self._over_quota.get(name) == this_round:
+        # A second try is dropped as a repeat, which must not pass for being stored.
+        if self._policy.needs_claims(terms) and self._over_quota.get(name) == this_round:
             raise _quota_error(name)
         refused = pipeline.queue.tally.refused
         spent_before = refused["quota_spent"]
@@ -110,6 +114,8 @@ class DurableClient(Client):
 
     def _check_takes_events(self, name: str) -> None:
         """Once a name is known, no event causes a call. In an outage events are taken unchecked."""
+        if name not in self._policy.pins:
+            raise ConflictError(not_pinned(name, "recording events"))
         catalog = self._pipeline().catalog
         if (known := catalog.last_known(name)) and takes_summaries(known.task):
             return

@@ -10,12 +10,12 @@ import hashlib
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rrproto.clock import Clock
 from rrproto.errors import RRProtoError
 from rrproto.v1 import shuffler_pb2
 from rrproto_client.backend.files import FileLock, sync_folder
@@ -49,16 +49,17 @@ class Stored:
     def name(self) -> str:
         return f"{self.time_ns}-{self.count}-{self.upload_id}.upload"
 
-    @property
-    def age_seconds(self) -> float:
-        return max(time.time_ns() - self.time_ns, 0) / 1e9
+    def age_seconds(self, now_ms: int) -> float:
+        return max(now_ms / 1e3 - self.time_ns / 1e9, 0)
 
 
 class Outbox:
     """One process's part of an outbox. It raises nothing but OutboxError."""
 
-    def __init__(self, root: Path, capacity: int) -> None:
+    def __init__(self, root: Path, capacity: int, clock: Clock) -> None:
         self._root = root
+        self._clock = clock
+        self._last_ns = 0
         self._folder = root / f"client-{os.urandom(16).hex()}"
         self._free = capacity
         self._lock = threading.RLock()
@@ -69,9 +70,9 @@ class Outbox:
         """Return once the upload would survive a power cut."""
         content = upload.request.SerializeToString()
         size = max(_CHECKSUM_BYTES + len(content), _BLOCK_BYTES)
-        stored = Stored(time.time_ns(), upload.count, upload.request.upload_id.hex(), size)
         partial = self._folder / "partial"
         with self._lock:
+            stored = Stored(self._next_ns(), upload.count, upload.request.upload_id.hex(), size)
             if stored.size > self._free:
                 raise OutboxError(f"the outbox {self._root} has reached max_outbox_mib")
             try:
@@ -151,6 +152,11 @@ class Outbox:
             self._release()
             _remove_if_empty(self._folder)
 
+    def _next_ns(self) -> int:
+        """Uploads are sent in order of their times, so no two have the same."""
+        self._last_ns = max(self._clock() * 1_000_000, self._last_ns + 1)
+        return self._last_ns
+
     def _release(self) -> None:
         if self._lock_file:
             self._lock_file.close()
@@ -178,10 +184,10 @@ class Outbox:
             except (BlockingIOError, PermissionError):  # in use, or another user's
                 continue
             with closing(lock_file), suppress(FileNotFoundError):  # adopted by another
-                for order, path in enumerate(sorted(folder.iterdir())):
+                for path in sorted(folder.iterdir()):
                     if match := _FILE_NAME.fullmatch(path.name):
                         dated = named["kind"] == "client"
-                        time_ns = int(match["time_ns"]) if dated else time.time_ns() + order
+                        time_ns = int(match["time_ns"]) if dated else self._next_ns()
                         size = max(path.stat().st_size, _BLOCK_BYTES)
                         yield path, Stored(time_ns, int(match["count"]), match["id"], size)
             _remove_if_empty(folder)

@@ -7,6 +7,7 @@ from time import monotonic
 from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.limits import MIB
 from rrproto_client.backend.catalog import Catalog, Current
+from rrproto_client.backend.clock import BackendClock
 from rrproto_client.backend.forks import grpc_is_unusable
 from rrproto_client.backend.outbox import Outbox, OutboxError
 from rrproto_client.backend.queue import ReportQueue
@@ -29,23 +30,26 @@ _JOIN_SECONDS = 2.0
 class Pipeline:
     """Making one opens nothing, so a server may do so before it forks."""
 
-    def __init__(self, config: ClientConfig, seal_rows: SealRows) -> None:
+    def __init__(self, config: ClientConfig, policy: Policy, seal_rows: SealRows) -> None:
         self._transport = Transport(
             config.shuffler_address, config.shuffler_authorities, config.token
         )
         self._config = config
+        self.problems = Problems()
+        self.clock = clock = BackendClock(self.problems)
         self._outbox = None
         # A process that cannot send must not take over the uploads of others.
         if config.outbox and not grpc_is_unusable():
-            self._outbox = Outbox(config.folder / config.outbox, int(config.max_outbox_mib * MIB))
-        self.problems = Problems()
+            self._outbox = Outbox(
+                config.folder / config.outbox, int(config.max_outbox_mib * MIB), clock
+            )
         self.queue = ReportQueue(
             int(config.max_queued_mib * MIB), config.max_age_seconds, self.problems
         )
-        self.catalog = Catalog(self._transport, Policy.of(config), config.deadline_seconds)
-        sealing = AnswerSealing(config, self.problems, seal_rows)
+        self.catalog = Catalog(self._transport, policy, clock, config.deadline_seconds)
+        sealing = AnswerSealing(config, policy, clock, self.problems, seal_rows)
         self._sealer = Sealer(
-            config, self.catalog, self.queue, self._outbox, self.problems, sealing
+            config, self.catalog, clock, self.queue, self._outbox, self.problems, sealing
         )
         uploader = Uploader(
             self._transport, config.deadline_seconds, self.queue, self._outbox, self.problems
@@ -53,7 +57,16 @@ class Pipeline:
         self._threads = [self._sealer.thread, uploader.thread]
         self._recorder = None
         if config.events:
-            parts = Parts(config, self.catalog, self._transport, sealing, self.queue, self.problems)
+            parts = Parts(
+                config,
+                policy,
+                clock,
+                self.catalog,
+                self._transport,
+                sealing,
+                self.queue,
+                self.problems,
+            )
             self._recorder = Recorder((config.folder / config.events).absolute(), parts)
         self._starting = threading.RLock()
         self._started = self._recording = False
@@ -81,6 +94,8 @@ class Pipeline:
         """Take one device's report to the shuffler, past the queue."""
         try:
             if not self._is_listed(name, report.task_id, timeout):
+                if (known := self.catalog.last_known(name)) and known.is_ahead_of(self.clock()):
+                    return "retry"
                 self.queue.count_unqueued(1, dropped={"unknown_task": 1})
                 return "closed"
             refused = self._transport.upload(lone_upload(report, self._config.tag_secret), timeout)
@@ -139,9 +154,9 @@ class Pipeline:
             self._outbox.close()
 
     def stats(self) -> Stats:
-        problems = self.problems.messages()
+        skew_seconds, problems = self.clock.check() // 1000, self.problems.messages()
         with self.queue.lock:
-            return self.queue.tally.stats(problems)
+            return self.queue.tally.stats(skew_seconds, problems)
 
     def _start_recorder(self, recorder: Recorder) -> None:
         # A process that cannot send still appends, and leaves the rest to the others.

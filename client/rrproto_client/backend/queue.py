@@ -196,13 +196,13 @@ class ReportQueue:
             self.tally.flawed.update(flawed)
             self._reschedule(lane)
 
-    def recover(self, uploads: Sequence[Stored]) -> None:
+    def recover(self, uploads: Sequence[Stored], now_ms: int) -> None:
         with self.lock:
             for upload in uploads:
                 self.serial += 1
                 self.tally.recovered += upload.count
                 lane = self._lane(Route("", kind="recovered"))
-                self._append(lane, self.serial, monotonic() - upload.age_seconds, upload)
+                self._append(lane, self.serial, monotonic() - upload.age_seconds(now_ms), upload)
                 self._changed.notify_all()
 
     def settle(self, lane: Lane, refused: Counter[str], dropped: Counter[str]) -> None:

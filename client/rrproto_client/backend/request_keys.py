@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from rrproto.clock import now_ms
+from rrproto.clock import Clock
 from rrproto.protocol.durations import DAY_MS
 from rrproto_client.backend.recording.log import make_folder
 from rrproto_client.errors import UnavailableError
@@ -37,7 +37,8 @@ class FirstTry(NamedTuple):
 class RequestKeys:
     """Keeps each key for a day. Making one opens nothing. It raises only UnavailableError."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clock: Clock) -> None:
+        self._clock = clock
         self._path = folder / "requests.db"
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
@@ -45,13 +46,13 @@ class RequestKeys:
     def first_try(self, key: str) -> FirstTry | None:
         query = "SELECT task_id, round, done FROM keys WHERE key = ? AND at_ms >= ?"
         with self._transaction() as connection:
-            row = connection.execute(query, (key, now_ms() - DAY_MS)).fetchone()
+            row = connection.execute(query, (key, self._clock() - DAY_MS)).fetchone()
         return FirstTry(*row) if row else None
 
     def begin(self, key: str, task_id: bytes, number: int) -> None:
         with self._transaction() as connection:
-            connection.execute("DELETE FROM keys WHERE at_ms < ?", (now_ms() - DAY_MS,))
-            row = (key, now_ms(), task_id, number)
+            connection.execute("DELETE FROM keys WHERE at_ms < ?", (self._clock() - DAY_MS,))
+            row = (key, self._clock(), task_id, number)
             connection.execute("INSERT INTO keys VALUES (?, ?, ?, ?, 0)", row)
 
     def finish(self, key: str) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from time import monotonic
 
+from rrproto.clock import Clock
 from rrproto.errors import RRProtoError, UntrustedTaskError
 from rrproto.protocol.sealing import round_label
 from rrproto.protocol.task import Task
@@ -19,8 +20,8 @@ from rrproto_client.backend.sealing import AnswerSealing, Outcome, largest_uploa
 from rrproto_client.backend.worker import Worker, is_outage
 from rrproto_client.backoff import Backoff
 from rrproto_client.config import ClientConfig
-from rrproto_client.errors import UnknownTaskError
-from rrproto_client.rounds import takes_summaries
+from rrproto_client.errors import UnknownTaskError, UntimelyError
+from rrproto_client.rounds import is_sealable, takes_summaries
 from rrproto_client.sealed import RelayedReport, SealedUpload
 from rrproto_client.stats import Problems
 
@@ -58,6 +59,7 @@ class Sealer(Worker):
         self,
         config: ClientConfig,
         catalog: Catalog,
+        clock: Clock,
         queue: ReportQueue,
         outbox: Outbox | None,
         problems: Problems,
@@ -68,6 +70,7 @@ class Sealer(Worker):
         self._tag_secret = config.tag_secret
         self._look_up_seconds = min(config.deadline_seconds, _LOOK_UP_SECONDS)
         self._catalog = catalog
+        self._clock = clock
         self._outbox = outbox
         self._sealing = sealing
         self._turn = threading.RLock()  # held to take reports, since a closing thread does too
@@ -80,7 +83,7 @@ class Sealer(Worker):
         """Queue the uploads that ended processes left in the outbox. Any thread may call it."""
         if self._outbox:
             try:
-                self._outbox.adopt(self._queue.recover)
+                self._outbox.adopt(lambda uploads: self._queue.recover(uploads, self._clock()))
                 self._problems.end("adopting")
             except OutboxError as error:
                 self._queue.count_outbox_error()
@@ -94,6 +97,7 @@ class Sealer(Worker):
                 if (
                     known
                     and _is_open(lane.route, known)
+                    and _is_timely(lane.route, known, self._clock())
                     and (closing or not _is_past(lane.route, known))
                 ):
                     newest = self._queue.serial
@@ -143,6 +147,8 @@ class Sealer(Worker):
         lane.stuck = not _is_open(lane.route, current)
         if lane.stuck:
             raise RRProtoError(f"reports for task {name!r} wait for their round to open")
+        if not _is_timely(lane.route, current, self._clock()):
+            raise UntimelyError(name)
         if is_due and (
             self._is_about_to_close(lane, current) or _is_switching(lane.route, current)
         ):
@@ -266,6 +272,14 @@ def _target(route: Route, current: Current) -> tuple[Task, int] | None:
         if each.round.number == route.round and route.task_id in (None, each.task.id):
             return each.task, route.round
     return None
+
+
+def _is_timely(route: Route, current: Current, now_ms: int) -> bool:
+    """Whether to act on the listing now. If not, the route's reports wait."""
+    if route.kind == "answers" and (target := _target(route, current)):
+        return is_sealable(*target, now_ms)
+    # Rule 30: a shuffler whose clock is ahead may list the right round again.
+    return not current.is_ahead_of(now_ms)
 
 
 def _since_period_ms(route: Route, current: Current) -> float:

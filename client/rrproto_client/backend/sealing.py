@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from rrproto.clock import Clock
 from rrproto.protocol.identifiers import Sealed
 from rrproto.protocol.limits import MIB
 from rrproto.protocol.sealing import contributor_tag, round_label
@@ -16,6 +17,7 @@ from rrproto_client.backend.contributors import Contributors
 from rrproto_client.backend.forks import between_forks
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.config import ClientConfig
+from rrproto_client.policy import Policy
 from rrproto_client.rounds import takes_summaries
 from rrproto_client.sealed import SealedUpload, contributions_per_message, relayed_bytes
 from rrproto_client.stats import Problems
@@ -53,16 +55,25 @@ def largest_upload(task: Task) -> int:
 class AnswerSealing:
     """Shared by reports and summaries, so that a user counts once whichever they come as."""
 
-    def __init__(self, config: ClientConfig, problems: Problems, seal_rows: SealRows) -> None:
+    def __init__(
+        self,
+        config: ClientConfig,
+        policy: Policy,
+        clock: Clock,
+        problems: Problems,
+        seal_rows: SealRows,
+    ) -> None:
         self._tag_secret = config.tag_secret
         self._permanent_secret = config.permanent_secret or config.tag_secret
-        self._contributors = Contributors(int(config.max_remembered_mib * MIB))
+        self._contributors = Contributors(int(config.max_remembered_mib * MIB), policy, clock)
+        self._policy = policy
         self._problems = problems
         self._seal_rows = seal_rows
 
     @contextmanager
     def seal(self, task: Task, number: int, answers: Sequence[RawAnswers]) -> Iterator[Outcome]:
         """If the block raises, it must not have kept the uploads: their users may come again."""
+        self._policy.check_permanent_noise(task.terms)
         user_ids = [each.user_id for each in answers]
         with self._contributors.admit(task, number, user_ids) as reasons:
             admitted = [each for each, reason in zip(answers, reasons, strict=True) if not reason]
@@ -75,7 +86,9 @@ class AnswerSealing:
         rows, user_ids = [each.row for each in answers], [each.user_id for each in answers]
         users = Respondents(secret=self._permanent_secret, task_name=terms.name, user_ids=user_ids)
         with between_forks():
-            bodies, bad_answers = self._seal_rows(task, number, rows, users)
+            bodies, bad_answers = self._seal_rows(
+                self._policy.as_answered(task), number, rows, users
+            )
         label = round_label(task.id, number)
         upload = SealedUpload.of(task.id, number)
         for user_id, body in zip(user_ids, bodies, strict=True):

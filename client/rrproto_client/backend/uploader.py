@@ -46,7 +46,9 @@ class Uploader(Worker):
         refused: Counter[str] = Counter()
         dropped: Counter[str] = Counter()
         try:
-            if self._queue.is_expired(pending):
+            # Rule 30: another process's upload is old by the wall clock alone, so it gets a try.
+            is_untried = lane.route.kind == "recovered" and not lane.upload_failed
+            if self._queue.is_expired(pending) and not is_untried:
                 dropped["expired"] = upload.count
             elif isinstance(upload, SealedUpload):
                 refused = self._send(lane, upload)

@@ -1,12 +1,13 @@
 """A device that randomizes and seals for itself, so that its backend never holds an answer."""
 
 import math
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
@@ -15,6 +16,7 @@ from rrproto.clock import format_time, now_ms
 from rrproto.errors import BudgetError, InputError, UntrustedTaskError
 from rrproto.protocol.durations import MAX_TIME_MS, Duration
 from rrproto.protocol.identifiers import Sealed, Tag
+from rrproto.protocol.pin import Pin
 from rrproto.protocol.sealing import round_label, seal_outer
 from rrproto.protocol.task import Task, check_name
 from rrproto.questions.permanent import Respondents
@@ -27,10 +29,12 @@ from rrproto_client.device import memory, waiting
 from rrproto_client.device.cap import Cap
 from rrproto_client.device.invitations import Offer, Trust, parse_invitation
 from rrproto_client.device.memory import State
-from rrproto_client.errors import RefusedError, UnavailableError
+from rrproto_client.device.times import Times
+from rrproto_client.errors import RefusedError, UnavailableError, UntimelyError
 from rrproto_client.events import check_event, event_json
-from rrproto_client.policy import Policy
-from rrproto_client.rounds import Period, listed_period, period_of, takes_summaries
+from rrproto_client.pins import read_pins
+from rrproto_client.policy import Policy, not_pinned, successor_error
+from rrproto_client.rounds import Period, is_sealable, listed_period, period_of, takes_summaries
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.stats import Problems
 from rrproto_client.tokens import read_token
@@ -38,13 +42,13 @@ from rrproto_client.transport import Transport
 
 
 class Device:
-    """One person's device. It trusts nothing but the identities that it ships with.
+    """One person's device. It trusts nothing but the identities and the task files that it ships.
 
-    It draws one report for a round and gives the same bytes to whoever asks again. It stops once
-    its reports' local epsilons would add up to more than `max_total_epsilon`, in its life or in
-    any stretch of `per`. Both hold across restarts only with `state`, a file that it keeps them in.
-    Without one it warns, and refuses decoys, permanent noise and events. The environment can
-    tighten its policy, and never loosen it.
+    It reports only to the names in `tasks`, at no more than their files promise. It draws one
+    report for a round and gives the same bytes to whoever asks again. It stops once its reports'
+    local epsilons would add up to more than `max_total_epsilon`, in its life or in any stretch of
+    `per`. It keeps all that in the file `state`. The environment can tighten its policy, and never
+    loosen it.
 
     With `strict`, for development, a bad answer or an unknown name raises. Otherwise a random valid
     answer takes a bad one's place, and `bad_answers` and `unknown_names` count such reports.
@@ -55,26 +59,32 @@ class Device:
         *,
         analyzer_identities: Iterable[str | bytes],
         shuffler_identities: Iterable[str | bytes],
+        tasks: Iterable[str | Path | Pin],
+        state: str | Path,
         max_total_epsilon: float,
-        max_local_epsilon: float = 10,
+        max_local_epsilon: float | None = None,
         allow_secure_aggregation: bool = False,
-        require_decoys: bool = False,
-        permanent_pins: Mapping[str, Mapping[str, str]] | None = None,
+        require_decoys: bool = True,
         per: str | None = None,
-        state: str | Path | None = None,
         strict: bool = False,
     ) -> None:
-        if not (0 < max_local_epsilon < math.inf and max_total_epsilon > 0):
+        ceiling: dict[str, Any] = {}
+        if max_local_epsilon is not None:
+            ceiling["max_local_epsilon"] = float(max_local_epsilon)
+        if not (all(0 < each < math.inf for each in ceiling.values()) and max_total_epsilon > 0):
             raise InputError("max_local_epsilon and max_total_epsilon must be numbers above 0")
+        # Rules 19 and 25: without its state, each restart would draw again.
+        if not state:
+            raise InputError("a Device needs `state`, the path of a file that is kept")
         try:
             config = DeviceConfig(
                 analyzer_identities=_identities(analyzer_identities),
                 shuffler_identities=_identities(shuffler_identities),
-                max_local_epsilon=float(max_local_epsilon),
+                tasks=_task_files(tasks),
                 max_total_epsilon=float(max_total_epsilon),
                 allow_secure_aggregation=bool(allow_secure_aggregation),
                 require_decoys=bool(require_decoys),
-                permanent_pins=permanent_pins or {},
+                **ceiling,
             )
         except ValidationError as error:
             first = error.errors()[0]
@@ -83,20 +93,12 @@ class Device:
         except SettingsError as error:
             raise InputError(f"{error}; a list in the environment is written in JSON") from None
         self._cap = Cap(config.max_total_epsilon, None if per is None else _duration(per))
-        if state is None and per:
-            raise InputError("`per` needs `state`, a file in which the device keeps what it spent")
-        if state is None:
-            warnings.warn(
-                "this Device has no `state`, so each restart forgets what it has revealed: it can "
-                "be made to report again and again, past max_total_epsilon, until its answer is "
-                "known. Pass state= a file that is kept",
-                stacklevel=2,
-            )
         self.bad_answers = self.unknown_names = self.dropped_summaries = 0
-        self._trust = Trust(Policy.of(config), config.shuffler_identities)
+        self._policy = Policy.of(config, read_pins(config.tasks, Path()))
+        self._trust = Trust(self._policy, config.shuffler_identities)
         self._strict = strict
         self._problems = Problems()
-        self._memory = memory.DeviceMemory(None if state is None else Path(state).absolute())
+        self._memory = memory.DeviceMemory(Path(state).absolute())
         self._forecast: set[str] = set()
 
     @property
@@ -130,8 +132,7 @@ class Device:
 
     def record(self, name: str, values: Row | None = None) -> None:
         """Keep an event for its period's summary. With no values, it marks the user as active."""
-        check_name(name, "task")
-        self._require_state("recording events")
+        self._check_pinned(name)
         with self._memory.transaction() as state:
             if self._strict and (tasks := self._known(state, name)):
                 check_event(tasks[-1].terms.questionnaire.questions, copy_row(values or {}))
@@ -143,11 +144,11 @@ class Device:
         Send each to `Client.deliver`, and `forget` it unless the answer is "retry". Call this on a
         timer, and never because of an event. Periods that are too late are dropped at no cost.
         """
-        invited, now = parse_invitation(invitation), now_ms()
-        # The backend could have changed this clock, so it can only keep a report from being drawn.
-        later_ms = max(now, invited.issued_at_ms)
+        invited = parse_invitation(invitation)
+        # The backend could have changed the second clock, so that can only keep a report back.
+        times = Times.of(now_ms(), invited)
         with self._memory.transaction() as state:
-            offers = self._offers(state, name, invited)
+            offers = self._offers(state, name, invited, times)
             if not takes_summaries(offers[-1].task):
                 raise InputError(f"task {name!r} takes no events by period; use `seal`")
             for offer in (each for each in offers if takes_summaries(each.task)):
@@ -157,9 +158,12 @@ class Device:
                     period.too_late_ms, listed_period(offer.task, offer.round).too_late_ms
                 )
                 # Rule 23: a summary is sealed once, after its period, and deleted in the same step.
-                if period.end_ms <= now and later_ms < too_late_ms:
-                    self._seal_summary(state, offer, period)
-            self.dropped_summaries += waiting.drop_late_events(state, offers[-1].task, now)
+                if period.end_ms <= times.earlier_ms and times.later_ms < too_late_ms:
+                    self._seal_summary(state, offer, period, times)
+            # Rule 30: events are late only once both clocks say so.
+            self.dropped_summaries += waiting.drop_late_events(
+                state, offers[-1].task, times.earlier_ms
+            )
             return waiting.pending(state, name)
 
     def forget(self, payload: bytes) -> None:
@@ -186,7 +190,7 @@ class Device:
 
         Raises an RRProtoError otherwise. After an UnavailableError, call it again later.
         """
-        check_name(name, "task")
+        self._check_pinned(name)
         if isinstance(shuffler_authorities, str):
             raise InputError("shuffler_authorities is a list of PEM texts")
         task_id, round_number = read_token(token)
@@ -195,11 +199,13 @@ class Device:
             with self._memory.transaction() as state:
                 relayed = memory.recall(state, task_id, round_number)
             if relayed is None:
-                current = transport.get_round(name, seconds)
+                listing = transport.get_rounds(name, seconds)
+                current = listing.round
                 if (current.task_id, current.number) != (task_id, round_number):
                     raise RefusedError("the token's round is over; ask the backend for a new one")
                 signed = transport.get_task(name, task_id, seconds)
-                _, relayed = self._answer(name, Invitation(task=signed, round=current), answers)
+                invited = Invitation(task=signed, round=current, issued_at_ms=listing.now_ms)
+                _, relayed = self._answer(name, invited, answers)
             upload = SealedUpload.of(task_id, round_number)
             upload.add_relayed(Tag(b""), Sealed(relayed))  # the token has the tag
             for reason in transport.upload(upload, seconds):
@@ -217,41 +223,56 @@ class Device:
                 tasks.append(self._trust.task(name, task_id, signed))
         return tasks
 
-    def _offers(self, state: State, name: str, invitation: Invitation) -> list[Offer]:
-        offers = self._trust.offers(name, invitation, memory.known_tasks(state, name))
+    def _check_pinned(self, name: str) -> None:
+        check_name(name, "task")
+        # Rule 27: a device reports to no name that its app does not ship.
+        if name not in self._policy.pins:
+            raise UntrustedTaskError(not_pinned(name, "a Device"))
+
+    def _offers(self, state: State, name: str, invitation: Invitation, times: Times) -> list[Offer]:
+        self._check_pinned(name)
+        stored = memory.known_tasks(state, name)
+        offers = self._trust.offers(name, invitation, stored)
+        tasks = chain((each.task for each in offers), self._trust.signed_tasks(stored))
+        memory.claim_old_draws(state, tasks, times.later_ms)
         memory.keep_tasks(state, name, {each.task.id: each.signed for each in offers})
+        memory.pull_back_charges(state, times)
+        waiting.pull_back_events(state, times)
         return offers
 
     def _answer(self, name: str, invitation: Invitation, answers: Row) -> tuple[Offer, bytes]:
+        times = Times.of(now_ms(), invitation)
         with self._memory.transaction() as state:
-            offer, row = self._offers(state, name, invitation)[-1], copy_row(answers)
+            offer, row = self._offers(state, name, invitation, times)[-1], copy_row(answers)
             if takes_summaries(offer.task):
                 raise InputError(f"task {name!r} takes events; use `record` and `seal_summaries`")
             if self._strict:
                 check_rows(offer.task.terms.questionnaire.questions, [row])
-            return offer, self._report(state, offer, row)
+            try:
+                return offer, self._report(state, offer, row, times)
+            except BudgetError as error:  # a charge that was pulled back must stay so, to age
+                refusal = error
+        raise refusal
 
-    def _seal_summary(self, state: State, offer: Offer, period: Period) -> None:
+    def _seal_summary(self, state: State, offer: Offer, period: Period, times: Times) -> None:
         task, name = offer.task, offer.task.terms.name
         if not (events := waiting.events_in(state, name, period)):
             return
         if not memory.has_drawn(state, task, offer.round.number):
             try:
-                relayed = self._report(state, offer, waiting.answers_from(task, events))
-            except BudgetError as error:  # the cap may allow it before its round closes
-                self._problems.start("cap", error)
+                relayed = self._report(state, offer, waiting.answers_from(task, events), times)
+            except (BudgetError, UntimelyError) as error:  # which may pass before its round closes
+                self._problems.start(type(error).__name__, error)
                 return
             self._note_unknown_names(task, events)
             waiting.add_pending(state, name, offer.payload(relayed))
         waiting.delete_events(state, name, period)
 
-    def _report(self, state: State, offer: Offer, copied: Row) -> bytes:
+    def _report(self, state: State, offer: Offer, copied: Row, times: Times) -> bytes:
         """Return the round's one report. It has the outer seal whichever way it travels."""
-        task, terms, now = offer.task, offer.task.terms, now_ms()
-        if terms.decoys or terms.questionnaire.has_permanent_noise:
-            self._require_state(f"task {terms.name!r}, with its decoys or permanent noise,")
-        draw = partial(self._draw, state, offer, plain_row(copied))
-        relayed = memory.recall_or_draw(state, task, offer.round.number, self._cap, now, draw)
+        task, terms, now = offer.task, offer.task.terms, times.own_ms
+        draw = partial(self._draw, state, offer, plain_row(copied), now)
+        relayed = memory.recall_or_draw(state, task, offer.round.number, self._cap, times, draw)
         if terms.name not in self._forecast:
             self._forecast.add(terms.name)
             if at_ms := self._cap.runs_out_ms(task, memory.charges(state, now), now):
@@ -261,11 +282,16 @@ class Device:
                 )
         return relayed
 
-    def _draw(self, state: State, offer: Offer, row: Row) -> bytes:
-        task, number = offer.task, offer.round.number
+    def _draw(self, state: State, offer: Offer, row: Row, now: int) -> bytes:
+        task, number, name = offer.task, offer.round.number, offer.task.terms.name
+        if not is_sealable(task, number, now):
+            raise UntimelyError(name)
+        # Rule 27: a successor would cost the pin's promise again.
+        if self._policy.is_for_one_task(name) and memory.has_drawn_for_another(state, task):
+            raise successor_error(name)
         secret = memory.permanent_secret(state)
-        user = Respondents(secret=secret, task_name=task.terms.name, user_ids=[""])
-        (sealed,), bad = seal_rows(task, number, [row], user)
+        user = Respondents(secret=secret, task_name=name, user_ids=[""])
+        (sealed,), bad = seal_rows(self._policy.as_answered(task), number, [row], user)
         self.bad_answers += bad
         self._note_unknown_names(task, [row])
         try:
@@ -278,11 +304,6 @@ class Device:
         self.unknown_names += unknown
         self._problems.warn_of_names(messages, "of the Device")
 
-    def _require_state(self, subject: str) -> None:
-        # Rules 19 and 25: each restart would draw again.
-        if not self._memory.is_kept:
-            raise InputError(f"{subject} needs a Device with `state`, a file that is kept")
-
 
 def _duration(per: str) -> Duration:
     from rrproto.planning.times import read_duration
@@ -294,6 +315,15 @@ def _duration(per: str) -> Duration:
     if not 0 < duration.longest_ms <= MAX_TIME_MS:
         raise InputError('`per` is a length of time, such as "30d" or "1mo"')
     return duration
+
+
+def _task_files(given: Iterable[str | Path | Pin]) -> tuple[Path | Pin, ...]:
+    with suppress(TypeError):
+        if not isinstance(given, str) and (
+            files := tuple(each if isinstance(each, Pin) else Path(each) for each in given)
+        ):
+            return files
+    raise InputError('`tasks` lists the task files that the app ships, such as ["daily.toml"]')
 
 
 def _identities(given: Iterable[str | bytes]) -> tuple[bytes, ...]:

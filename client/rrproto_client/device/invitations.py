@@ -1,6 +1,6 @@
 """Reading an invitation, of which a device trusts only what its pinned identities signed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from rrproto.errors import UntrustedTaskError
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_TASK_BYTES, MIB
-from rrproto.protocol.signing import task_id, verify_outer_key
+from rrproto.protocol.signing import task_id, verify_outer_key, verify_task
 from rrproto.protocol.task import Task
 from rrproto.v1 import device_pb2, shuffler_pb2, task_pb2
 from rrproto_client.policy import Policy, check_round
@@ -51,6 +51,13 @@ class Trust:
             return self.policy.accept(task_pb2.SignedTask.FromString(signed), name, TaskId(id_))
         except DecodeError:
             raise UntrustedTaskError(f"the stored task {name!r} is damaged") from None
+
+    def signed_tasks(self, stored: Mapping[bytes, bytes]) -> Iterator[Task]:
+        """Read the stored tasks, also those that the policy refuses today."""
+        for signed in stored.values():
+            with suppress(DecodeError, UntrustedTaskError):
+                message = task_pb2.SignedTask.FromString(signed)
+                yield verify_task(message, self.policy.analyzer_identities)
 
     def offers(
         self, name: str, invitation: device_pb2.Invitation, known: Mapping[bytes, bytes]

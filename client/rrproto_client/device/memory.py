@@ -2,17 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from rrproto.clock import TOLERANCE_MS
 from rrproto.errors import RRProtoError
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.task import Task
 from rrproto_client.device.cap import Cap, Charge
+from rrproto_client.device.times import Times
 from rrproto_client.errors import RefusedError
-from rrproto_client.rounds import place_of
+from rrproto_client.rounds import Span, place_of, span_of
 
 if TYPE_CHECKING:  # a backend needs no sqlite3
     from sqlite3 import Connection
@@ -37,6 +39,14 @@ _SCHEMA = """
         PRIMARY KEY (series, start_ms, round),
         UNIQUE (task_id, round)
     );
+    CREATE TABLE IF NOT EXISTS claims (
+        name TEXT NOT NULL,
+        task_id BLOB NOT NULL,
+        round INTEGER NOT NULL,
+        start_ms INTEGER,
+        end_ms INTEGER,
+        PRIMARY KEY (task_id, round)
+    );
     CREATE TABLE IF NOT EXISTS secret (only INTEGER PRIMARY KEY, secret BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS tasks (name TEXT NOT NULL, id BLOB NOT NULL, signed BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS events (
@@ -53,17 +63,11 @@ _SECRET_BYTES = 32
 
 
 class DeviceMemory:
-    """In a file, or else for the life of this object. If it fails, nothing is reported."""
+    """The file of a device's state. If it fails, nothing is reported."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.is_kept = path is not None
+    def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._in_memory = _connect(":memory:") if path is None else None
-
-    def __del__(self) -> None:
-        if self._in_memory:
-            self._in_memory.close()
 
     @contextmanager
     def transaction(self) -> Iterator[State]:
@@ -72,7 +76,8 @@ class DeviceMemory:
 
         # Rule 25: a device keeps its state or refuses to work.
         try:
-            with self._lock, self._connection() as connection, connection:
+            # Opened for each use, because a connection must not cross a fork.
+            with self._lock, closing(_connect(str(self._path))) as connection, connection:
                 connection.execute("BEGIN IMMEDIATE")
                 for statement in _SCHEMA.split(";"):
                     connection.execute(statement)
@@ -82,14 +87,6 @@ class DeviceMemory:
                 f"cannot use the device's state {self._path}: {error}. Without it the device "
                 "cannot tell what it has already revealed, so it reports nothing"
             ) from None
-
-    @contextmanager
-    def _connection(self) -> Iterator[State]:
-        if self._in_memory:
-            yield self._in_memory
-        else:  # opened for each use, because a connection must not cross a fork
-            with closing(_connect(str(self._path))) as connection:
-                yield connection
 
 
 def recall(state: State, task_id: TaskId, number: int) -> bytes | None:
@@ -102,9 +99,45 @@ def recall(state: State, task_id: TaskId, number: int) -> bytes | None:
 
 
 def has_drawn(state: State, task: Task, number: int) -> bool:
-    """Whether the round has had its report, under any revision."""
+    """Whether the round, or any of its period, has had a report under this name."""
     query = "SELECT 1 FROM draws WHERE series = ? AND start_ms = ? AND round = ?"
-    return state.execute(query, place_of(task, number)).fetchone() is not None
+    if state.execute(query, place_of(task, number)).fetchone():
+        return True
+    # Rule 19: whatever the series, no two of a name's reports are for periods that overlap.
+    span = span_of(task, number)
+    query = "SELECT 1 FROM claims WHERE name = ? AND end_ms > ? AND start_ms < ?"
+    return bool(span and state.execute(query, (task.terms.name, *span)).fetchone())
+
+
+def has_drawn_for_another(state: State, task: Task) -> bool:
+    """Whether another task of this name has had a report."""
+    query = "SELECT 1 FROM claims WHERE name = ? AND task_id != ?"
+    return state.execute(query, (task.terms.name, task.id)).fetchone() is not None
+
+
+def claim_old_draws(state: State, tasks: Iterable[Task], now_ms: int) -> None:
+    """Earlier releases kept no name or period with a report. A task of its series gives both."""
+    _date_old_reports(state, now_ms)
+    query = (
+        "SELECT series, task_id, start_ms, round FROM draws "
+        "WHERE (task_id, round) NOT IN (SELECT task_id, round FROM claims)"
+    )
+    if not (unclaimed := state.execute(query).fetchall()):
+        return
+    by_series = {place_of(task, 0).series: task for task in tasks}
+    for series, task_id, start_ms, number in unclaimed:
+        if task := by_series.get(series):
+            span, period = span_of(task, number), task.terms.schedule.period
+            if task.terms.window and period:  # which may be a later window than the report's
+                span = Span(period.after(start_ms, number), period.after(start_ms, number + 1))
+            _claim(state, task.terms.name, task_id, number, span)
+
+
+def pull_back_charges(state: State, times: Times) -> None:
+    """A charge that both clocks put in the future was dated by a wrong one. It counts from now."""
+    if times.told_ms:
+        query = "UPDATE draws SET at_ms = ? WHERE at_ms > ?"
+        state.execute(query, (times.later_ms, times.later_ms + TOLERANCE_MS))
 
 
 def recall_or_draw(
@@ -112,7 +145,7 @@ def recall_or_draw(
     task: Task,
     number: int,
     cap: Cap,
-    now_ms: int,
+    times: Times,
     draw: Callable[[], bytes],
 ) -> bytes:
     """Return the round's report, and pay for it if it is new."""
@@ -121,15 +154,17 @@ def recall_or_draw(
         return relayed
     if has_drawn(state, task, number):
         raise RefusedError("the device has reported for this period, under another revision")
-    paid = charges(state, now_ms)
-    cost = cap.check(task, paid, now_ms)
+    paid = charges(state, times.later_ms)
+    # Rule 25: a clock that is ahead must not make old charges cease to count.
+    cost = cap.check(task, paid, times.earlier_ms)
     relayed = draw()
     # A clock that was set back must not make a charge look older than it is.
-    at_ms = max([now_ms, *(charge.at_ms for charge in paid)])
+    at_ms = max([times.later_ms, *(charge.at_ms for charge in paid)])
     state.execute("INSERT INTO reports VALUES (?, ?, ?, ?)", (task.id, number, cost, relayed))
     state.execute(
         "INSERT INTO draws VALUES (?, ?, ?, ?, ?)", (*place_of(task, number), task.id, at_ms)
     )
+    _claim(state, task.terms.name, task.id, number, span_of(task, number))
     state.execute(
         "UPDATE reports SET relayed = NULL "
         "WHERE task_id = ? AND round <= ? AND relayed IS NOT NULL",
@@ -139,10 +174,7 @@ def recall_or_draw(
 
 
 def charges(state: State, now_ms: int) -> list[Charge]:
-    """Those of the first release have no date, and get that of the day on which they are found."""
-    state.execute(
-        "INSERT OR IGNORE INTO draws SELECT task_id, 0, round, task_id, ? FROM reports", (now_ms,)
-    )
+    _date_old_reports(state, now_ms)
     rows = state.execute(
         "SELECT at_ms, local_epsilon, series, round FROM reports JOIN draws USING (task_id, round)"
     )
@@ -166,6 +198,18 @@ def keep_tasks(state: State, name: str, tasks: Mapping[bytes, bytes]) -> None:
         state.executemany(
             "INSERT INTO tasks VALUES (?, ?, ?)", [(name, *each) for each in tasks.items()]
         )
+
+
+def _claim(state: State, name: str, task_id: bytes, number: int, span: Span | None) -> None:
+    row = (name, task_id, number, *(span or (None, None)))
+    state.execute("INSERT INTO claims VALUES (?, ?, ?, ?, ?)", row)
+
+
+def _date_old_reports(state: State, now_ms: int) -> None:
+    """Those of the first release have no date, and get that of the day on which they are found."""
+    state.execute(
+        "INSERT OR IGNORE INTO draws SELECT task_id, 0, round, task_id, ? FROM reports", (now_ms,)
+    )
 
 
 def _connect(database: str) -> State:

@@ -6,11 +6,13 @@ which revision of the task their period has.
 
 import json
 
+from rrproto.clock import TOLERANCE_MS
 from rrproto.protocol.durations import MAX_TIME_MS
 from rrproto.protocol.task import Task
 from rrproto.questions.events import Fold, Summary
 from rrproto_client.answers import Row
 from rrproto_client.device.memory import State
+from rrproto_client.device.times import Times
 from rrproto_client.rounds import Period, period_at
 
 # Of one name. Beyond them the oldest go.
@@ -23,6 +25,13 @@ _IN_PERIOD = "FROM events WHERE name = ? AND at_ms >= ? AND at_ms < ?"
 def add_event(state: State, name: str, at_ms: int, body: str) -> None:
     state.execute("INSERT INTO events VALUES (?, ?, ?)", (name, at_ms, body))
     _trim(state, "events", "at_ms", name, _MOST_EVENTS)
+
+
+def pull_back_events(state: State, times: Times) -> None:
+    """An event that both clocks put in the future was dated by a wrong one. It counts as new."""
+    if times.told_ms:
+        query = "UPDATE events SET at_ms = ? WHERE at_ms > ?"
+        state.execute(query, (times.later_ms, times.later_ms + TOLERANCE_MS))
 
 
 def events_in(state: State, name: str, period: Period) -> list[Row]:

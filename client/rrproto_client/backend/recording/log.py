@@ -16,7 +16,7 @@ from io import FileIO
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from rrproto.clock import now_ms
+from rrproto.clock import Clock
 from rrproto.errors import RRProtoError
 from rrproto_client.backend.files import FileLock, sync_folder
 
@@ -24,6 +24,7 @@ Line: TypeAlias = list[Any]
 
 _LOG_NAME = re.compile(r"\d{15}-[0-9a-f]{32}\.log")
 _BATCH_BYTES = 1 << 20
+_LEAST_SETBACK_MS = 1_000
 
 _decode = json.JSONDecoder().raw_decode
 
@@ -43,8 +44,10 @@ class StoreFullError(StoreError):
 class EventLog:
     """One process's way into one task's folder."""
 
-    def __init__(self, folder: Path, capacity: int) -> None:
+    def __init__(self, folder: Path, capacity: int, clock: Clock) -> None:
         self._folder = folder
+        self._clock = clock
+        self._last_ms = 0
         self._capacity = self._room = capacity
         self._lock = threading.RLock()
         self._open: tuple[FileIO, FileLock, int] | None = None
@@ -54,7 +57,11 @@ class EventLog:
         with self._lock:
             if self._room <= 0:
                 raise StoreFullError(f"the events in {self._folder} have reached max_events_mib")
-            time_ms = now_ms()
+            time_ms = self._clock()
+            # A log is read in order, so a line from a clock that was ahead would hold up the rest.
+            if time_ms < self._last_ms - _LEAST_SETBACK_MS:
+                self.rotate()
+            self._last_ms = time_ms
             line = f"[{time_ms},{rest}]\n".encode()
             try:
                 file = (self._open or self._begin(time_ms))[0]
@@ -74,7 +81,7 @@ class EventLog:
     def rotate(self, least_age_ms: float = -float("inf")) -> None:
         """Let go of the file, so that it can be deleted once it is folded."""
         with self._lock:
-            if self._open and now_ms() - self._open[2] >= least_age_ms:
+            if self._open and self._clock() - self._open[2] >= least_age_ms:
                 (file, lock, _), self._open = self._open, None
                 with suppress(OSError), closing(lock):
                     file.close()

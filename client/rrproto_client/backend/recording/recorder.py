@@ -9,15 +9,16 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
-from rrproto.clock import now_ms
 from rrproto.protocol.limits import MIB
 from rrproto_client.backend.catalog import Catalog
+from rrproto_client.backend.clock import BackendClock
 from rrproto_client.backend.forks import between_forks
 from rrproto_client.backend.queue import ReportQueue
 from rrproto_client.backend.recording.log import EventLog, StoreError, StoreFullError
 from rrproto_client.backend.sealing import AnswerSealing
 from rrproto_client.backoff import Backoff
 from rrproto_client.config import ClientConfig
+from rrproto_client.policy import Policy
 from rrproto_client.stats import Problems
 from rrproto_client.transport import Transport
 
@@ -39,6 +40,8 @@ class Parts:
     """What the rest of the pipeline lends."""
 
     config: ClientConfig
+    policy: Policy
+    clock: BackendClock
     catalog: Catalog
     transport: Transport
     sealing: AnswerSealing
@@ -79,7 +82,7 @@ class Recorder:
     def wait_until_sent(self, timeout: float) -> bool:
         """Send the summaries of the periods that are over, and wait for that."""
         self._discover()
-        queue, problems, asked_ms = self._parts.queue, self._parts.problems, now_ms()
+        queue, problems, asked_ms = self._parts.queue, self._parts.problems, self._parts.clock()
 
         def is_sent() -> bool:
             return all(each.settled_ms >= asked_ms for each in self._names.values())
@@ -122,13 +125,14 @@ class Recorder:
                 now = monotonic()
                 due = min(map(self._due, self._names.values()), default=math.inf)
                 self._changed.wait(min(due - now, _TICK_SECONDS))
+            self._parts.clock.check()
             self._discover()
             for name, each in list(self._names.items()):
                 if self._due(each) <= monotonic() and not self._parts.queue.stopped:
                     self._step(name, each)
 
     def _due(self, each: _Name) -> float:
-        due = monotonic() + (each.next_step_ms - now_ms()) / 1000
+        due = monotonic() + (each.next_step_ms - self._parts.clock()) / 1000
         # A clock that is set back must not put the next step off.
         due = min(due, each.stepped + _LONGEST_RETRY_SECONDS)
         if each.settled_ms < max(self._flushes, default=-math.inf):
@@ -178,7 +182,8 @@ class Recorder:
                     "those that are no longer used, and restart"
                 )
             capacity = int(self._parts.config.max_events_mib * MIB)
-            return self._names.setdefault(name, _Name(EventLog(self._folder(name), capacity)))
+            log = EventLog(self._folder(name), capacity, self._parts.clock)
+            return self._names.setdefault(name, _Name(log))
 
     def _discover(self) -> None:
         """Take on the names that other processes record for, since those may end."""

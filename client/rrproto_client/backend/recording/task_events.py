@@ -7,8 +7,7 @@ from pathlib import Path
 from random import SystemRandom
 from typing import NamedTuple
 
-from rrproto.clock import now_ms
-from rrproto.errors import RRProtoError
+from rrproto.errors import RRProtoError, UntrustedTaskError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.questions.events import Fold
 from rrproto_client.answers import Row, unknown_names
@@ -19,8 +18,16 @@ from rrproto_client.backend.recording import log
 from rrproto_client.backend.recording.recorder import Parts
 from rrproto_client.backend.recording.summaries import Held, Summaries
 from rrproto_client.backend.sealing import largest_upload
-from rrproto_client.errors import DeniedError, UnavailableError
-from rrproto_client.rounds import Period, listed_period, place_of, takes_summaries
+from rrproto_client.errors import DeniedError, UnavailableError, UntimelyError
+from rrproto_client.policy import not_pinned
+from rrproto_client.rounds import (
+    Period,
+    is_sealable,
+    listed_period,
+    period_of,
+    place_of,
+    takes_summaries,
+)
 from rrproto_client.stats import REPEAT
 
 _PASS_MS = 10_000
@@ -87,12 +94,18 @@ class TaskEvents:
 
     def look_up(self, unfinished: LookUp | None) -> LookUp:
         """Ask the shuffler, unless the work that its last answer allows is still going on."""
-        started_ms = now_ms()
+        started_ms = self._parts.clock()
         # Rule 23: many events take many steps, here or in another process, and no more calls.
         if unfinished and 0 <= started_ms - unfinished.started_ms < _PASS_MS:
             return unfinished
         try:
             current = self._parts.catalog.look_up(self._name, self._parts.config.deadline_seconds)
+            # The answer may have confirmed that the clock was set back.
+            started_ms = min(started_ms, self._parts.clock())
+            if self._name not in self._parts.policy.pins:
+                raise UntrustedTaskError(not_pinned(self._name, "sending its events"))
+            if _runs_ahead(current, self._parts.clock()):
+                raise UntimelyError(self._name)
         except RRProtoError as error:
             self._own_log.rotate(min(self._max_age_ms, _LONGEST_LOG_MS))
             return LookUp(error, started_ms)
@@ -111,7 +124,7 @@ class TaskEvents:
     def discard(self) -> None:
         """Delete every summary, and every log that no running process holds."""
         with closing(FileLock(self._folder / "summaries")):
-            while self._fold([], now_ms() + 1, "disabled")[1]:
+            while self._fold([], self._parts.clock() + 1, "disabled")[1]:
                 pass
             for ended in filter(log.has_ended, log.logs_in(self._folder)):
                 log.delete_log(ended)
@@ -129,13 +142,18 @@ class TaskEvents:
             begun_ms, end_ms, _ = listed_period(current.task, current.round)
             known_until_ms = min(started_ms, begun_ms if current.round.opens_in_ms else end_ms)
         complete_ms, moved = self._fold(rounds, known_until_ms, "no_round")
-        # Rule 23: the clock alone decides when a period is sealed.
+        # Rule 23: the clocks alone decide when a period is sealed, and both must say it is over.
+        waits = [
+            max(each.sealable_ms - started_ms, each.period.end_ms - current.listed_at_ms)
+            for each in rounds
+        ]
         due = [
             each
-            for each in rounds
-            if each.sealable_ms <= started_ms
+            for each, wait_ms in zip(rounds, waits, strict=True)
+            if wait_ms <= 0
             and each.period.end_ms <= complete_ms
             and current.shuffler_ms < each.period.too_late_ms
+            and is_sealable(each.listed.task, each.listed.round.number, started_ms)
         ]
         has_sent = self._send(due)
         if moved and complete_ms < known_until_ms:
@@ -143,10 +161,13 @@ class TaskEvents:
         if has_sent:
             return _MORE_TO_DO
         self._drop_closed(rounds, min(begun_ms, started_ms))
-        running = [each for each in rounds if each.sealable_ms > started_ms]
+        running = [
+            (each, wait_ms) for each, wait_ms in zip(rounds, waits, strict=True) if wait_ms > 0
+        ]
         # Spread out, so that a source's hosts do not all call at the same moment.
         times = [
-            each.sealable_ms + _jitter.uniform(0, min(each.leeway_ms, _PASS_MS)) for each in running
+            started_ms + wait_ms + _jitter.uniform(0, min(each.leeway_ms, _PASS_MS))
+            for each, wait_ms in running
         ]
         # With no period running, the shuffler may be about to open the next.
         shortest_ms = min(
@@ -157,19 +178,22 @@ class TaskEvents:
             if running or not takes_summaries(current.task)
             else min(shortest_ms / 4, _PASS_MS)
         )
-        settled_ms = min((each.period.end_ms for each in running), default=started_ms)
+        settled_ms = min((each.period.end_ms for each, _ in running), default=started_ms)
         return Progress(settled_ms, min([started_ms + pause_ms, *times]))
 
     def _wait_out(self, error: RRProtoError, started_ms: int) -> Progress:
         """With no round to be had, events only grow old."""
-        oldest_ms = started_ms - self._max_age_ms
+        oldest_ms = self._oldest_kept_ms()
         complete_ms, moved = self._fold([], oldest_ms, "expired")
         if moved and complete_ms < oldest_ms:
             return _MORE_TO_FOLD
         is_waiting = self._drop_stored(oldest_ms, "expired") or log.logs_in(self._folder)
-        if is_waiting and isinstance(error, UnavailableError | DeniedError):
+        if is_waiting and isinstance(error, UnavailableError | DeniedError | UntimelyError):
             raise error
         return Progress(started_ms, started_ms + _PASS_MS, error if is_waiting else None)
+
+    def _oldest_kept_ms(self) -> int:
+        return self._parts.clock.agreed_ms() - self._max_age_ms
 
     def _fold(self, rounds: list[_Open], before_ms: int, reason: str) -> tuple[int, bool]:
         """Take in a batch, dropping for `reason` what no round covers.
@@ -213,7 +237,7 @@ class TaskEvents:
             self._seal(*ready[0])
         elif waiting:
             made_ms, upload = waiting
-            expired = {"expired": upload.count} if made_ms < now_ms() - self._max_age_ms else {}
+            expired = {"expired": upload.count} if made_ms < self._oldest_kept_ms() else {}
             deadline = self._parts.config.deadline_seconds
             # Rule 5: every try sends the same bytes, under the same upload id.
             refused = {} if expired else self._parts.transport.upload(upload, deadline)
@@ -231,7 +255,7 @@ class TaskEvents:
             self._parts.sealing.seal(task, held.number, answers) as outcome,
             Summaries.open(self._folder) as store,
         ):
-            store.exchange(draft, outcome.uploads, now_ms())
+            store.exchange(draft, outcome.uploads, self._parts.clock())
         dropped = outcome.dropped
         self._queue.count_unqueued(dropped.total(), dropped=dropped, flawed=outcome.flawed)
 
@@ -252,6 +276,17 @@ class TaskEvents:
             is_left = bool(waiting or store.periods())
         self._queue.count_unqueued(count, dropped={reason: count})
         return is_left
+
+
+def _runs_ahead(current: Current, now_ms: int) -> bool:
+    """Whether the listing may lack a round only because the shuffler's clock is ahead."""
+    if not takes_summaries(current.task):
+        return False
+    oldest = next(each for each in current.listed if takes_summaries(each.task))
+    unlisted = period_of(oldest.task, oldest.round.number - 1)
+    # Rule 30: what is not listed is dropped, so this client's clock must have a say.
+    is_disputed = now_ms < unlisted.too_late_ms <= current.listed_at_ms
+    return is_disputed or current.is_ahead_of(now_ms)
 
 
 def _sort_out(
