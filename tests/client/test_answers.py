@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from enum import Enum
+from itertools import count, islice
 
 import numpy as np
 import pandas as pd

@@ -6,6 +6,7 @@ from rrproto.errors import BudgetError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
 from rrproto_cli.relay.metrics import Metrics
+from rrproto_client.backend import client as client_module
 from rrproto_client.errors import UntimelyError
 from tests.client.newer import EVENT_PIN, Clock, event_terms, standing, with_decoys
 from tests.client.scripted import BLUE, GREEN, RED, eventually, pin_of, terms_of
@@ -98,6 +99,20 @@ def test_a_jump_of_the_backends_clock_loses_and_misfiles_nothing(
     next_day(task, clock)
     assert client.flush(60) and sorted(shuffler.received(task)) == [(0, 1), (0, 2)]
     assert (client.stats()["clock_skew_seconds"], client.stats()["problems"]) == (0, [])
+
+
+def test_a_child_that_first_records_during_a_jump_keeps_its_parents_time(
+    shuffler, start, task, clock, monkeypatch
+):
+    client = start()
+    parent = client._pipeline()
+    clock.jump_ms = FIVE_DAYS_MS
+    monkeypatch.setattr(client_module, "process_key", lambda: "the child's")
+    client.record("poll", 1, GREEN)
+    clock.jump_ms = 0
+    next_day(task, clock)
+    assert client._pipeline() is not parent
+    assert client.flush(60) and shuffler.received(task) == [(0, 1)]
 
 
 def test_a_jump_that_the_shuffler_confirms_is_followed(shuffler, connect, clock):

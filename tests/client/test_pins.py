@@ -164,7 +164,8 @@ def test_no_series_or_shifted_window_gets_a_period_twice(shuffler, takers, clock
     assert reports(shuffler.serve(DAILY)) == BY_BOTH
     again = DAILY.in_window(b"n" * 16, 0, START_MS)
     for terms in (DAILY, DAILY.in_window(b"s" * 16, 0, START_MS + HOUR_MS), again):
-        assert reports(task := shuffler.serve(terms)) == BY_NEITHER
+        task = shuffler.serve(terms)
+        assert reports(task) == BY_NEITHER
     task.number = 1
     clock.set(1)
     assert reports(task) == BY_BOTH
@@ -297,9 +298,11 @@ def test_tasks_start_from_the_config_and_a_bad_one_stops_the_start(shuffler, tmp
     def start(*tasks):
         return Client.from_config(write_config(tmp_path, shuffler.settings(tasks=tasks)))
 
-    with start("poll.toml", "poll.toml") as client:
-        with pytest.raises(UntrustedTaskError, match="above the pinned 1;"):
-            client.task("poll")
+    with (
+        start("poll.toml", "poll.toml") as client,
+        pytest.raises(UntrustedTaskError, match="above the pinned 1;"),
+    ):
+        client.task("poll")
     with pytest.raises(InputError, match="two different files"):
         start("poll.toml", "other.toml")
     with pytest.raises(InputError, match=r"cannot read .*absent.toml"):

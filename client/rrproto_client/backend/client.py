@@ -317,9 +317,11 @@ class Client:
 
     def _pipeline(self) -> Pipeline:
         process = process_key()
-        return self._pipelines.get(process) or self._pipelines.setdefault(
-            process, Pipeline(self._config, self._policy, self._seal_rows)
-        )
+        if pipeline := self._pipelines.get(process):
+            return pipeline
+        parent = next(reversed([*self._pipelines.values()]), None)
+        own = Pipeline(self._config, self._policy, self._seal_rows, parent)
+        return self._pipelines.setdefault(process, own)
 
     def _route(self, name: str, round_number: int | None) -> Route:
         if not isinstance(name, str):

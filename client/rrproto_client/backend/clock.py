@@ -17,8 +17,12 @@ _APART = (
 class BackendClock:
     """Calling it gives the client's own time, which a jump of the wall clock does not move."""
 
-    def __init__(self, problems: Problems) -> None:
+    def __init__(self, problems: Problems, parent: "BackendClock | None" = None) -> None:
         self._steady = SteadyClock(now_ms, monotonic_ms)
+        if parent:  # a forked child may first look at the time during a jump
+            self._steady.set(monotonic_ms() + parent._offset_ms)
+        # A copy for children, which must not wait for a lock of their parent's.
+        self._offset_ms: int = self._steady() - monotonic_ms()
         self._problems = problems
 
     def __call__(self) -> int:
@@ -32,6 +36,7 @@ class BackendClock:
     def hear(self, shuffler_ms: int) -> None:
         if shuffler_ms:  # the first release's shuffler gives none
             self._steady.hear(shuffler_ms)
+            self._offset_ms = self._steady() - monotonic_ms()
         self.check()
 
     def check(self) -> int:

@@ -30,13 +30,16 @@ _JOIN_SECONDS = 2.0
 class Pipeline:
     """Making one opens nothing, so a server may do so before it forks."""
 
-    def __init__(self, config: ClientConfig, policy: Policy, seal_rows: SealRows) -> None:
+    def __init__(
+        self, config: ClientConfig, policy: Policy, seal_rows: SealRows, parent: "Pipeline | None"
+    ) -> None:
         self._transport = Transport(
             config.shuffler_address, config.shuffler_authorities, config.token
         )
         self._config = config
         self.problems = Problems()
-        self.clock = clock = BackendClock(self.problems)
+        clock = BackendClock(self.problems, parent.clock if parent else None)
+        self.clock: BackendClock = clock
         self._outbox = None
         # A process that cannot send must not take over the uploads of others.
         if config.outbox and not grpc_is_unusable():
