@@ -9,6 +9,7 @@ import pytest
 
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto_cli.app import run
+from rrproto_cli.local import LocalDeployment
 from tests.planning.tasks import BOOLEAN, CROWD, EXAMPLES, OFF, TEXT, category, write_task
 
 FORCED = "--design forced --p-truth 0.6666667 --p-yes 0.1666667 --p-no 0.1666667"
@@ -249,3 +250,19 @@ def test_the_epsilon_of_decoys(rrproto, options, low, high):
 def test_decoys_that_have_no_epsilon_are_refused(rrproto, options, words):
     printed = rrproto(f"epsilon --local-epsilon 8 --delta 1e-6 --mechanism {options}", status=2)
     assert words in " ".join(printed.err.split())
+
+
+def test_the_default_shuffler_admits_minimal_files_and_a_successor_is_warned_of(rrproto, tmp_path):
+    def warnings(line):
+        return json.loads(rrproto(f"{line} --json").out)["warnings"]
+
+    with LocalDeployment(shuffler={"require_decoys": True}) as deployment:
+        options = f"task.toml --config {deployment.analyzer_config}"
+        write_task(tmp_path, BOOLEAN, privacy="local_epsilon = 1", collection="min_batch = 3")
+        added = rrproto(f"task add {options}")
+        assert "test: active" in added.out and "new name" not in added.err
+        assert "own noise keeps the promise of test" in " ".join(added.out.split())
+        assert warnings(f"task apply {options}") == []
+        write_task(tmp_path, BOOLEAN, privacy="epsilon = 1.5", collection="min_batch = 3")
+        refused_by_pin, reused = warnings(f"task apply {options}")
+        assert "stop reporting" in refused_by_pin and "needs a new name" in reused
