@@ -1,7 +1,9 @@
 """Fixtures for an application's own tests. Every pytest run loads this, so it imports lazily."""
 
+import json
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -26,11 +28,13 @@ def rrproto_deployment() -> Iterator["LocalDeployment"]:
 
 @pytest.fixture
 def rrproto_local_client(rrproto_deployment: "LocalDeployment") -> Iterator["Client"]:
-    """A strict client of `rrproto_deployment`."""
+    """A strict client of `rrproto_deployment`, which pins the files in RRPROTO_TASKS."""
     from rrproto_cli.setup.configs import without_overrides
-    from rrproto_client import Client
+    from rrproto_client import Client, ClientConfig
 
+    tasks = tuple(Path(each).absolute() for each in json.loads(os.getenv("RRPROTO_TASKS", "[]")))
     with without_overrides():
-        client = Client.from_config(rrproto_deployment.client_config, strict=True)
+        config = ClientConfig.load(rrproto_deployment.client_config)
+        client = Client(config.model_copy(update={"tasks": tasks}), strict=True)
     with client:
         yield client

@@ -27,7 +27,7 @@ def task_path(tmp_path):
     tables = (
         f'[[question]]\nname = "{name}"\ntype = "{name}"\n{KEYS[name]}' for name in QUESTION_TYPES
     )
-    rest = ("[privacy]", "epsilon = 1", "[collection]", "min_batch = 100")
+    rest = ("[privacy]", "epsilon = 1", 'decoys = "off"', "[collection]", "min_batch = 100")
     path = tmp_path / "task.toml"
     path.write_text("\n".join(['name = "all"', *tables, *rest]))
     return path
