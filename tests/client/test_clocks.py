@@ -94,7 +94,7 @@ def test_a_jump_of_the_backends_clock_loses_and_misfiles_nothing(
     assert not shuffler.received(task) and "clock has jumped" in caplog.text
     skew = Metrics(client.stats).registry.get_sample_value("rrproto_clock_skew_seconds")
     assert skew == 5 * 86_400
-    clock.jump_ms = 0
+    clock.ms, clock.jump_ms = clock.ms + 1, 0
     client.record("poll", 1, BLUE)
     next_day(task, clock)
     assert client.flush(60) and sorted(shuffler.received(task)) == [(0, 1), (0, 2)]

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from rrproto.config import read_toml
 from rrproto.protocol.durations import DAY_MS, Duration
 from tests.client.newer import colour_terms, with_decoys
 from tests.client.scripted import terms_of
 from tests.client.services import counts, release
+from tests.relay.running import write_config
 
 FIRST_RELEASE = "938dc68"
 PROGRAM = """
@@ -57,8 +59,12 @@ def test_it_reports_to_a_task_of_version_1_and_refuses_the_rest_clearly(deployme
     }
     for name, terms in {"plain": terms_of(), **newer}.items():
         deployment.add_task(replace(terms, name=name))
+    settings = read_toml(deployment.client_config)
+    del settings["require_decoys"]  # which that release does not know
+    settings.pop("tasks", None)
+    config = write_config(tmp_path, settings)
     ran = subprocess.run(
-        [sys.executable, "-c", PROGRAM, tmp_path, deployment.client_config, "plain", *newer],
+        [sys.executable, "-c", PROGRAM, tmp_path, config, "plain", *newer],
         env=os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{tmp_path / 'client'}"},
         cwd=tmp_path,
         capture_output=True,

@@ -1,11 +1,13 @@
 """Rules 19, 26 and 27: whatever is signed or listed, a client sends no more than its app ships."""
 
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +23,9 @@ from rrproto.questions.questionnaire import Questionnaire
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_cli.sending import quiet_client
 from rrproto_client import Client, ClientConfig, RRProtoError
+from rrproto_client.device import memory
+from rrproto_client.device.invitations import Trust
+from rrproto_client.policy import Policy
 from tests.client.newer import (
     HOUR_MS,
     START_MS,
@@ -186,6 +191,17 @@ def test_a_state_of_an_earlier_release_keeps_its_claims(shuffler, tmp_path, is_s
     with pytest.raises(RRProtoError, match="has reported"):
         device.seal("poll", successor.invitation(), RED)
     assert device.seal("poll", first.invitation(), BLUE) == payload
+
+
+def test_the_second_releases_own_state_gains_its_claims(tmp_path):
+    stored = Path(__file__).parents[1] / "released/v2/client"
+    policy = Policy.of(ClientConfig.load(stored / "config.toml"), {})
+    path = Path(shutil.copy(stored / "device.db", tmp_path))
+    with memory.DeviceMemory(path).transaction() as state:
+        (task,) = Trust(policy, ()).signed_tasks(memory.known_tasks(state, "survey"))
+        memory.claim_old_draws(state, [task], START_MS)
+        assert not memory.has_drawn_for_another(state, task)
+        assert memory.has_drawn_for_another(state, replace(task, id=bytes(32)))
 
 
 @pytest.mark.parametrize("terms", [terms_of(rounds=9), standing(terms_of(rounds=9))])

@@ -3,21 +3,20 @@
 import os
 import subprocess
 import sys
-import time
 from contextlib import closing
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget
+from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.protocol.task import Schedule
 from rrproto.service.database.ledger import add_budget
 from rrproto_cli import parallel_sealing
-from rrproto_client import Client, ClientConfig, UnavailableError, tokens
-from rrproto_client.backend import sealer, sealing
+from rrproto_client import Client, ClientConfig, UnavailableError
+from rrproto_client.backend import clock, sealer, sealing
 from rrproto_shuffler.ingest.sources import add_source
 from rrproto_shuffler.schema import sources
 from tests.client.scripted import COLOURS, RED, eventually, terms_of
@@ -96,7 +95,7 @@ def test_a_fork_without_grpcs_support_neither_dies_nor_hangs(deployment, parent,
 @pytest.mark.parametrize(("days", "pace"), [(-2, "slow"), (2, "fast")])
 def test_a_token_from_a_wrong_clock_names_the_clock(deployment, config, monkeypatch, days, pace):
     deployment.add_task(terms_of(pace))
-    monkeypatch.setattr(tokens, "time", SimpleNamespace(time=lambda: time.time() + days * 86_400))
+    monkeypatch.setattr(clock, "now_ms", lambda: now_ms() + days * 86_400_000)
     with Client(config) as client, pytest.raises(InputError, match=f"clock .* is {pace}"):
         upload(config, pace, client.device_token(pace, 1, timeout=60), RED)
 

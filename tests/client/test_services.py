@@ -78,7 +78,7 @@ def test_reports_made_straight_after_a_close_count_in_the_next_round(deployment,
         assert deployment.close_round("rounds") == number
     published = [counts(deployment.wait_for_release("rounds", number)) for number in range(3)]
     assert published == [[20, 0, 0], [0, 20, 0], [0, 0, 20]]
-    client.report("rounds", 1, RED, round=1)
+    client.report("rounds", "late", RED, round=1)
     assert not client.flush(60)
     assert client.stats()["refused"] == {"round_closed": 1}
 

@@ -4,6 +4,7 @@ import json
 import socket
 from base64 import b64encode
 from contextlib import ExitStack
+from uuid import uuid4
 
 import pytest
 
@@ -79,7 +80,7 @@ def test_a_malformed_request_names_its_cause_and_none_of_it_counts(shuffler, rel
     assert response.status_code == 400
     assert cause in response.json()["error"]
     assert "planted" not in response.text
-    assert relay.report(["next"], GREEN).status_code == 202
+    assert relay.report([uuid4().hex], GREEN).status_code == 202
     assert shuffler.received(shuffler.tasks["poll"]) == [(0, 1)]
 
 
@@ -126,9 +127,9 @@ def test_no_status_size_or_log_line_depends_on_an_answer(shuffler, relay):
         b"null",
     ]
     logged, bad, seen = relay.log(), relay.metric("bad_answers_total"), set()
-    for each in answers:
+    for each in enumerate(answers, 1_000):
         response = relay.post(
-            "reports", data=b'{"reports": [{"user_id": 1, "answers": %s}]}' % each
+            "reports", data=b'{"reports": [{"user_id": %d, "answers": %s}]}' % each
         )
         seen.add((response.status_code, response.content, tuple(response.headers)))
     assert [status for status, *_ in seen] == [202]
@@ -150,7 +151,7 @@ def test_slow_callers_are_limited_and_leave_nothing_behind(shuffler, relay):
             caller.sendall(head.encode())
         eventually(lambda: relay.report([], RED).status_code == 503)
         assert relay.call("GET", "/healthz").ok
-    eventually(lambda: relay.report(["next"], GREEN).status_code == 202)
+    eventually(lambda: relay.report([uuid4().hex], GREEN).status_code == 202)
     assert shuffler.received(shuffler.tasks["poll"]) == [(0, 1)]
 
 
