@@ -4,6 +4,7 @@ from rrproto.accounting.budgets import Budget
 from rrproto_cli.local import LocalDeployment
 from rrproto_client import Client
 from rrproto_client.backend import sealer
+from tests.client.newer import Clock
 from tests.client.scripted import ScriptedShuffler, reserved_address
 
 
@@ -14,6 +15,12 @@ def shuffler():
         yield scripted
         scripted.stop()
         scripted.states.cleanup()
+
+
+@pytest.fixture
+def clock(shuffler, monkeypatch):
+    shuffler.clock = Clock(monkeypatch)
+    return shuffler.clock
 
 
 @pytest.fixture

@@ -8,16 +8,10 @@ from rrproto.v1.device_pb2 import Invitation, RelayedContribution
 from rrproto_cli.relay.metrics import Metrics
 from rrproto_client.backend import client as client_module
 from rrproto_client.errors import UntimelyError
-from tests.client.newer import EVENT_PIN, Clock, event_terms, standing, with_decoys
+from tests.client.newer import EVENT_PIN, event_terms, standing, with_decoys
 from tests.client.scripted import BLUE, GREEN, RED, eventually, pin_of, terms_of
 
 FIVE_DAYS_MS = 5 * DAY_MS
-
-
-@pytest.fixture
-def clock(shuffler, monkeypatch):
-    shuffler.clock = Clock(monkeypatch)
-    return shuffler.clock
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from rrproto_client.backend.durable import DurableClient
 from rrproto_client.backend.files import FileLock
 from rrproto_client.backend.recording import log, recorder, summaries
 from rrproto_client.events import event_json
-from tests.client.newer import EVENT_PIN, START_MS, Clock, daily, event_terms, standing, with_decoys
+from tests.client.newer import EVENT_PIN, START_MS, daily, event_terms, standing, with_decoys
 from tests.client.scripted import BLUE, COLOURS, GREEN, RED, TAG_SECRET, eventually, pin_of
 
 NONE = 3
@@ -56,12 +56,6 @@ work = getattr(summaries.Summaries, method)
 setattr(summaries.Summaries, method, lambda *given: die(work(*given)))
 Client(ClientConfig(**settings)).flush(60)
 """
-
-
-@pytest.fixture
-def clock(shuffler, monkeypatch):
-    shuffler.clock = Clock(monkeypatch)
-    return shuffler.clock
 
 
 @pytest.fixture

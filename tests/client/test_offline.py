@@ -5,16 +5,10 @@ import pytest
 from rrproto.errors import InputError, UntrustedTaskError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.v1.device_pb2 import Invitation
-from tests.client.newer import Clock, event_terms, standing, with_decoys
+from tests.client.newer import event_terms, standing, with_decoys
 from tests.client.scripted import BLUE, COLOURS, GREEN, RED
 
 GRACE_MS = 3 * DAY_MS
-
-
-@pytest.fixture
-def clock(shuffler, monkeypatch):
-    shuffler.clock = Clock(monkeypatch)
-    return shuffler.clock
 
 
 @pytest.fixture

@@ -29,7 +29,6 @@ from rrproto_client.policy import Policy
 from tests.client.newer import (
     HOUR_MS,
     START_MS,
-    Clock,
     colour_terms,
     event_terms,
     standing,
@@ -60,10 +59,7 @@ BOTH = with_decoys(CROWD)
 DAILY = standing(BOTH)
 
 
-@pytest.fixture(autouse=True)
-def clock(shuffler, monkeypatch):
-    shuffler.clock = Clock(monkeypatch)
-    return shuffler.clock
+pytestmark = pytest.mark.usefixtures("clock")
 
 
 @pytest.fixture

@@ -11,14 +11,8 @@ from rrproto.errors import BudgetError, InputError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.v1 import shuffler_pb2
 from rrproto_cli.sending import FileClient
-from tests.client.newer import START_MS, Clock, daily, event_terms, standing
+from tests.client.newer import START_MS, daily, event_terms, standing
 from tests.client.scripted import BLUE, GREEN, RED, eventually, terms_of
-
-
-@pytest.fixture
-def clock(shuffler, monkeypatch):
-    shuffler.clock = Clock(monkeypatch)
-    return shuffler.clock
 
 
 def test_reports_and_relayed_ones_cross_a_windows_end(shuffler, connect, clock, tmp_path):
