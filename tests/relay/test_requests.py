@@ -127,7 +127,7 @@ def test_no_status_size_or_log_line_depends_on_an_answer(shuffler, relay):
         b"null",
     ]
     logged, bad, seen = relay.log(), relay.metric("bad_answers_total"), set()
-    for each in enumerate(answers, 1_000):
+    for each in enumerate(answers, MAX_ENTRIES):
         response = relay.post(
             "reports", data=b'{"reports": [{"user_id": %d, "answers": %s}]}' % each
         )
