@@ -1,6 +1,10 @@
 """Running this version's services on a copy of what a release stored."""
 
+import json
 import shutil
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
 
 from rrproto_cli.app import app
 from rrproto_cli.local import LocalDeployment
@@ -25,11 +29,30 @@ class Restored(LocalDeployment):
         for role, url in self._database_urls.items():
             with editing(self.folder / role / "config.toml") as config:
                 config["database_url"] = url
+        self._upgrade()
         self._move("analyzer", self.shuffler_config)
         self._move("shuffler", self.client_config)
         # The stored certificates will expire one day.
         for config in (self.analyzer_config, self.shuffler_config):
             app(["certificate", "renew", "--config", str(config)], standalone_mode=False)
+
+    def _upgrade(self):
+        """The steps in CHANGELOG.md."""
+        files, without_decoys = [], []
+        for stored in sorted(self._fixture.glob("*.toml")):
+            files.append(shutil.copy(stored, self.folder / "client"))
+            with editing(Path(files[-1])) as task:
+                if "decoys" not in task["privacy"]:
+                    task["privacy"]["decoys"] = "off"
+                    without_decoys.append(task["name"])
+        with editing(self.client_config) as config:
+            config["tasks"] = files
+        app(["db", "upgrade", "--config", str(self.analyzer_config)], standalone_mode=False)
+        with redirect_stdout(StringIO()) as said:
+            app(["db", "upgrade", "--config", str(self.shuffler_config)], standalone_mode=False)
+        assert json.dumps(without_decoys) in " ".join(said.getvalue().split())
+        with editing(self.shuffler_config) as config:
+            config["without_decoys"] = without_decoys
 
 
 def device_of(deployment):
@@ -39,6 +62,7 @@ def device_of(deployment):
         shuffler_identities=config.shuffler_identities,
         max_local_epsilon=config.max_local_epsilon,
         max_total_epsilon=1_000,
+        tasks=config.tasks,
         state=deployment.client_config.with_name("device.db"),
     )
 

@@ -30,7 +30,8 @@ def dump_databases(fixture):
                 postgres.write() as connection,
             ):
                 for table in common_tables.metadata.sorted_tables + tables.metadata.sorted_tables:
-                    _copy(table, sqlite, connection)
+                    if table.name not in ("clock", "origin"):  # each database has its own
+                        _copy(table, sqlite, connection)
             dump = fixture / f"{role}.dump"
             subprocess.run(["pg_dump", "--format=custom", "--file", dump, _plain(url)], check=True)
 

@@ -1,6 +1,7 @@
 """Both services' storage code in one process, on real databases, under a clock that tests move."""
 
 import os
+from collections import Counter
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -10,7 +11,9 @@ from rrproto.service.clocks import ServiceClock
 from rrproto.service.database import ledger
 from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.service.keys import Keys
+from rrproto.service.restores import Restores
 from rrproto_analyzer import database as analyzer_store
+from rrproto_analyzer import recovery as analyzer_recovery
 from rrproto_analyzer.batches import publish as publishing
 from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.config import AnalyzerConfig
@@ -18,6 +21,7 @@ from rrproto_analyzer.results.releases import read_releases
 from rrproto_analyzer.tasks import sync as analyzer_syncing
 from rrproto_analyzer.tasks.registry import register_task, task_status
 from rrproto_shuffler import database as shuffler_store
+from rrproto_shuffler import recovery as shuffler_recovery
 from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.ingest.sources import add_source, list_sources
 from rrproto_shuffler.ingest.storing import Upload, store_uploads
@@ -27,6 +31,7 @@ from rrproto_shuffler.tasks.sync import TaskSync
 
 START_MS = 1_800_000_000_000
 LARGE_BUDGET = Budget(10_000.0, 0.01)
+GIVE_UP = {"analyzer": analyzer_recovery.recover, "shuffler": shuffler_recovery.recover}
 
 
 def inline(function, *args, **kwargs):
@@ -38,9 +43,12 @@ class DirectLink:
 
     def __init__(self, db, keys, clock):
         self.db = db
-        self.clock = clock
-        self.receiver = Receiver(db, keys, inline, clock)
         self.delivered = []
+        self.start(keys, clock)
+
+    def start(self, keys, clock):
+        self.clock = clock
+        self.receiver = Receiver(self.db, keys, inline, clock)
 
     def sync(self, request):
         return analyzer_syncing.sync(self.db, request, self.clock)
@@ -73,17 +81,32 @@ class Rig:
             AnalyzerConfig(folder=folder, database_url=analyzer_url)
         )
         self.shuffler_db = shuffler_store.open_store(self.config)
-        self.link = DirectLink(self.analyzer_db, self.keys, self.service_clock(self.analyzer_db))
-        self.syncing = TaskSync(self.shuffler_db, self.link, self.service_clock(self.shuffler_db))
+        self.ahead = Counter()  # how far each service's wall clock is ahead of `now`
+        self.clocks = {role: self._new_clock(role) for role in GIVE_UP}
+        self.link = DirectLink(self.analyzer_db, self.keys, self.clocks["analyzer"])
+        self.syncing = TaskSync(self.shuffler_db, self.link, self.clocks["shuffler"])
         self.add_budget("default", LARGE_BUDGET)
         self.source = self.add_source("app")
 
     def clock(self):
         return self.now
 
-    def service_clock(self, db):
-        """One that follows `now` wherever a test sets it."""
-        return ServiceClock(db, self.clock, self.clock)
+    def db(self, role):
+        return getattr(self, f"{role}_db")
+
+    def _new_clock(self, role):
+        return ServiceClock(self.db(role), lambda: self.now + self.ahead[role], self.clock)
+
+    def start(self, *roles):
+        """Do what a service does before it serves."""
+        for role in roles:
+            clock = self.clocks[role] = self._new_clock(role)
+            clock.start()
+            self.restores(role).check()
+            if role == "analyzer":
+                self.link.start(self.keys, clock)
+            else:
+                self.syncing = TaskSync(self.shuffler_db, self.link, clock)
 
     def close(self):
         self.analyzer_db.close()
@@ -92,6 +115,9 @@ class Rig:
     def add_budget(self, name, budget):
         for db in (self.analyzer_db, self.shuffler_db):
             ledger.add_budget(db, name, budget)
+
+    def restores(self, role, **options):
+        return Restores(self.db(role), self.clocks[role], GIVE_UP[role], **options)
 
     def add_source(self, name, **options):
         add_source(self.shuffler_db, name, **options)
@@ -110,7 +136,8 @@ class Rig:
         return task
 
     def admit(self, live):
-        Admission(self.shuffler_db, self.link, self.config, self.clock, inline).decide(live)
+        clock = self.clocks["shuffler"]
+        Admission(self.shuffler_db, self.link, self.config, clock, inline).decide(live)
 
     def sync(self):
         """Let each service hear all that the other has to say."""
@@ -130,8 +157,8 @@ class Rig:
             )
             for request in requests
         ]
-        first = requests[0]
-        return store_uploads(self.shuffler_db, first.task_id, first.round, uploads, self.now)
+        first, now = requests[0], self.clocks["shuffler"]()
+        return store_uploads(self.shuffler_db, first.task_id, first.round, uploads, now)
 
     def upload(self, request, source=None):
         return self.store(request, source=source).answers[0]
@@ -141,11 +168,11 @@ class Rig:
 
     def advance(self, milliseconds=0):
         self.now += milliseconds
-        close.advance_rounds(self.shuffler_db, self.clock, self.scratch)
+        close.advance_rounds(self.shuffler_db, self.clocks["shuffler"], self.scratch)
 
     def cut(self):
         return [
-            cut.cut_round(self.shuffler_db, current, self.clock, self.scratch)
+            cut.cut_round(self.shuffler_db, current, self.clocks["shuffler"], self.scratch)
             for current in cut.rounds_to_cut(self.shuffler_db)
         ]
 

@@ -45,7 +45,7 @@ class ScriptedAnalyzer:
         self.rig = rig
         self.signed, self.live, self.heard, self.headers = {}, {}, {}, []
         rig.link = self
-        rig.syncing = TaskSync(rig.shuffler_db, self, rig.service_clock(rig.shuffler_db))
+        rig.syncing = TaskSync(rig.shuffler_db, self, rig.clocks["shuffler"])
 
     def offer(self, terms, **flags):
         keys = [os.urandom(32) for _ in range(terms.schedule.rounds)]

@@ -8,13 +8,13 @@ import pytest
 import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget
-from rrproto.accounting.task_cost import task_epsilon
+from rrproto.accounting.task_cost import hidden_epsilon
 from rrproto.errors import BudgetError
 from rrproto.service.database import ledger
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer.tasks.registry import list_tasks, request_stop
 from rrproto_shuffler import schema
-from rrproto_shuffler.rounds import close, cut
+from rrproto_shuffler.rounds import cut
 from tests.services.reports import counted, make_terms, refusals, upload_of
 from tests.services.rig import START_MS
 
@@ -42,7 +42,7 @@ def test_a_task_against_the_policy_is_refused_and_costs_nothing(rig, policy, wor
 
 def test_a_false_cost_is_refused_and_a_true_one_admitted(rig):
     terms = make_terms(min_batch=100_000)
-    truth = task_epsilon(terms)
+    truth = hidden_epsilon(terms)
     cheap = replace(terms, promise=replace(terms.promise, epsilon=truth * 0.999))
     assert_refused(rig, rig.add_task(cheap), "the shuffler computes")
     rig.add_task(replace(terms, promise=replace(terms.promise, epsilon=truth)))
@@ -112,7 +112,7 @@ def test_the_gaussian_rule_reserves_all_rounds_and_returns_the_uncut(rig):
     rig.upload(upload_of(task, 0, range(10)), source)
     rig.release()
     assert rig.balance("year").spent_epsilon == reserved.spent_epsilon
-    request_stop(rig.analyzer_db, "poll")
+    request_stop(rig.analyzer_db, "poll", rig.now)
     rig.sync()
     final = rig.balance("year")
     assert [(entry.state, entry.charge.rounds) for entry in final.charges] == [("final", 1)]
@@ -121,7 +121,7 @@ def test_the_gaussian_rule_reserves_all_rounds_and_returns_the_uncut(rig):
 
 def test_a_task_stopped_before_its_admission_never_runs(rig):
     task = rig.register(make_terms())
-    request_stop(rig.analyzer_db, "poll")
+    request_stop(rig.analyzer_db, "poll", rig.now)
     rig.sync()
     assert (rig.status().state, rig.balance().spent_epsilon) == ("stopped", 0)
     assert refusals(rig.upload(upload_of(task, 0, [0]))) == {"ROUND_CLOSED": [0]}
@@ -174,7 +174,7 @@ def test_recovery_cuts_no_round_twice_and_refunds_nothing(rig, monkeypatch):
     restore()
     rig.link.delivered.clear()
 
-    assert close.recover(rig.shuffler_db, rig.now) == ["poll"]
+    assert rig.restores("shuffler").recover() == ["poll"]
     rig.sync()
     rig.settle()
     assert rig.link.delivered == []
@@ -198,6 +198,6 @@ def test_a_restored_analyzer_goes_on_with_its_tasks_and_regains_no_budget(rig):
     assert counted(rig.release(), task.terms) == Counter(range(11))
     assert [release["round"] for release in rig.releases()] == [1]
     spent = [ledger.balances(db)[0].spent_epsilon for db in (rig.analyzer_db, rig.shuffler_db)]
-    assert spent == [16, 16 + 8]
+    assert spent == [16, 16]  # the shuffler has ended the task that nobody could open
     rig.add_task(make_terms("later"))
-    assert "another live task has its name" in rig.status("later").reason
+    assert rig.status("later").state == "active"

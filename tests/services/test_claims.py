@@ -19,6 +19,7 @@ name = "happy"
 type = "boolean"
 [privacy]
 epsilon = 1.0
+decoys = "off"
 {privacy}
 [collection]
 min_batch = {min_batch}
@@ -104,6 +105,7 @@ def test_a_sampled_round_with_room_to_spare_bears_an_invalid_report():
     assert invalid == 158
 
 
+@pytest.mark.usefixtures("in_a_crowd")
 def test_a_mostly_invalid_sampled_round_is_withheld(rig):
     promise = {"honest_fraction": 0.1, "sample_weight": 2**32 // 10}
     task = rig.add_task(make_terms(min_batch=200, rounds=20, promise=promise))

@@ -16,8 +16,9 @@ from rrproto.protocol.sealing import report_bytes
 from rrproto.service.database.schema import task_pieces
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto_analyzer import schema as analyzer_schema
-from rrproto_analyzer.tasks.registry import recover, task_state
+from rrproto_analyzer.tasks.registry import task_state
 from rrproto_shuffler import schema
+from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.rounds import cut
 from tests.services.processes import add_task
 from tests.services.reports import make_terms, seal_values, upload_of
@@ -110,7 +111,6 @@ def test_invalid_reports_never_withhold_a_round(rig):
     [
         (decoy_terms(epsilon=1.9), {}, "the shuffler computes 2"),
         (decoy_terms(), {"max_decoys": 100}, "max_decoys"),
-        (make_terms(), {"require_decoys": True}, "require_decoys"),
     ],
 )
 def test_the_shuffler_refuses_by_its_own_sums_and_policy(rig, terms, policy, cause):
@@ -118,6 +118,21 @@ def test_the_shuffler_refuses_by_its_own_sums_and_policy(rig, terms, policy, cau
     rig.add_task(terms)
     assert rig.status().state == "refused"
     assert cause in rig.status().reason
+
+
+def test_a_default_shuffler_admits_only_what_holds_while_either_service_is_honest(rig):
+    def verdict(terms, name, **changes):
+        rig.add_task(replace(terms, name=name, promise=replace(terms.promise, **changes)))
+        return rig.status(name).state
+
+    rig.set_policy(require_decoys=ShufflerConfig().require_decoys, without_decoys=("listed",))
+    crowd = make_terms(min_batch=100_000, promise={"epsilon": 2.0})
+    assert verdict(decoy_terms(), "both", decoys="both") == "active"
+    assert verdict(make_terms(), "local") == "active"
+    assert verdict(decoy_terms(), "one-sided", decoys="shuffler") == "refused"
+    assert verdict(crowd, "crowd") == "refused"
+    assert "add 'crowd' to without_decoys" in rig.status("crowd").reason
+    assert verdict(crowd, "listed") == "active"
 
 
 def test_a_policy_for_crowds_does_not_bind_a_task_with_decoys(rig):
@@ -176,23 +191,19 @@ def test_a_shuffler_cannot_have_a_report_counted_twice(rig):
     assert rig.publish() == ["withheld"]
 
 
-def test_a_recovered_analyzer_gives_no_round_a_second_draw_and_other_tasks_go_on(rig):
+def test_a_recovered_analyzer_gives_no_round_a_second_draw(rig):
     task = rig.add_task(decoy_terms(values=2, rounds=2))
-    rig.add_task(make_terms(name="plain"))
     backup, reports = back_up(rig.analyzer_db), seal_values(task, 0, [1]) + fixed_decoys(task, 0)
     cheat(rig, task, 0, reports)
     rig.publish()
     assert len(rig.releases()) == 1
 
     restore(rig.analyzer_db, backup)
-    assert recover(rig.analyzer_db) == ["poll"]
-    with pytest.raises(RRProtoError, match="ended without this round"):
+    assert rig.restores("analyzer").recover() == ["poll"]
+    with pytest.raises(RRProtoError, match="has given this round up"):
         cheat(rig, task, 0, reports)
     rig.sync()
-    assert [task_state(rig.analyzer_db, name) for name in ("poll", "plain")] == [
-        "stopped",
-        "active",
-    ]
+    assert task_state(rig.analyzer_db, "poll") == "recovered"
 
 
 def test_an_overtaken_attempt_is_gone_before_the_batch_leaves(rig, monkeypatch):

@@ -65,6 +65,7 @@ def test_a_report_moved_to_another_sub_batch_does_not_open(rig):
     assert rig.release()["invalid"] == 2
 
 
+@pytest.mark.usefixtures("in_a_crowd")
 def test_invalid_reports_hide_nobody(rig):
     task = rig.add_task(make_terms(values=4, min_batch=6_000, promise={"delta": 1e-3}))
     rig.upload(upload_of(task, 0, range(3_000), values=[0] * 3_000))
@@ -80,6 +81,7 @@ def test_invalid_reports_hide_nobody(rig):
 
 
 @pytest.mark.parametrize(("valid", "state"), [(7, "withheld"), (8, "published")])
+@pytest.mark.usefixtures("in_a_crowd")
 def test_too_few_valid_reports_withhold_the_round_and_it_is_still_charged(rig, valid, state):
     task = rig.add_task(make_terms(promise={"honest_fraction": 0.8}))
     rig.upload(upload_of(task, 0, range(valid)))
@@ -92,6 +94,7 @@ def test_too_few_valid_reports_withhold_the_round_and_it_is_still_charged(rig, v
     assert rig.balance().spent_epsilon == 8
 
 
+@pytest.mark.usefixtures("in_a_crowd")
 def test_a_round_whose_sample_is_empty_is_withheld(rig):
     rig.upload(upload_of(rig.add_task(make_terms(promise={"sample_weight": 1})), 0, range(10)))
     assert rig.release()["state"] == "withheld"
@@ -186,7 +189,7 @@ def test_two_replicas_that_open_and_publish_at_once_count_and_release_once(rig):
         both.wait()
         return result
 
-    replica = Receiver(rig.analyzer_db, rig.keys, together)
+    replica = Receiver(rig.analyzer_db, rig.keys, together, rig.clock)
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(replica.deliver, [first, first]))
         assert list(rig.link.finish(first.header).missing) == [1]
@@ -198,3 +201,12 @@ def test_two_replicas_that_open_and_publish_at_once_count_and_release_once(rig):
         assert Counter(outcomes) == {"published": 1, None: 1}
     (release,) = rig.releases()
     assert counted(release, task.terms) == Counter(range(12))
+
+
+def test_invalid_reports_take_nothing_from_a_promise_that_needs_nobodys_honesty(rig):
+    task = rig.add_task(make_terms())
+    junk = [os.urandom(len(seal_values(task, 0, [0])[0])) for _ in range(7)]
+    rig.upload(upload_of(task, 0, range(10), sealed=[*seal_values(task, 0, range(3)), *junk]))
+    release = rig.release()
+    assert (release["state"], release["invalid"]) == ("published", 7)
+    assert (release["privacy"]["epsilon"], release["privacy"]["promise_met"]) == (8, True)

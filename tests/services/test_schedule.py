@@ -81,7 +81,7 @@ def test_ending_a_task_deletes_uncut_reports_and_keys_and_returns_the_charge(rig
     report = request.contributions[3]
     assert report.sealed in stored_bytes(rig.shuffler_db)
     if ending == "stopped":
-        request_stop(rig.analyzer_db, "poll")
+        request_stop(rig.analyzer_db, "poll", rig.now)
     else:
         rig.advance(DAY)
     assert rig.analyzer_db.row(sa.select(round_keys)) is not None, "only on the shuffler's word"
@@ -100,7 +100,7 @@ def test_a_round_cut_before_the_stop_is_still_published_and_charged(rig):
     rig.upload(upload_of(task, 0, range(10)))
     rig.close_round()
     rig.cut()
-    request_stop(rig.analyzer_db, "poll")
+    request_stop(rig.analyzer_db, "poll", rig.now)
     rig.sync()
     assert rig.status().state == "stopped"
     rig.settle()

@@ -74,16 +74,10 @@ def test_a_refused_batch_gets_one_last_try_after_a_week_and_is_then_deleted(rig,
     assert rig.shuffler_db.scalar(sa.text("SELECT rounds_held FROM charges")) == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "column", "damage", "words"),
-    [
-        ("forgotten", analyzer_tasks.c.id, b"gone", "does not know its task"),
-        ("undelivered", analyzer_tasks.c.sub_batches, 2, "does not fit its task"),
-    ],
-)
 def test_a_failing_round_is_set_aside_while_others_go_on_and_can_be_retried(
-    deployment, backend, capsys, name, column, damage, words
+    deployment, backend, capsys
 ):
+    name, column, damage = "undelivered", analyzer_tasks.c.sub_batches, 2
     broken, sound = (add_task(deployment, make_terms(each)) for each in (name, f"not-{name}"))
     for task in (broken, sound):
         backend.upload(upload_of(task, 0, range(10)))
@@ -97,7 +91,7 @@ def test_a_failing_round_is_set_aside_while_others_go_on_and_can_be_retried(
     store(damage)
     deployment.close_round(name)
     (problem,) = eventually(lambda: problems(deployment.shuffler_db, now_ms()))
-    assert words in problem and f"rrproto round retry {name}" in problem
+    assert "does not fit its task" in problem and f"rrproto round retry {name}" in problem
     deployment.close_round(sound.terms.name)
     deployment.wait_for_release(sound.terms.name)
     store(original)

@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,11 +13,12 @@ from alembic.migration import MigrationContext
 
 from rrproto.errors import InputError
 from rrproto.service.database import schema as common_tables
-from rrproto.service.database.connection import StorageError, resolve_url
+from rrproto.service.database.connection import Database, StorageError, resolve_url
 from rrproto.service.database.leases import Leases
 from rrproto_analyzer import database as analyzer_store
 from rrproto_analyzer import schema as analyzer_tables
 from rrproto_analyzer.config import AnalyzerConfig
+from rrproto_cli.app import app
 from rrproto_cli.local import free_address
 from rrproto_shuffler import database as shuffler_store
 from rrproto_shuffler import schema as shuffler_tables
@@ -144,3 +146,24 @@ def test_several_hosts_become_parameters_and_a_comma_in_a_password_does_not(tmp_
         "target_session_attrs": "read-write",
     }
     assert resolve_url("postgres://u:a,b/c@one/x", tmp_path).password == "a,b/c"
+
+
+@pytest.mark.parametrize("role", ["analyzer", "shuffler"])
+def test_no_command_but_upgrade_migrates_and_the_last_release_can_still_write(tmp_path, role):
+    def columns():
+        with Database(url) as db, db.read() as connection:
+            tables = sa.inspect(connection).get_multi_columns()
+        return {(table, each["name"]): each for (_, table), all_ in tables.items() for each in all_}
+
+    shutil.copytree(Path(__file__).parents[1] / "released/v2" / role, tmp_path / role)
+    config = ["--config", str(tmp_path / role / "config.toml")]
+    url = resolve_url(f"sqlite:///{role}.db", tmp_path / role)
+    before = columns()
+    with pytest.raises(InputError, match="rrproto db upgrade"):
+        app(["ledger", *config], standalone_mode=False)
+    assert columns().keys() == before.keys()
+    app(["db", "upgrade", *config], standalone_mode=False)
+    after, old_tables = columns(), {table for table, _ in before}
+    assert after.keys() > before.keys()
+    added = [after[key] for key in after.keys() - before.keys() if key[0] in old_tables]
+    assert all(each["nullable"] or each["default"] for each in added)

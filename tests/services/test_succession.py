@@ -61,19 +61,33 @@ def test_a_revision_starts_with_the_next_round_inside_the_same_charge(analyzer):
     assert analyzer.spent() == 2 * PROMISE
 
 
-def test_a_short_round_stays_open_across_windows_and_those_that_pass_cost_nothing(rig, analyzer):
-    first, passed, third = (analyzer.offer(window(index)) for index in range(3))
+def test_a_short_round_stays_open_into_the_next_window(rig, analyzer):
+    first, second = (analyzer.offer(window(index)) for index in range(2))
     analyzer.report(range(5))
-    for _ in range(7):
+    for _ in range(4):
         analyzer.pass_time()
     assert analyzer.current() == (first.id, 0)
-    assert analyzer.state(passed) == "completed"
     analyzer.report(range(5, 11))
     analyzer.pass_time(HOUR)
-    assert analyzer.current() == (third.id, 1)
+    assert analyzer.current() == (second.id, 1)
     assert analyzer.state(first) == "completed"
-    assert refusals(rig.upload(upload_of(third, 0, [0]))) == {"ROUND_CLOSED": [0]}
+    assert refusals(rig.upload(upload_of(second, 0, [0]))) == {"ROUND_CLOSED": [0]}
     assert analyzer.spent() == 2 * PROMISE
+
+
+@pytest.mark.parametrize("contributors", [9, 10])
+def test_a_round_that_clients_no_longer_seal_for_makes_way_for_the_present_one(
+    analyzer, contributors
+):
+    first, passed, third = (analyzer.offer(window(index)) for index in range(3))
+    for _ in range(5):
+        analyzer.pass_time()
+    analyzer.report(range(contributors))
+    analyzer.pass_time(2 * DAY)
+    (header,) = analyzer.headers
+    assert (header.task_id, header.dropped) == (first.id, contributors < 10)
+    assert analyzer.current() == (third.id, 1)
+    assert (analyzer.state(passed), analyzer.spent()) == ("completed", 2 * PROMISE)
 
 
 def test_no_round_opens_outside_a_window_and_a_late_window_picks_up_in_its_period(analyzer):
@@ -214,31 +228,43 @@ def test_a_successor_replaces_a_task_that_has_not_started_at_no_cost(analyzer):
     assert analyzer.spent() == 8
 
 
-@pytest.mark.parametrize(
-    ("ending", "state", "windows_paid"), [("stop", "stopped", 1), ("recover", "recovered", 2)]
-)
-def test_a_series_that_the_shufflers_operator_ended_stays_ended(
-    rig, analyzer, ending, state, windows_paid
-):
+def test_a_series_that_the_shufflers_operator_ended_stays_ended(rig, analyzer):
     tasks = [analyzer.offer(window(index)) for index in range(2)]
     run_days(analyzer, 1)
-    if ending == "stop":
-        assert close.stop_task(rig.shuffler_db, "poll", rig.now) == tasks[0].id
-    else:
-        assert close.recover(rig.shuffler_db, rig.now) == ["poll"]
-    assert [analyzer.state(task) for task in tasks] == [state] * 2
+    assert close.stop_task(rig.shuffler_db, "poll", rig.now) == tasks[0].id
+    assert [analyzer.state(task) for task in tasks] == ["stopped"] * 2
     for terms in (window(0, 1), window(2)):
         assert analyzer.state(analyzer.offer(terms)) == "stopped"
-    assert (analyzer.current(), analyzer.spent()) == (None, windows_paid * PROMISE)
-    anew = analyzer.offer(window(0, series=OTHER_SERIES))
-    assert (analyzer.current(), analyzer.spent()) == ((anew.id, 1), (windows_paid + 1) * PROMISE)
-
-
-def test_a_revision_that_a_restore_lost_ends_its_series_without_refund(analyzer):
-    known = analyzer.offer(window(0))
-    lost = analyzer.offer(window(0, 1), admitted=True)
-    assert (analyzer.state(known), analyzer.state(lost)) == ("recovered", "recovered")
     assert (analyzer.current(), analyzer.spent()) == (None, PROMISE)
+
+
+def test_a_name_that_is_added_again_goes_on_in_its_window_from_the_next_period(analyzer):
+    first = analyzer.offer(window(0))
+    run_days(analyzer, 1)
+    analyzer.stop(first)
+    again = analyzer.offer(window(0, series=OTHER_SERIES))
+    assert analyzer.current() == (again.id, 2) and analyzer.invitation().round.opens_in_ms == DAY
+    analyzer.pass_time()
+    run_days(analyzer, 1)
+    assert analyzer.cut_rounds() == [(first.id, 0), (again.id, 2)]
+    assert analyzer.spent() == PROMISE
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"promise": {"epsilon": PROMISE - 1}},
+        {"per": Duration(2 * DAY)},
+        {"period_ms": DAY // 2, "promise": {"epsilon": PROMISE}},
+        {"start_ms": START_MS + DAY},
+    ],
+    ids=["promise", "per", "period", "start"],
+)
+def test_a_names_windows_never_overlap_whatever_their_series(analyzer, change):
+    analyzer.stop(analyzer.offer(window(0)))
+    assert "overlaps" in analyzer.refusal(window(0, series=OTHER_SERIES, **change))
+    later = window(0, series=OTHER_SERIES, **{**change, "start_ms": START_MS + 3 * DAY})
+    assert analyzer.state(analyzer.offer(later)) == "active"
 
 
 def at(*date):

@@ -4,9 +4,10 @@ import pytest
 
 from rrproto.accounting.task_cost import allowance_of
 from rrproto.accounting.windows import total_to_date
+from rrproto.protocol.durations import DAY_MS
 from rrproto_analyzer.tasks.records import live_tasks
 from rrproto_analyzer.tasks.registry import request_stop
-from rrproto_shuffler.rounds.close import recover
+from rrproto_shuffler.rounds.close import stop_task
 from tests.services.reports import LOCAL_EPSILON, seal_values
 from tests.services.scripted import standing_terms
 from tests.services.test_admission import back_up
@@ -17,7 +18,7 @@ TERMS = standing_terms()
 
 
 @pytest.fixture
-def life(rig):
+def life(rig, in_a_crowd):
     started = Life(rig)
     started.apply(TERMS)
     return started
@@ -31,18 +32,18 @@ def to_date(life, name="poll"):
     return life.rig.releases(name)[-1]["privacy"]["epsilon_to_date"]
 
 
-@pytest.mark.parametrize("ending", ["stop", "recover"])
+@pytest.mark.parametrize("ending", ["stop", "stop at the shuffler"])
 def test_adding_a_task_again_does_not_reset_it_and_another_name_has_its_own(life, ending):
     task, number = life.open_round()
     life.report(sealed=[*seal_values(task, number, range(9)), *seal_values(task, 1, [0])])
     life.wait()
     life.days(3)
     if ending == "stop":
-        request_stop(life.db, "poll")
+        request_stop(life.db, "poll", life.rig.now)
     else:
-        recover(life.rig.shuffler_db, life.rig.now)
+        stop_task(life.rig.shuffler_db, "poll", life.rig.now)
     life.wait(0)
-    life.wait()
+    life.wait(2 * DAY_MS)
     for name in ("poll", "other"):
         assert life.apply(standing_terms(name)).action == "add"
         life.days(1, name)
@@ -54,8 +55,9 @@ def test_it_counts_a_later_window_that_the_shuffler_delivered_first(life):
     with life.db.read() as connection:
         ahead = live_tasks(connection, "poll")[-1]
     assert ahead.start_ms > life.rig.now
+    life.report()
     show(life, ahead, 0)
-    life.days(1)
+    life.wait(0)
     assert to_date(life) == total(2)
 
 

@@ -1,9 +1,1 @@
-import pytest
-
-from tests.services.conftest import rig  # noqa: F401
-from tests.standing.life import Life
-
-
-@pytest.fixture
-def life(rig):  # noqa: F811
-    return Life(rig)
+from tests.services.conftest import in_a_crowd, life, rig  # noqa: F401

@@ -21,7 +21,7 @@ class Life:
     def __init__(self, rig, days_ahead=4):
         self.rig = rig
         self.db = rig.analyzer_db
-        self.signer = WindowSigner(self.db, rig.keys, rig.clock, days_ahead)
+        self.signer = WindowSigner(self.db, rig.keys, lambda: rig.clocks["analyzer"](), days_ahead)
 
     def propose(self, terms, **notes):
         def within(present):

@@ -1,17 +1,22 @@
 """The analyzer keeps a window's rules whatever a shuffler delivers or says."""
 
+import math
 import os
 
+import grpc
 import pytest
 import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget, Renewal
 from rrproto.accounting.task_cost import allowance_of
+from rrproto.clock import TOLERANCE_MS
 from rrproto.errors import InputError
 from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.service.database.schema import window_tasks
 from rrproto.service.rpc.statuses import CallError
 from rrproto.v1 import analyzer_pb2 as pb
+from rrproto_analyzer.tasks.records import live_tasks
+from rrproto_analyzer.tasks.registry import request_stop
 from tests.services.reports import make_terms
 from tests.services.rig import START_MS
 from tests.services.scripted import of_events, standing_terms
@@ -22,7 +27,12 @@ def signed(life, terms):
 
 
 def show(life, task, number, **fields):
-    """Let the analyzer see a round's header for the first time."""
+    """Let the analyzer see a round's header for the first time, once its period has begun."""
+    life.rig.now = max(life.rig.now, (task.start_ms or 0) + number * DAY_MS)
+    return show_now(life, task, number, **fields)
+
+
+def show_now(life, task, number, **fields):
     sizes = {"contributors": 10, "chunk_reports": 10}
     sizes["sub_batches"] = [pb.SubBatch(seed=os.urandom(32), reports=10)]
     header = pb.BatchHeader(task_id=task.id, round=number, **(fields or sizes))
@@ -69,7 +79,7 @@ def test_a_round_that_was_said_to_be_skipped_is_refused_and_one_that_was_seen_ke
     word.skipped[:] = [0, 1]
     life.rig.link.sync(pb.SyncRequest(tasks=[word]))
     assert life.keys_kept() == 2
-    with pytest.raises(CallError, match="ended without this round"):
+    with pytest.raises(CallError, match="has given this round up"):
         show(life, task, 0)
 
 
@@ -81,8 +91,8 @@ def test_a_round_after_the_budget_s_window_is_refused(life):
         show(life, task, 0, opened_at_ms=START_MS + DAY_MS, **sizes)
 
 
-def test_only_a_round_of_events_can_be_dropped_and_it_carries_nothing(life):
-    answers = signed(life, standing_terms("answers"))
+def test_only_a_round_that_had_to_end_can_be_dropped_and_it_carries_nothing(life):
+    answers = signed(life, make_terms("answers"))
     events = signed(life, of_events(standing_terms("events", grace_ms=1)))
     for task, more in ((answers, {}), (events, {"contributors": 1}), (events, {"digest": b"x"})):
         with pytest.raises(InputError, match="does not fit"):
@@ -91,3 +101,40 @@ def test_only_a_round_of_events_can_be_dropped_and_it_carries_nothing(life):
     with pytest.raises(InputError, match="no chunks"):
         life.rig.link.deliver(pb.DeliverRequest(header=header))
     assert show(life, events, 0, dropped=True) == pb.BATCH_STATE_WORKING
+
+
+def test_a_shuffler_cannot_spend_today_the_windows_that_are_signed_ahead(life):
+    life.apply(standing_terms())
+    with life.db.read() as connection:
+        present, ahead = live_tasks(connection, "poll")
+    for task, number in ((present, 1), (ahead, 0)):
+        with pytest.raises(CallError, match="period begins at") as refusal:
+            show_now(life, task, number)
+        assert refusal.value.code == grpc.StatusCode.OUT_OF_RANGE
+    life.rig.now += DAY_MS - TOLERANCE_MS
+    assert show_now(life, present, 1) == pb.BATCH_STATE_MISSING
+
+
+@pytest.mark.parametrize("claimed_cut", [False, True])
+def test_a_shuffler_that_ignores_a_stop_can_deliver_only_what_had_ended(life, claimed_cut):
+    life.apply(standing_terms())
+    with life.db.read() as connection:
+        present, ahead = live_tasks(connection, "poll")
+    if claimed_cut:
+        word = pb.TaskStatus(task_id=ahead.id, state=pb.TASK_STATE_COMPLETED, rounds_cut=3)
+        word.rounds.extend(pb.RoundStatus(number=n, state=pb.ROUND_STATE_CUT) for n in range(3))
+        life.rig.link.sync(pb.SyncRequest(tasks=[word]))
+    request_stop(life.db, "poll", START_MS + DAY_MS + 1)
+    assert show(life, present, 0) == pb.BATCH_STATE_MISSING
+    for task, number in ((present, 1), (present, 2), (ahead, 0)):
+        with pytest.raises(CallError, match="has given this round up"):
+            show(life, task, number)
+
+
+@pytest.mark.parametrize("figure", ["mu_squared", "epsilon", "delta"])
+@pytest.mark.parametrize("value", [0, -1, math.nan, math.inf])
+def test_the_shufflers_account_of_the_windows_must_be_numbers(life, figure, value):
+    sound = {"mu_squared": 1, "rounds": 3, "epsilon": 1, "delta": 1e-6, "count": 1}
+    told = [pb.SpentWindows(**sound | {figure: value})]
+    with pytest.raises(InputError, match="does not fit"):
+        show(life, signed(life, standing_terms()), 0, dropped=True, spent_windows=told)

@@ -77,6 +77,7 @@ def test_a_refused_revision_leaves_the_old_one_running_in_later_windows_too(life
     assert life.places()[-1] == (0, 2)
 
 
+@pytest.mark.usefixtures("in_a_crowd")
 def test_a_new_promise_waits_for_the_next_window_and_new_questions_do_not(life):
     old, new = standing_terms(), standing_terms(values=32, promise={"epsilon": 200.0})
     life.apply(old)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+import sqlalchemy as sa
 
 from rrproto.accounting.budgets import Budget
 from rrproto.accounting.task_cost import allowance_of
@@ -20,13 +21,17 @@ from rrproto_analyzer import status
 from rrproto_analyzer.results.archive import read_index
 from rrproto_analyzer.results.releases import read_releases
 from rrproto_analyzer.results.retention import delete_old_releases
+from rrproto_analyzer.tasks import signing, signing_ahead
+from rrproto_analyzer.tasks.records import IS_LIVE
 from rrproto_analyzer.tasks.registry import list_tasks, request_stop
 from rrproto_analyzer.tasks.signing_ahead import MAX_WINDOWS_AHEAD
-from rrproto_shuffler.rounds.close import recover, stop_task
+from rrproto_shuffler.rounds.close import stop_task
 from tests.services.reports import LOCAL_EPSILON, counted, make_terms, seal_values, upload_of
 from tests.services.rig import START_MS
 from tests.services.scripted import of_events, standing_terms
+from tests.standing.life import Life
 
+HOUR_MS = 3_600_000
 EPSILON = standing_terms().promise.epsilon
 
 
@@ -91,6 +96,7 @@ def test_a_planned_task_loses_no_report_between_windows(life, tmp_path, decoys):
         assert release["privacy"]["decoys"] == decoys
 
 
+@pytest.mark.usefixtures("in_a_crowd")
 def test_the_total_to_date_grows_with_each_window(life):
     terms = standing_terms()
     life.apply(terms)
@@ -105,6 +111,7 @@ def test_the_total_to_date_grows_with_each_window(life):
     assert {(each["epsilon"], each["per"]) for each in privacy} == {(EPSILON, "3d")}
 
 
+@pytest.mark.usefixtures("in_a_crowd")
 def test_a_round_that_hid_nobody_stays_in_the_total_after_its_release_is_deleted(life):
     terms = standing_terms()
     life.apply(terms)
@@ -122,6 +129,7 @@ def test_a_round_that_hid_nobody_stays_in_the_total_after_its_release_is_deleted
     assert fourth["epsilon_to_date"] == pytest.approx(two + LOCAL_EPSILON, abs=1e-3)
 
 
+@pytest.mark.usefixtures("in_a_crowd")
 def test_old_releases_are_deleted_but_for_a_withheld_one_that_later_ones_count(life):
     life.apply(make_terms(rounds=4, period_ms=DAY_MS))
     task, number = life.open_round()
@@ -139,20 +147,17 @@ def test_old_releases_are_deleted_but_for_a_withheld_one_that_later_ones_count(l
     assert life.status().rounds_released == 4 and "Round" not in life.status().explanation
 
 
-def test_a_short_round_stays_open_past_its_window_and_skipped_keys_are_deleted(life):
+def test_a_short_round_outlasts_one_more_window_and_skipped_keys_are_deleted(life):
     life.apply(standing_terms())
     life.days(1)
     life.report(range(5))
     for _ in range(6):
         life.wait()
-    life.report(range(5, 12))
-    life.wait(1)
-    life.wait(DAY_MS - 1)
-    assert [(each["period_start"], each["reports"]) for each in life.rig.releases()] == [
-        (day(0), 10),
-        (day(1), 12),
+    assert [(each["period_start"], each["state"]) for each in life.rig.releases()] == [
+        (day(0), "published"),
+        (day(1), "withheld"),
     ]
-    assert life.open_round()[1] == 1
+    assert life.open_round()[1] == 0
     # The second window opened no round, so it was returned. Two are signed ahead of the third.
     assert life.spent() == 4 * EPSILON and life.keys_kept() == 9
 
@@ -205,7 +210,7 @@ def test_either_operator_stops_the_series_and_only_windows_with_a_cut_stay_charg
     if at_shuffler:
         stop_task(life.rig.shuffler_db, "poll", life.rig.now)
     else:
-        request_stop(life.db, "poll")
+        request_stop(life.db, "poll", life.rig.now)
         with pytest.raises(InputError, match="is ending"):
             life.propose(standing_terms())
     life.wait(0)
@@ -216,13 +221,6 @@ def test_either_operator_stops_the_series_and_only_windows_with_a_cut_stay_charg
     life.days(1)
     assert [each["round"] for each in life.rig.releases()] == [0, 1, 2, 0, 0]
     assert [each.state for each in list_tasks(life.db)] == ["stopped", "active"]
-
-
-def test_a_restored_shuffler_ends_the_series_without_refund(life):
-    life.apply(standing_terms())
-    recover(life.rig.shuffler_db, life.rig.now)
-    life.wait(10 * DAY_MS)
-    assert life.status().state == "recovered" and life.spent() == 2 * EPSILON
 
 
 def test_nothing_is_signed_past_the_expiry(life):
@@ -244,6 +242,7 @@ def test_a_refused_series_frees_its_name_and_its_budget(life):
 
 
 @pytest.mark.parametrize("rule", ["sum", "gaussian"])
+@pytest.mark.usefixtures("in_a_crowd")
 def test_a_budget_runs_out_on_the_date_that_was_given(life, rule):
     # Under the Gaussian rule four windows cost 3.2 times one, and five 3.9.
     life.rig.add_budget("small", Budget(3.5 * EPSILON, 1e-5, rule))
@@ -294,3 +293,55 @@ def test_a_short_round_of_events_is_a_withheld_release_that_keeps_the_promise(li
     assert "fewer than 10" in releases[1]["reason"]
     assert all(each["privacy"]["promise_met"] for each in releases)
     assert life.status().state == ("active" if standing else "completed")
+
+
+@pytest.mark.parametrize("at_shuffler", [False, True])
+@pytest.mark.parametrize("epsilon", [EPSILON, EPSILON - 1])
+def test_a_name_that_is_added_again_goes_on_in_its_window_or_waits(life, at_shuffler, epsilon):
+    life.apply(standing_terms())
+    life.report(range(3))
+    stop = stop_task if at_shuffler else request_stop
+    stop(life.rig.shuffler_db if at_shuffler else life.db, "poll", life.rig.now)
+    life.wait(1_000)
+    (step,) = life.apply(standing_terms(values=32, promise={"epsilon": epsilon})).steps
+    waits = epsilon != EPSILON
+    assert step.waits_until_ms == (START_MS + 3 * DAY_MS if waits else None)
+    assert life.open_round() is None
+    life.wait(3 * DAY_MS if waits else DAY_MS)
+    life.days(1)
+    (release,) = life.rig.releases()
+    assert (release["period_start"], release["window_start"]) == (
+        (day(3), day(3)) if waits else (day(1), day(0))
+    )
+    assert release["privacy"]["epsilon_to_date"] == epsilon
+
+
+def short_windows(name, **promise):
+    return standing_terms(name, per=Duration(HOUR_MS), period_ms=HOUR_MS, promise=promise)
+
+
+def test_signing_ahead_leaves_half_of_a_budget_to_other_tasks(rig):
+    life = Life(rig, days_ahead=14)
+    rig.add_budget("small", Budget(100.0, 1e-3))
+    life.apply(short_windows("poll", budget="small", epsilon=10.0))
+    assert life.spent("small") == 10 + 40
+    life.apply(make_terms("survey", rounds=6, promise={"budget": "small"}))
+    assert life.status("survey").state == "active"
+    for _ in range(4):  # a window that is about to begin takes what it needs
+        life.report()
+        life.wait(HOUR_MS)
+        life.talk()
+    assert len(rig.releases()) == 4
+
+
+def test_signing_ahead_leaves_half_of_the_live_tasks_to_others(rig, monkeypatch):
+    for module in (signing, signing_ahead):
+        monkeypatch.setattr(module, "MAX_LIVE_TASKS", 20)
+    life, names = Life(rig, days_ahead=14), [f"hourly-{number}" for number in range(5)]
+    for name in names:
+        life.apply(short_windows(name))
+    for _ in range(3):
+        life.wait(HOUR_MS * 3 // 4)
+        life.talk()
+        assert all(life.open_round(name) for name in names)
+    assert rig.analyzer_db.scalar(sa.select(sa.func.count()).where(IS_LIVE)) < 20

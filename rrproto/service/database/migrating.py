@@ -28,8 +28,8 @@ class Schema:
         if not self.is_current(db):
             if not config.migrate_on_start or (_revisions(db) and not to_serve):
                 raise InputError(
-                    "the database's schema is not that of this service in this version of "
-                    "rrproto; if it is older, back it up and run `rrproto db upgrade`"
+                    "the database's schema is not current; back it up and run `rrproto db "
+                    "upgrade`, unless it belongs to the other service or to a newer rrproto"
                 )
             self.upgrade(db)
         return db

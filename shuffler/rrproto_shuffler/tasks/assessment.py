@@ -23,7 +23,7 @@ def check_policy(terms: Terms, config: ShufflerConfig) -> None:
         )
     if terms.decoys:
         _check_decoys(terms, config)
-    elif not terms.needs_no_honesty:
+    else:
         _check_crowd(terms, config)
     if questionnaire.masked_bytes:
         if not config.allow_secure_aggregation:
@@ -59,7 +59,7 @@ def _check_decoys(terms: Terms, config: ShufflerConfig) -> None:
 
 
 def _check_crowd(terms: Terms, config: ShufflerConfig) -> None:
-    """Check a task whose promise rests on its other contributors."""
+    """Check a task in which only the other contributors hide a report."""
     if terms.schedule.min_batch < config.min_batch:
         raise UntrustedTaskError(
             f"its min_batch is {terms.schedule.min_batch:,}, and the shuffler's operator asks for "
