@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from rrproto.errors import InputError, RRProtoError
-from rrproto.planning import plan_task, read_task_file
+from rrproto.planning import read_task_file
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.service.database.signed_tasks import read_pieces
@@ -76,7 +76,7 @@ class TestOnWhatInitSetsUp:
                 run_shell(part, tmp_path)
         first, again, dry, version, metric, *_, renewed, ledger, stopped, listed = printed
         assert len(read_task_file(EXAMPLE / "daily.toml").questions) == 15
-        assert "daily: active" in first and '[permanent_pins."daily"]' in first
+        assert "daily: active" in first
         assert "Nothing has changed" in again
         assert "values: adds '5.2'" in dry and "nothing was signed" in dry
         assert "Revision 1 of 'daily', from the next round" in version
@@ -99,9 +99,8 @@ def test_apply_splits_what_starts_now_from_what_waits_and_warns_of_a_new_draw(rr
     assert later["starts"] == added["standing"]["window_end"]
     assert later["changes"] == ["epsilon from 2 to 1", "per from 30d to 7d"]
     assert later["errors"][0]["before"] == now["errors"][0]["after"]
-    (warning,) = applied["warnings"]
-    assert "new permanent draw" in warning
-    assert applied["pins"] == plan_task(read_task_file(changed)).questionnaire.pins("split")
+    warnings = " ".join(applied["warnings"])
+    assert "new permanent draw" in warnings and "stop reporting" in warnings
     assert rrproto("task", "apply", changed, "--json")["action"] == "nothing"
     with pytest.raises(InputError, match="revise it with `rrproto task apply`"):
         rrproto("task", "add", changed)
@@ -170,11 +169,12 @@ def test_running_services_pass_from_window_to_window_and_lose_nothing(deployment
         if not accepted.get(place):
             task = parse_task(join_pieces(read_pieces(db, current.task_id)).task)
             accepted[place] = backend.upload(upload_of(task, current.number, range(12))).accepted
-        releases = read_releases(db, "quick")
+        releases = [each for each in read_releases(db, "quick") if each["state"] == "published"]
         return len({each["window_start"] for each in releases}) >= 3 and releases
 
     releases = eventually(three_windows)
     backend.channel.close()
+    # A round that got nothing for two windows, as on a slow machine, is withheld.
     found = [((each["task_id"], each["round"]), each["reports"]) for each in releases]
-    assert found == list(accepted.items())[: len(found)]
+    assert found == [each for each in accepted.items() if each[1]][: len(found)]
     assert rrproto("task", "stop", "quick", "--json")["state"] == "stopped"

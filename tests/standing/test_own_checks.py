@@ -77,6 +77,7 @@ def test_a_round_that_was_said_to_be_skipped_is_refused_and_one_that_was_seen_ke
     with pytest.raises(InputError, match="out of range"):
         life.rig.link.sync(pb.SyncRequest(tasks=[word]))
     word.skipped[:] = [0, 1]
+    word.rounds.add(number=2, state=pb.ROUND_STATE_CUT)
     life.rig.link.sync(pb.SyncRequest(tasks=[word]))
     assert life.keys_kept() == 2
     with pytest.raises(CallError, match="has given this round up"):

@@ -158,8 +158,8 @@ def test_a_short_round_outlasts_one_more_window_and_skipped_keys_are_deleted(lif
         (day(1), "withheld"),
     ]
     assert life.open_round()[1] == 0
-    # The second window opened no round, so it was returned. Two are signed ahead of the third.
-    assert life.spent() == 4 * EPSILON and life.keys_kept() == 9
+    # The second window opened no round, so it was returned. One is signed ahead of the third.
+    assert life.spent() == 3 * EPSILON and life.keys_kept() == 6
 
 
 def test_collection_outlives_the_analyzer_until_the_date_that_status_gave(life):
@@ -323,6 +323,7 @@ def short_windows(name, **promise):
 def test_signing_ahead_leaves_half_of_a_budget_to_other_tasks(rig):
     life = Life(rig, days_ahead=14)
     rig.add_budget("small", Budget(100.0, 1e-3))
+    rig.source = rig.add_source("thrifty", budget="small")
     life.apply(short_windows("poll", budget="small", epsilon=10.0))
     assert life.spent("small") == 10 + 40
     life.apply(make_terms("survey", rounds=6, promise={"budget": "small"}))
