@@ -18,7 +18,7 @@ pytestmark = pytest.mark.timeout(900)
 TRUTH = {"red": 6_000, "green": 3_000, "blue": 1_000}
 TASK = """
 name = "colours"
-privacy = { epsilon = 1.0, delta = 1e-6, decoys = "both" }
+privacy = { epsilon = 1.0, delta = 1e-6 }
 collection = { min_batch = 10000 }
 question = [{ name = "colour", type = "category", values = ["red", "green", "blue"] }]
 """

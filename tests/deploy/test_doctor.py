@@ -9,7 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 from rrproto.clock import now_ms
+from rrproto.service.clocks import ServiceClock
 from rrproto_cli.app import app
+from rrproto_cli.databases import either_database
+from rrproto_cli.doctor import callers
 from rrproto_cli.local import LocalDeployment, free_address
 from rrproto_cli.setup import certificates
 from rrproto_cli.setup.files import editing
@@ -82,6 +85,42 @@ def test_each_side_of_a_failed_handshake_is_told_apart(deployment, tmp_path):
     assert "shuffler_names" in found(config)["analyzer"]
     write_own_certificate(tmp_path, "analyzer", "rrproto-shuffler", authority)
     assert "for servers only" in found(config)["client certificate"]
+
+
+def test_a_client_hears_of_its_task_files_and_its_clock(deployment, tmp_path, monkeypatch):
+    def task_file(epsilon, name="poll"):
+        path = tmp_path / f"{name}-{epsilon}.toml"
+        path.write_text(
+            f"""name = "{name}"
+            question = [{{ name = "happy", type = "boolean" }}]
+            privacy = {{ epsilon = {epsilon} }}
+            collection = {{ min_batch = 100 }}"""
+        )
+        return str(path)
+
+    def pinning(*files):
+        return altered(deployment.client_config, tasks=list(files))
+
+    deployment.add_task(task_file(2.0))
+    assert "agrees" in found(pinning(task_file(2.0)), "ok")["clock"]
+    assert "above the pinned 1" in found(pinning(task_file(1.0)))["tasks"]
+    assert "missing.toml" in found(pinning("missing.toml"))["task files"]
+    config = pinning(task_file(2.0, "later"), task_file(2.0))
+    assert found(config) == {} and "'later'" in found(config, "warning")["tasks"]
+    monkeypatch.setattr(callers, "now_ms", lambda: now_ms() - 3_600_000)
+    assert "behind the shuffler's" in found(config)["clock"]
+
+
+def test_a_disagreement_of_clocks_fails_while_it_lasts_and_then_warns(trial):
+    config = trial / "analyzer/config.toml"
+    with either_database(config) as db:
+        clock = ServiceClock(db)
+        clock.hear(now_ms() + 5 * 86_400_000)
+        clock.record()
+        assert "clock is 5d ahead" in found(config)["clock"]
+        clock.hear(now_ms())
+        clock.record()
+        assert "clock was 5d ahead" in found(config, "warning")["clock"]
 
 
 def test_stopped_peers_are_the_only_failures_and_no_file_is_made(trial):

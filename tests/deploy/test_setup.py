@@ -57,7 +57,12 @@ def test_a_trial_has_the_default_budget_and_only_loopback_listeners(tmp_path):
         with either_database(tmp_path / role / "config.toml") as db:
             (balance,) = balances(db)
         assert (balance.name, balance.budget.epsilon, balance.budget.delta) == ("default", 8, 1e-5)
-    client = ClientConfig.load("client/config.toml")
+    client, shuffler = (
+        ClientConfig.load("client/config.toml"),
+        ShufflerConfig.load("shuffler/config.toml"),
+    )
+    assert client.require_decoys and shuffler.require_decoys and not shuffler.without_decoys
+    assert "max_local_epsilon" not in client.model_fields_set  # or it would hold beside a pin's
     assert client.shuffler_address == "127.0.0.1:7401" and client.token.startswith("rrs_")
 
 

@@ -10,6 +10,7 @@ from rrproto.clock import format_time, now_ms
 from rrproto.config import split_address
 from rrproto.errors import InputError
 from rrproto.hosts import is_loopback
+from rrproto.service.clocks import clock_notes, clock_problems, recorded_time
 from rrproto.service.config import ServiceConfig
 from rrproto.service.database.connection import Database, resolve_url
 from rrproto.service.database.migrating import Schema
@@ -159,7 +160,17 @@ def _check_database(config: ServiceConfig, schema: Schema) -> str:
 
 
 def _check_clock(config: ServiceConfig) -> str:
-    with _open_unchanged(config) as db, db.read() as connection:
+    with _open_unchanged(config) as db:
+        if problems := clock_problems(db):
+            raise InputError(" ".join(problems))
+        fit = _compare_with_database(db)
+        if notes := clock_notes(db):
+            raise WarningError(" ".join([*notes, "Check that both hosts run NTP."]))
+    return fit
+
+
+def _compare_with_database(db: Database) -> str:
+    with db.read() as connection:
         if db.is_sqlite:
             latest_ms = connection.scalar(sa.select(sa.func.max(jobs.c.noted_at_ms))) or 0
             behind_ms, witness = max(latest_ms - now_ms(), 0), "the service's last record"
@@ -178,8 +189,9 @@ def _check_last_call(config: AnalyzerConfig) -> str:
     """The analyzer never calls the shuffler, so it can only tell when it was last called."""
     with _open_unchanged(config) as db, db.read() as connection:
         last_ms = connection.scalar(sa.select(sa.func.max(contact.c.at_ms)))
+        silent_ms = recorded_time(db) - (last_ms or 0)
     when = f"last called at {format_time(last_ms)}" if last_ms else "has never called"
-    if now_ms() - (last_ms or 0) > _SILENCE_MS:
+    if silent_ms > _SILENCE_MS:
         raise InputError(
             f"the shuffler {when}; start both services, and if that does not help ask its "
             "operator to run `rrproto doctor`"

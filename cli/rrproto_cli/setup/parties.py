@@ -43,6 +43,8 @@ _SHOWN = {
         "min_batch",
         "max_local_epsilon",
         "allow_secure_aggregation",
+        "require_decoys",
+        "without_decoys",
         "analyzer_identities",
         "analyzer_authorities",
     ),
@@ -143,7 +145,8 @@ def _write_service(folder: Path, service: Service) -> Bundle:
     role = service.role
     host, port = split_address(service.address)
     defaults = {name: entry.default for name, entry in _CONFIGS[role].model_fields.items()}
-    shown = ("database_url", "key_file", "tls_certificate", "tls_key", *_SHOWN[role])
+    storage = ("database_url", "synchronous_failover", "key_file", "tls_certificate", "tls_key")
+    shown = (*storage, *_SHOWN[role])
     given = {name: value for name, value in service.settings.items() if value is not None}
     settings = {"role": role, "listen": _listen_address(host, port)}
     settings |= {name: value for name, value in given.items() if name not in shown}
@@ -227,7 +230,8 @@ def _write_client(folder: Path, source: str, overrides: Settings) -> str:
         "token": "",
         "tag_secret": secrets.token_hex(32),
         "device_key": secrets.token_hex(32),
-        "max_local_epsilon": 10,
+        "tasks": [],
+        "require_decoys": True,
         "allow_secure_aggregation": False,
         "analyzer_identities": [],
         "shuffler_identities": [],
