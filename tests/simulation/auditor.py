@@ -12,6 +12,11 @@ _ROUNDS = (
 _MAY_OPEN = "SELECT name FROM tasks WHERE state = 'active' AND COALESCE(open_until_ms, 1) > 0"
 
 
+def _place(terms):
+    """A name's window, whatever its series."""
+    return terms.name, terms.schedule.start_ms, terms.window.end_ms, terms.promise
+
+
 class Auditor:
     """It goes by the signed tasks and the rounds that it saw open, and not by the ledgers' sums."""
 
@@ -29,6 +34,8 @@ class Auditor:
         inviting = {row[4] for row in rounds if row[2] in ("open", "scheduled")}
         require({name for (name,) in store.peek(_MAY_OPEN)} <= inviting, "a name had no round")
         for task_id, number, state, opened_at_ms, _, admitted_at_ms in rounds:
+            if state == "scheduled" and (task_id, number) in self._opened:
+                self._saw_taken_back(task_id, number)
             if state == "open" and (task_id, number) not in self._opened:
                 self._opened.add((task_id, number))
                 self._saw_opening(self._world.task(task_id), number, opened_at_ms, admitted_at_ms)
@@ -44,7 +51,8 @@ class Auditor:
         promises = defaultdict(dict)
         for task_id, _ in places:
             terms = self._world.task(task_id).terms
-            promises[self._budget_window[task_id]][self.payer(task_id)] = terms.promise.epsilon
+            payer = self.payer(self._world.stage.shuffler, task_id)
+            promises[self._budget_window[task_id]][payer] = terms.promise.epsilon
         most = max(sum(each.values()) for each in promises.values())
         require(most <= self._world.caps["shuffler"].epsilon, "batches overspent the budget")
 
@@ -52,14 +60,24 @@ class Auditor:
         if places:
             held = dict(store.peek("SELECT task_id, rounds_held FROM charges"))
             for task_id, number in places:
-                payer = self.payer(task_id)
+                payer = self.payer(store, task_id)
                 least = number + 1 if payer == task_id else 1
                 require(held.get(payer, 0) >= least, "a cut round is not charged")
 
-    def payer(self, task_id):
+    def payer(self, store, task_id):
         """The id of the charge that pays for a task."""
+        return dict(store.peek("SELECT task_id, window_id FROM window_tasks")).get(task_id, task_id)
+
+    def _saw_taken_back(self, task_id, number):
+        """The clock was set back to before the round opened, and nothing of it had left."""
+        self._opened.remove((task_id, number))
+        self._world.scheduler.covered["rounds taken back"] += 1
         terms = self._world.task(task_id).terms
-        return windows.window_id(terms) if terms.window else task_id
+        if terms.window:
+            place = _place(terms)
+            self._by_window[place] = [each for each in self._by_window[place] if each[0] != number]
+            if not self._by_window[place]:
+                del self._by_window[place]
 
     def _saw_opening(self, task, number, opened_at_ms, admitted_at_ms):
         terms, renewal = task.terms, self._world.caps["shuffler"].renewal
@@ -79,16 +97,16 @@ class Auditor:
             terms.schedule.start_ms,
             world.stage.remembering(windows.window_cost)(terms),
         )
-        place = window.series, start_ms, window.end_ms, terms.promise
-        for series, other_start_ms, other_end_ms, _ in self._by_window.keys() - {place}:
+        place = _place(terms)
+        for name, other_start_ms, other_end_ms, _ in self._by_window.keys() - {place}:
             apart = other_end_ms <= start_ms or window.end_ms <= other_start_ms
-            require(series != window.series or apart, "two windows with rounds overlap")
+            require(name != terms.name or apart, "two windows with rounds overlap")
         opened = self._by_window[place]
         opened.append((number, window.revision, cost.round_mu_squared))
         numbers, revisions, costs = zip(*opened, strict=True)
         require(sum(costs) <= cost.allowance.mu_squared, "a window was overspent")
         require(len(set(numbers)) == len(numbers), "a window had two rounds of a number")
-        if len(opened) == 1 and sum(key[0] == window.series for key in self._by_window) > 1:
+        if len(opened) == 1 and sum(key[0] == terms.name for key in self._by_window) > 1:
             world.scheduler.covered["later windows begun"] += 1
         if len(opened) > 1 and revisions[-1] != revisions[-2]:
             world.scheduler.covered["revisions in mid-window"] += 1

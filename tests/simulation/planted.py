@@ -16,20 +16,12 @@ from rrproto_shuffler.ingest import outer_seal, storing
 from rrproto_shuffler.rounds import cut, deduplicate, deliver, succession
 from rrproto_shuffler.rounds.openings import Opening
 from rrproto_shuffler.tasks import admission
+from tests.simulation.plants import Plants
 from tests.simulation.standing import StandingWorld
 from tests.simulation.world import World
 
-PLANTED = {}
-
-
-def breaks(rule, search_from=0, world=World):
-    """The search starts where it last succeeded, to be quick, and goes on if schedules change."""
-
-    def register(plant):
-        PLANTED[plant] = rule, search_from, world
-        return plant
-
-    return register
+PLANTED = Plants(World)
+breaks = PLANTED.breaks
 
 
 @breaks("an acknowledged report was lost", 30)

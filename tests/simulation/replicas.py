@@ -3,6 +3,7 @@
 from functools import partial
 
 from rrproto.protocol.wire import join_pieces
+from rrproto.service.clocks import ServiceClock
 from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.service.jobs import for_each
 from rrproto_analyzer.batches import publish as publishing
@@ -21,6 +22,8 @@ _TAKING_UPLOADS = ROUND_AND_TASK.where(rounds.c.state.in_(TAKING_UPLOADS)).order
 
 
 class Replica:
+    skew_ms = 0
+
     def __init__(self, world, number):
         self.world = world
         self.number = number
@@ -31,6 +34,13 @@ class Replica:
 
     def restart(self):
         """Forget what was in memory."""
+
+    def time_ms(self):
+        return self.world.now_ms + self.skew_ms
+
+    def service_clock(self):
+        """It follows every move of the time. tests/simulation/cheats has the jumps."""
+        return ServiceClock(self.db, self.time_ms, self.time_ms)
 
 
 class Analyzer(Replica):
@@ -63,10 +73,11 @@ class Link:
     def __init__(self, world):
         self._world = world
         self._db = world.stage.analyzer.db
-        self._receiver = Receiver(self._db, world.stage.keys, world.stage.run)
+        self._clock = world.analyzers[0].service_clock()
+        self._receiver = Receiver(self._db, world.stage.keys, world.stage.run, self._clock)
 
     def sync(self, request):
-        return self._call("Sync", analyzer_syncing.sync, self._db, request)
+        return self._call("Sync", analyzer_syncing.sync, self._db, request, self._clock)
 
     def fetch_task(self, task_id):
         return self._call("FetchTask", join_pieces, read_pieces(self._db, task_id))
@@ -87,17 +98,14 @@ class Link:
 
 class Shuffler(Replica):
     role = "shuffler"
-    skew_ms = 0
 
     def restart(self):
         stage = self.world.stage
         self.db = stage.shuffler.db
         self.link = Link(self.world)
+        self.clock = self.service_clock()
         self.syncing = TaskSync(self.db, self.link, self.clock)
         self.admission = Admission(self.db, self.link, stage.config, self.clock, stage.run)
-
-    def clock(self):
-        return self.world.now_ms + self.skew_ms
 
     def sync(self):
         self.syncing.sync()

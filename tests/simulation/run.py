@@ -2,9 +2,11 @@
 
 import argparse
 import gc
+import logging
 import time
 from collections import Counter
 
+from tests.simulation.cheats.worlds import WORLDS
 from tests.simulation.stage import open_stage
 from tests.simulation.standing import StandingWorld
 from tests.simulation.world import World
@@ -12,17 +14,21 @@ from tests.simulation.world import World
 
 def main():
     parser = argparse.ArgumentParser(
-        description="Simulate both services under faults. Odd seeds have standing tasks."
+        description="Simulate both services under faults. A seed also decides the kind of schedule."
     )
     parser.add_argument("--schedules", type=int, default=1_000)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument(
+        "--cheats", action="store_true", help="a dishonest service, restores and wrong clocks"
+    )
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.schedules)
-    covered = Counter()
+    worlds, covered = WORLDS if options.cheats else (World, StandingWorld), Counter()
+    logging.disable()
     with open_stage() as stage:
         gc.freeze()  # or each collection walks every imported module
         for done, seed in enumerate(seeds, 1):
-            covered += (StandingWorld if seed % 2 else World).play(stage, seed).covered
+            covered += worlds[seed % len(worlds)].play(stage, seed).covered
             if done % 500 == 0:
                 print(f"{done:,} schedules passed", flush=True)
     for event, count in sorted(covered.items()):

@@ -179,10 +179,12 @@ class SteppedDatabase(Database):
 
     scheduler = None
     after_commit = None
+    _is_writing = False
 
     @contextmanager
     def read(self):
-        if self.scheduler:
+        # A read within a write is part of that transaction's turn.
+        if self.scheduler and not self._is_writing:
             self.scheduler.pause(self.scheduler.faults.stall / 4)
         with super().read() as connection:
             yield connection
@@ -197,7 +199,11 @@ class SteppedDatabase(Database):
         # Between a look and the write that acts on it is where others must get ahead.
         scheduler.pause(scheduler.faults.stall)
         with super().write() as connection:
-            yield connection
+            self._is_writing = True
+            try:
+                yield connection
+            finally:
+                self._is_writing = False
             if scheduler.chance(scheduler.faults.commit):
                 scheduler.note("commits rolled back")
                 raise StorageError("the commit failed")
@@ -209,6 +215,8 @@ class SteppedDatabase(Database):
 
     def scrub(self):
         """Emptying the log changes no row, so only its refusals are played."""
+        if self.scheduler is None:
+            return True
         self.scheduler.pause()
         return not self.scheduler.chance(self.scheduler.faults.commit)
 

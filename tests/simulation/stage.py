@@ -1,8 +1,9 @@
 """What schedules share, to keep each cheap: two databases, keys and the accountant's answers."""
 
 import os
+import sqlite3
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,6 +23,7 @@ from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.rounds import cut
 from rrproto_shuffler.tasks.assessment import verified_cost
 from tests.services.databases import fresh_database
+from tests.simulation.cheats.task_files import Plans
 from tests.simulation.scheduler import SteppedDatabase
 
 _MEMORY = "/dev/shm"
@@ -46,6 +48,17 @@ class Store:
         with self.db.write() as connection:
             for name in self._names:
                 connection.connection.driver_connection.execute(f"DELETE FROM {name}")
+            for table in (common_tables.clock, common_tables.origin):
+                connection.execute(table.insert().values(id=1))
+
+    def copy_to(self, path):
+        with closing(sqlite3.connect(path)) as copy:
+            self._raw.driver_connection.backup(copy)
+
+    def restore_from(self, path):
+        """Under the same engine, whose compiled statements are most of what a schedule saves."""
+        with closing(sqlite3.connect(path)) as copy:
+            copy.backup(self._raw.driver_connection)
 
     def close(self):
         self._raw.close()
@@ -56,13 +69,16 @@ class Stage:
     def __init__(self, folder, analyzer, shuffler):
         self.analyzer = analyzer
         self.shuffler = shuffler
+        self.folder = folder
         self.scratch = folder / "scratch"
+        self.plans = Plans(folder)
         self.keys = Keys(Ed25519PrivateKey.from_private_bytes(bytes(32)), bytes(32))
         self.config = ShufflerConfig(
             folder=folder,
             analyzer_identities=[self.keys.identity.public_key().public_bytes_raw()],
             min_batch=2,
             max_local_epsilon=100,
+            require_decoys=False,
         )
         self._answers = {}
 
@@ -74,13 +90,16 @@ class Stage:
 
     def remembering(self, accountant):
         def ask(terms, *arguments):
-            schedule, questions = terms.schedule, terms.questionnaire.sub_batches
+            schedule, questions = terms.schedule, terms.questionnaire
             key = (
                 accountant,
                 terms.promise,
                 schedule.min_batch,
                 schedule.rounds,
-                questions,
+                schedule.period,
+                questions.sub_batches,
+                questions.local_epsilon,
+                terms.decoys,
                 repr(arguments),
             )
             if key not in self._answers:
@@ -93,13 +112,13 @@ class Stage:
         return patch.object(module, name, self.remembering(getattr(module, name)))
 
     @contextmanager
-    def fresh(self, random):
+    def fresh(self, random, chunk_sizes=(2, 2, 3, 100)):
         """Empty the databases, and make ids, keys, seeds and sampling follow from the seed."""
         self.analyzer.empty()
         self.shuffler.empty()
         with (
             patch.object(os, "urandom", random.randbytes),
-            patch.object(cut, "CHUNK_REPORTS", random.choice((2, 2, 3, 100))),
+            patch.object(cut, "CHUNK_REPORTS", random.choice(chunk_sizes)),
             patch.object(cut, "_CHUNKS_A_COMMIT", random.choice((1, 2))),
             patch.object(estimate, "Database", lambda url: self.analyzer.db),
             self._remember(history, "round_privacy"),

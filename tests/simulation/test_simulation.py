@@ -6,7 +6,6 @@ import pytest
 
 from tests.services.databases import POSTGRES_URL
 from tests.simulation.planted import PLANTED
-from tests.simulation.scheduler import Violation
 from tests.simulation.stage import open_stage
 from tests.simulation.standing import StandingWorld
 from tests.simulation.world import World
@@ -62,16 +61,7 @@ def test_a_seed_gives_its_schedule_again(stage, world):
     assert len(set(first)) == 4
 
 
-def broken_rule(world, stage, seed):
-    try:
-        world.play(stage, seed)
-    except Violation as violation:
-        return str(violation)
-    return None
-
-
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)
 def test_a_planted_bug_is_found(stage, monkeypatch, plant):
     plant(monkeypatch.setattr)
-    rule, first, world = PLANTED[plant]
-    assert any(broken_rule(world, stage, seed) == rule for seed in range(first, first + 500))
+    assert PLANTED.seed_that_finds(plant, stage) is not None

@@ -10,7 +10,7 @@ from tests.simulation.auditor import Auditor
 from tests.simulation.draws import Draws
 from tests.simulation.scheduler import require
 
-_ROUNDS_CUT = "SELECT id, rounds_cut, CAST(skipped AS TEXT) FROM tasks"
+_CUT = "SELECT task_id, number FROM rounds WHERE state = 'cut'"
 
 
 class Witness:
@@ -18,6 +18,7 @@ class Witness:
         self._world = world
         self._first_seen = {}
         self._done = set()
+        self._cut = set()
         self._headers = {}
         self._auditor = Auditor(world)
         self.draws = Draws(world)
@@ -53,6 +54,7 @@ class Witness:
         self._unchanged(key, request.reports, "a round had two batches")
 
     def after_shuffler_commit(self):
+        self._cut.update(self._world.stage.shuffler.peek(_CUT))
         self._auditor.after_shuffler_commit()
         self._auditor.check_charged(self._world.stage.shuffler, self._headers)
 
@@ -70,20 +72,21 @@ class Witness:
         """Every task has ended, and every job has run until it had no work."""
         world = self._world
         analyzer, shuffler = world.stage.analyzer, world.stage.shuffler
-        cut = {
-            (task_id, number)
-            for task_id, rounds_cut, skipped in shuffler.peek(_ROUNDS_CUT)
-            for number in set(range(rounds_cut)) - set(json.loads(skipped or "[]"))
-        }
         documents = self._documents()
-        require(documents.keys() == cut == self._headers.keys(), "a cut round was never released")
+        require(
+            documents.keys() == self._cut == self._headers.keys(), "a cut round was never released"
+        )
         for (task_id, number), document in documents.items():
             self._check_release(world.task(task_id), number, json.loads(document))
         held = "SELECT task_id, rounds_held, rounds_cut, final FROM charges WHERE rounds_held > 0"
         require(set(analyzer.peek(held)) == set(shuffler.peek(held)), "the ledgers disagree")
         states = dict(shuffler.peek("SELECT id, state FROM tasks"))
         require(states == dict(analyzer.peek("SELECT id, state FROM tasks")), "the states disagree")
-        lost = {self._auditor.payer(at) for at, state in states.items() if state == "recovered"}
+        lost = {
+            self._auditor.payer(shuffler, at)
+            for at, state in states.items()
+            if state == "recovered"
+        }
         for payer, rounds_held, rounds_cut, final in shuffler.peek(held):
             refunded = rounds_held == rounds_cut or payer in lost
             require(final and refunded, "an ended task still holds rounds that were never cut")
@@ -118,7 +121,7 @@ class Witness:
                 counts = Counter(map(made.get, self.draws.without_decoys(task.id, number)))
             else:
                 counts = counted(release, terms, question)
-            require(set(counts.values()) == {1}, "a report was counted twice")
+            require(set(counts.values()) <= {1}, "a report was counted twice")
             _check_none_is_extra(uploads, counts)
             if not sampled:
                 require(len(counts) == release["reports"], "the release miscounts its reports")

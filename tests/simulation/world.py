@@ -9,7 +9,9 @@ from rrproto.errors import BudgetError, InputError
 from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.randomness import CERTAIN
 from rrproto.service.database import ledger
+from rrproto.service.restores import Restores
 from rrproto_analyzer.tasks import registry as analyzer_tasks
+from rrproto_shuffler import recovery
 from rrproto_shuffler.ingest.sources import add_source, list_sources
 from rrproto_shuffler.rounds import close
 from tests.services.reports import make_terms
@@ -143,7 +145,7 @@ class World:
             if not sent.answers:
                 self._do("client", partial(self.clients.send, [sent]))
         for (name,) in self.stage.analyzer.peek(_LIVE_NAMES):
-            self._do("stop", partial(analyzer_tasks.request_stop, self.stage.analyzer.db, name))
+            self._do("stop", partial(self._stop, name))
         self._run_jobs()
 
     def _run_jobs(self, but=()):
@@ -216,10 +218,7 @@ class World:
             yield self._operate("close", self._close, self.random.choice(live or NAMES)), 3
         if live:
             yield self._operate("stop", self._stop, self.random.choice(live)), 0.2
-            yield (
-                self._operate("recover", close.recover, self.stage.shuffler.db, self.now_ms),
-                0.04,
-            )
+            yield self._operate("recover", self._recover), 0.04
 
     def _start(self, replicas, job):
         """Start a job on one replica or both. Each runs a job once at a time."""
@@ -291,7 +290,10 @@ class World:
             close.close_round(self.stage.shuffler.db, name, self.now_ms, self.stage.scratch)
 
     def _stop(self, name):
-        analyzer_tasks.request_stop(self.stage.analyzer.db, name)
+        analyzer_tasks.request_stop(self.stage.analyzer.db, name, self.now_ms)
+
+    def _recover(self):
+        Restores(self.stage.shuffler.db, lambda: self.now_ms, recovery.recover).recover()
 
     def _add_sources(self):
         db = self.stage.shuffler.db

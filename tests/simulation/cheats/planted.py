@@ -1,0 +1,125 @@
+"""Mends taken out of the real code. The simulation must find what each then lets through."""
+
+from types import SimpleNamespace
+
+from rrproto.clock import SteadyClock
+from rrproto.planning import pins
+from rrproto.planning.task_file import TaskFile
+from rrproto.service.database import windows
+from rrproto.service.restores import Restores
+from rrproto_analyzer import recovery as analyzer_recovery
+from rrproto_analyzer.batches.receive import Receiver
+from rrproto_client import rounds
+from rrproto_client.backend import contributors
+from rrproto_client.device import device, memory
+from rrproto_client.policy import Policy
+from rrproto_shuffler.tasks import assessment
+from tests.simulation.cheats.oracle import OVERSPENT
+from tests.simulation.cheats.worlds import CheatingAnalyzer, CheatingShuffler, NobodyCheats
+from tests.simulation.plants import Plants
+
+PLANTED = Plants(NobodyCheats)
+breaks = PLANTED.breaks
+
+
+def _requiring_no_decoys(patch):
+    patch(assessment, "lacks_decoys", lambda terms, config: False)
+    patch(Policy, "check_decoys", lambda policy, terms: None)
+
+
+def _ignoring_pins(patch):
+    patch(Policy, "check_pin", lambda policy, terms: None)
+
+
+@breaks(OVERSPENT, 0, CheatingAnalyzer)
+def giving_a_plain_file_no_decoys(patch):
+    real = TaskFile.has_decoys.fget
+    has_decoys = property(lambda file: file.privacy.states_decoys and real(file))
+    patch(TaskFile, "has_decoys", has_decoys)
+    patch(pins, "_decoys", lambda file: "off")
+    _requiring_no_decoys(patch)
+    patch(CheatingAnalyzer, "moves", lambda world: {world.collect: 1})  # forging alone
+
+
+@breaks(OVERSPENT, 7, CheatingAnalyzer)
+def taking_a_name_again_without_decoys(patch):
+    _requiring_no_decoys(patch)
+    _ignoring_pins(patch)
+    _signing_only(patch, "no decoys")
+
+
+@breaks(OVERSPENT, 7, CheatingAnalyzer)
+def taking_a_name_again_with_another_promise(patch):
+    _ignoring_pins(patch)
+    _signing_only(patch, "another promise")
+
+
+@breaks(OVERSPENT, 0, CheatingAnalyzer)
+def answering_a_surveys_successor(patch):
+    patch(Policy, "is_for_one_task", lambda policy, name: False)
+
+
+@breaks(OVERSPENT, 0, CheatingAnalyzer)
+def letting_a_names_windows_overlap(patch):
+    patch(windows, "_rivals", lambda own_id, overlapping: [])
+    _signing_only(patch, "another start")
+
+
+def _signing_only(patch, what):
+    kind = CheatingAnalyzer.analyzer_kind
+    real = kind.cheats
+    patch(kind, "cheats", lambda analyzer: {what: real(analyzer)[what]})
+
+
+@breaks("one moment's answer reached three windows", 8, CheatingShuffler)
+def sealing_for_any_window(patch):
+    for module in (rounds, device):
+        patch(module, "is_sealable", lambda task, number, now_ms: True)
+
+
+@breaks("a round was published before its period", 7, CheatingShuffler)
+def opening_the_windows_ahead_today(patch):
+    sealing_for_any_window(patch)
+    patch(Receiver, "_check_time", lambda receiver, header, task: None)
+
+
+@breaks(OVERSPENT, 0, CheatingShuffler)
+def sealing_again_for_a_period(patch):
+    patch(contributors, "_share_a_claim", lambda one, other: False)
+    patch(memory, "has_drawn", lambda state, task, number: False)
+
+
+def _never_recovering(patch):
+    real = Restores.recover
+
+    def recover(restores, **options):
+        return real(Restores(restores.db, restores.clock, lambda *arguments: []), **options)
+
+    patch(Restores, "recover", recover)
+    patch(Restores, "check", lambda restores: recover(restores, unless_current=True))
+
+
+@breaks(OVERSPENT, 0, NobodyCheats)
+def simply_starting_both_after_a_restore(patch):
+    _never_recovering(patch)
+
+
+@breaks(OVERSPENT, 38, CheatingAnalyzer)
+def simply_starting_a_restored_shuffler(patch):
+    _never_recovering(patch)
+
+
+@breaks(OVERSPENT, 0, CheatingShuffler)
+def simply_starting_a_restored_analyzer(patch):
+    _never_recovering(patch)
+
+
+@breaks("epsilon_to_date is too low", 29, CheatingShuffler)
+def forgetting_what_a_restored_analyzer_spent(patch):
+    patch(analyzer_recovery, "spend_windows", lambda *arguments: None)
+    patch(analyzer_recovery, "ledger", SimpleNamespace(record_cut=lambda *arguments: None))
+
+
+@breaks("a jump lost a round", 13, NobodyCheats)
+def following_every_jump(patch):
+    patch(SteadyClock, "__call__", lambda clock: clock.wall())
