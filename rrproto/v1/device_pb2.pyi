@@ -28,8 +28,8 @@ class Invitation(google.protobuf.message.Message):
     EARLIER_TASKS_FIELD_NUMBER: builtins.int
     ISSUED_AT_MS_FIELD_NUMBER: builtins.int
     issued_at_ms: builtins.int
-    """The shuffler's clock when it listed the rounds. A device whose own clock is
-    behind that uses this one to judge whether a round is about to close.
+    """The shuffler's clock when it listed the rounds. A device takes a period to be
+    over, or a summary to be too late, only if this and its own clock both say so.
     """
     @property
     def task(self) -> rrproto.v1.task_pb2.SignedTask:
