@@ -46,7 +46,7 @@ def test_two_organisations_set_up_operate_rotate_and_restore(tmp_path):
     script = script.replace("task add", "task add --wait 200").replace("--wait 60", "--wait 200")
     for port in ("7401", "7402", "7403"):
         script = script.replace(f":{port}", ":" + free_address().partition(":")[2])
-    assert "Stopped without refund: live." in run_shell(script, tmp_path)
+    assert "Gave up rounds of: live." in run_shell(script, tmp_path)
     (release,) = json.loads((tmp_path / "results.json").read_text())["releases"]
     shares = {entry["value"]: entry["share"] for entry in release["questions"][0]["estimates"]}
     assert release["reports"] == 2_000 and shares["true"] == pytest.approx(0.75, abs=0.04)

@@ -14,7 +14,7 @@ from rrproto_analyzer import recovery
 from rrproto_analyzer.batches import publish as publishing
 from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.results.releases import _open_release
-from rrproto_analyzer.schema import headers
+from rrproto_analyzer.schema import headers, series
 from rrproto_analyzer.tasks import revising
 from rrproto_analyzer.tasks.registry import request_stop
 from rrproto_analyzer.tasks.signing_ahead import WindowSigner
@@ -37,6 +37,10 @@ class HonestAnalyzer(HonestService):
         stage = self.world.stage
         self._receiver = Receiver(self.db, stage.keys, stage.run, self.clock)
         self._signer = WindowSigner(self.db, stage.keys, self.clock, _DAYS_AHEAD)
+
+    def restore(self, copy):
+        super().restore(copy)
+        self.world.oracle.saw_analyzer_restored({row.id for row in self.db.rows(sa.select(series))})
 
     def sync(self, request):
         return sync(self.db, request, self.clock)

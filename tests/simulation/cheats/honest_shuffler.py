@@ -1,4 +1,4 @@
-"""The real shuffler under its default policy, its operator, and its calls to the analyzer."""
+"""The real shuffler with small batches but otherwise its default policy."""
 
 from contextlib import suppress
 
@@ -54,7 +54,9 @@ class HonestShuffler(HonestService):
         self.link = Link(world)
         add_source(self.db, "app")
         (self._source,) = list_sources(self.db)
-        self._config = world.stage.config.model_copy(update=default_policy())
+        self._config = ShufflerConfig.model_construct(
+            analyzer_identities=world.stage.config.analyzer_identities, min_batch=2
+        )
 
     def start(self, **options):
         super().start(**options)
@@ -120,10 +122,3 @@ class HonestShuffler(HonestService):
 
     def _upload(self, tags, bodies):
         return storing.Upload(self._source, self.world.random.randbytes(16), tags, bodies)
-
-
-def default_policy():
-    return {name: ShufflerConfig.model_fields[name].default for name in _POLICY}
-
-
-_POLICY = ("min_batch", "max_local_epsilon", "require_decoys")

@@ -48,6 +48,7 @@ class Oracle:
         self._forged = set()
         self._batches = defaultdict(set)  # by task, round and digest
         self._releases = {}  # by those and the estimates
+        self._forgotten = set()
 
     def saw_answer(self, person, report):
         self._answers.setdefault(report, Answer(person, self._world.moment))
@@ -73,6 +74,12 @@ class Oracle:
             begins_ms = terms.schedule.period.after(terms.schedule.start_ms, header.round)
             begun = begins_ms <= self._world.analyzer.host.latest_ms() + TOLERANCE_MS
             require(begun, "a round was published before its period")
+
+    def saw_analyzer_restored(self, known_series):
+        """Only an honest shuffler can tell it of a series that was added after its copy."""
+        if not self._world.shuffler.is_honest:
+            windows = ((key, self._world.tasks[key[0]].terms.window) for key in self._releases)
+            self._forgotten |= {key for key, at in windows if at and at.series not in known_series}
 
     def published_periods(self):
         """The start of each standing round that was published."""
@@ -146,7 +153,7 @@ class Oracle:
     def _check_total(self, privacy):
         """For someone who was once in every round that was ever published under the name."""
         sightings = []
-        for key in self._releases:
+        for key in self._releases.keys() - self._forgotten:
             task = self._world.tasks[key[0]]
             sightings.append(Sighting(task, key[1], frozenset([key[:2]]), bool(task.terms.decoys)))
         epsilon = self._epsilon(sightings, privacy["delta_to_date"])

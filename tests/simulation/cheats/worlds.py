@@ -341,6 +341,10 @@ class NobodyCheats(PromiseWorld):
         self.collect()
 
     def restore(self):
+        if self.chance(0.5):  # so that the copies hold a round that has since been published
+            self.next_period()
+            self.wait(DAY_MS / 2)
+            self.work()
         super().restore()
         self._adds_again |= not self.stage.analyzer.peek("SELECT 1 FROM tasks")
         if self.chance(0.3):
