@@ -59,7 +59,7 @@ def answering_a_surveys_successor(patch):
     patch(Policy, "is_for_one_task", lambda policy, name: False)
 
 
-@breaks(OVERSPENT, 0, CheatingAnalyzer)
+@breaks(OVERSPENT, 1, CheatingAnalyzer)
 def letting_a_names_windows_overlap(patch):
     patch(windows, "_rivals", lambda own_id, overlapping: [])
     _signing_only(patch, "another start")
@@ -71,7 +71,7 @@ def _signing_only(patch, what):
     patch(kind, "cheats", lambda analyzer: {what: real(analyzer)[what]})
 
 
-@breaks("one moment's answer reached three windows", 8, CheatingShuffler)
+@breaks("one moment's answer reached three windows", 21, CheatingShuffler)
 def sealing_for_any_window(patch):
     for module in (rounds, device):
         patch(module, "is_sealable", lambda task, number, now_ms: True)
@@ -99,17 +99,17 @@ def _never_recovering(patch):
     patch(Restores, "check", lambda restores: recover(restores, unless_current=True))
 
 
-@breaks(OVERSPENT, 0, NobodyCheats)
+@breaks(OVERSPENT, 58, NobodyCheats)
 def simply_starting_both_after_a_restore(patch):
     _never_recovering(patch)
 
 
-@breaks(OVERSPENT, 38, CheatingAnalyzer)
+@breaks(OVERSPENT, 41, CheatingAnalyzer)
 def simply_starting_a_restored_shuffler(patch):
     _never_recovering(patch)
 
 
-@breaks(OVERSPENT, 0, CheatingShuffler)
+@breaks(OVERSPENT, 46, CheatingShuffler)
 def simply_starting_a_restored_analyzer(patch):
     _never_recovering(patch)
 
@@ -120,6 +120,6 @@ def forgetting_what_a_restored_analyzer_spent(patch):
     patch(analyzer_recovery, "ledger", SimpleNamespace(record_cut=lambda *arguments: None))
 
 
-@breaks("a jump lost a round", 13, NobodyCheats)
+@breaks("a jump lost a round", 17, NobodyCheats)
 def following_every_jump(patch):
     patch(SteadyClock, "__call__", lambda clock: clock.wall())
