@@ -24,7 +24,7 @@ PLANTED = Plants(World)
 breaks = PLANTED.breaks
 
 
-@breaks("an acknowledged report was lost", 30)
+@breaks("an acknowledged report was lost", 35)
 def acknowledging_before_the_commit(patch):
     real = storing.store_uploads
 
@@ -38,7 +38,7 @@ def acknowledging_before_the_commit(patch):
     patch(storing, "store_uploads", store_uploads)
 
 
-@breaks("an acknowledged report was lost", 14)
+@breaks("an acknowledged report was lost", 26)
 def checking_the_round_outside_the_lock(patch):
     real = storing.store_uploads
 
@@ -56,7 +56,7 @@ def checking_the_round_outside_the_lock(patch):
     patch(storing, "store_uploads", store_uploads)
 
 
-@breaks("a retry got another answer", 1)
+@breaks("a retry got another answer", 60)
 def keeping_no_receipts(patch):
     real = storing._Commit._write
 
@@ -67,7 +67,7 @@ def keeping_no_receipts(patch):
     patch(storing._Commit, "_write", write)
 
 
-@breaks("a round was cut twice", 8)
+@breaks("a round was cut twice", 10)
 def cutting_without_the_compare_and_set(patch):
     patch(cut, "_lock_frozen", lambda connection, current: True)
     patch(cut, "discard_attempts", lambda db, current: None)
@@ -89,7 +89,7 @@ def reserving_without_a_look_at_other_tasks(patch):
     patch(ledger, "fits", lambda budget, charges: real(budget, charges[-1:]))
 
 
-@breaks("a round had two keys", 20)
+@breaks("a round had two keys", 50)
 def making_a_key_for_each_caller(patch):
     real = outer_seal.signed_outer_key
 
@@ -103,7 +103,7 @@ def making_a_key_for_each_caller(patch):
     patch(outer_seal, "signed_outer_key", signed_outer_key)
 
 
-@breaks("a cut round was never released", 26)
+@breaks("a sound round was withheld", 26)
 def dropping_a_batch_whose_delivery_failed(patch):
     real = deliver.deliver_chunks
 
@@ -120,7 +120,7 @@ def dropping_a_batch_whose_delivery_failed(patch):
     patch(deliver, "deliver_chunks", deliver_chunks)
 
 
-@breaks("the jobs never finish their work", 96)
+@breaks("the jobs never finish their work", 102)
 def counting_a_repeated_chunk(patch):
     real = receive.Receiver.deliver
 
@@ -136,7 +136,7 @@ def counting_a_repeated_chunk(patch):
     patch(receive.Receiver, "deliver", deliver)
 
 
-@breaks("a window was overspent", 0, StandingWorld)
+@breaks("a window was overspent", 14, StandingWorld)
 def giving_each_revision_a_window_of_its_own(patch):
     real = succession.next_opening
 
@@ -148,7 +148,8 @@ def giving_each_revision_a_window_of_its_own(patch):
         return opening
 
     patch(succession, "next_opening", next_opening)
-    patch(succession, "windows", SimpleNamespace(spend_round=lambda *arguments: True))
+    unfiltered = {**vars(succession.windows), "spend_round": lambda *arguments: True}
+    patch(succession, "windows", SimpleNamespace(**unfiltered))
 
 
 @breaks("a round outlasted its budget's window", 42, StandingWorld)
@@ -156,7 +157,7 @@ def opening_rounds_after_the_budget_has_renewed(patch):
     patch(admission, "_limit_rounds", lambda *arguments: None)
 
 
-@breaks("two draws of decoys left the shuffler", 2, StandingWorld)
+@breaks("two draws of decoys left the shuffler", 33, StandingWorld)
 def resuming_a_cut_with_a_second_draw(patch):
     def write_chunks(db, current, attempt, first, some):
         with db.write() as connection:

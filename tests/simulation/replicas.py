@@ -6,13 +6,15 @@ from rrproto.protocol.wire import join_pieces
 from rrproto.service.clocks import ServiceClock
 from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.service.jobs import for_each
+from rrproto.service.rpc.statuses import GIVEN_UP, CallError
 from rrproto_analyzer.batches import publish as publishing
 from rrproto_analyzer.batches.receive import Receiver
 from rrproto_analyzer.tasks import sync as analyzer_syncing
 from rrproto_analyzer.tasks.signing_ahead import WindowSigner
+from rrproto_shuffler.analyzer_client import AnalyzerError, GivenUpError, finish_error
 from rrproto_shuffler.ingest import outer_seal, storing
 from rrproto_shuffler.records import ROUND_AND_TASK, read_rounds
-from rrproto_shuffler.rounds import cleanup, close, cut, deliver
+from rrproto_shuffler.rounds import cleanup, close, cut, deliver, set_aside
 from rrproto_shuffler.schema import TAKING_UPLOADS, rounds
 from rrproto_shuffler.tasks.admission import Admission
 from rrproto_shuffler.tasks.sync import TaskSync
@@ -88,7 +90,21 @@ class Link:
 
     def finish(self, header):
         self._world.witness.saw_header(header)
-        return self._call("Finish", self._receiver.finish, header)
+        answer = self._call("Finish", self._finish, header)
+        if isinstance(answer, AnalyzerError):
+            raise answer
+        return answer
+
+    def _finish(self, header):
+        """An honest shuffler can meet two refusals. Any other fails the schedule."""
+        try:
+            return self._receiver.finish(header)
+        except CallError as refusal:
+            if refusal.event == GIVEN_UP:
+                self._world.witness.saw_given_up(header.task_id, header.round)
+            elif refusal.event != "refused_early_batch":
+                raise
+            return finish_error(refusal.code, refusal.event)(str(refusal))
 
     def _call(self, name, handler, *arguments):
         world = self._world
@@ -166,6 +182,10 @@ class Shuffler(Replica):
             self.world.scheduler.note("cuts overtaken")
 
     def _deliver(self, current):
-        missing = list(deliver.ask_what_is_missing(self.db, self.link, current))
+        try:
+            missing = list(deliver.ask_what_is_missing(self.db, self.link, current))
+        except GivenUpError:
+            set_aside._discard(self.db, current)
+            return
         self.world.random.shuffle(missing)
         deliver.deliver_chunks(self.db, self.link, current, missing)

@@ -18,7 +18,7 @@ class Witness:
         self._world = world
         self._first_seen = {}
         self._done = set()
-        self._cut = set()
+        self._cut, self._given_up = set(), set()
         self._headers = {}
         self._auditor = Auditor(world)
         self.draws = Draws(world)
@@ -45,6 +45,13 @@ class Witness:
         require(self._headers.setdefault(place, header) == header, "a round had two batches")
         self._auditor.check_exposed(self._headers)
         self._auditor.check_charged(self._world.stage.shuffler, self._headers)
+
+    def saw_given_up(self, task_id, number):
+        stopped = self._world.stage.analyzer.peek("SELECT id FROM tasks WHERE stop_requested")
+        follows_periods = self._world.task(task_id).terms.follows_periods
+        require(follows_periods and (task_id,) in stopped, "a round was given up without a stop")
+        self._given_up.add((task_id, number))
+        self._world.scheduler.note("rounds given up after a stop")
 
     def saw_chunk(self, request):
         self.draws.saw_chunk(request)
@@ -73,9 +80,8 @@ class Witness:
         world = self._world
         analyzer, shuffler = world.stage.analyzer, world.stage.shuffler
         documents = self._documents()
-        require(
-            documents.keys() == self._cut == self._headers.keys(), "a cut round was never released"
-        )
+        released = documents.keys() == self._cut - self._given_up
+        require(released and self._cut == self._headers.keys(), "a cut round was never released")
         for (task_id, number), document in documents.items():
             self._check_release(world.task(task_id), number, json.loads(document))
         held = "SELECT task_id, rounds_held, rounds_cut, final FROM charges WHERE rounds_held > 0"
@@ -142,7 +148,7 @@ def _check_none_is_extra(uploads, counts):
     stored = [each for sent in uploads for each in sent.perhaps_stored()]
     require(counts.keys() <= {each.value for each in stored}, "a refused report was counted")
     by_user = Counter(each.user for each in stored if each.value in counts)
-    require(max(by_user.values()) == 1, "a contributor was counted twice")
+    require(max(by_user.values(), default=0) <= 1, "a contributor was counted twice")
 
 
 def _check_none_is_lost(uploads, counts):

@@ -138,6 +138,8 @@ class World:
 
     def calm(self):
         self.scheduler.faults = Faults()
+        self.now_ms = self.latest_ms  # the analyzer takes no round before its period
+        self._move_clock(0.5)
         # Stalled actors wake up meanwhile, to find their rounds cut or released.
         self._run_jobs(but=("sync", "admit", "purge"))
         self.scheduler.run_all()
