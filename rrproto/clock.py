@@ -48,6 +48,11 @@ class SteadyClock:
             return elapsed_ms + self._offset_ms
 
     @property
+    def offset_ms(self) -> int:
+        """It changes only as the clock is set."""
+        return self._offset_ms
+
+    @property
     def jump_ms(self) -> int:
         """How far the wall clock is ahead of the time that this gives."""
         jump_ms = self.wall() - self()

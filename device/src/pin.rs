@@ -93,6 +93,11 @@ impl Pin {
             }
         };
         require(strong_enough, "its decoys are weaker than the pinned promise")?;
+        require(
+            !matches!(self.decoys, PinnedDecoys::Local)
+                || local_epsilon * f64::from(task.rounds()) <= self.epsilon,
+            "it needs an honest service for its promise, and the pinned one needs none",
+        )?;
         let per = Duration { ms: self.per_ms, months: self.per_months };
         require(task.per == per, "its `per` is not the pinned one")?;
         let period = Duration { ms: self.period_ms, months: self.period_months };

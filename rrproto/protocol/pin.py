@@ -116,6 +116,8 @@ class Pin:
             )
         if not (terms.holds_while_either_is_honest or self.consents_to(promise.decoys)):
             return f'has decoys = "{promise.decoys}", which is weaker than the pinned promise'
+        if self.decoys == "local" and not terms.least_local_promise <= self.epsilon:
+            return "needs an honest service for its promise, and the pinned one needs none"
         if promise.per != self.per:
             return f"has {_key('per', promise.per)}, and the pin has {_key('per', self.per)}"
         if (period := terms.schedule.period) != self.period:

@@ -24,7 +24,8 @@ class ServiceClock(SteadyClock):
     def __init__(self, db: Database, wall: Clock = now_ms, monotonic: Clock = monotonic_ms) -> None:
         super().__init__(wall, monotonic)
         self._db = db
-        self._earliest_ms = self()
+        # The least that the offset can be, if no time was lost since the last that was recorded.
+        self._least_offset_ms = self.offset_ms
         self._recorded_at_ms = 0
         self._skew_lasts = False
         self._latest_skew = (0, 0)  # its size, and when it was seen
@@ -32,9 +33,10 @@ class ServiceClock(SteadyClock):
     def start(self) -> None:
         with self._db.write() as connection:
             doubted = sa.update(clock).values(in_doubt=True).returning(clock.c.certain_ms)
-            self._earliest_ms = connection.scalar(doubted) or self()
-            connection.execute(sa.update(clock).values(certain_ms=self._earliest_ms))
-        self.set(max(self(), self._earliest_ms))
+            recorded_ms = connection.scalar(doubted) or self()
+            connection.execute(sa.update(clock).values(certain_ms=recorded_ms))
+        self._least_offset_ms = recorded_ms - self._monotonic()
+        self.set(max(self(), recorded_ms))
 
     def hear(self, peer_ms: int) -> None:
         first = self.peer_ahead_ms is None
@@ -42,7 +44,7 @@ class ServiceClock(SteadyClock):
         super().hear(peer_ms)
         if first and abs(peer_ms - self()) > TOLERANCE_MS:
             # Rule 30: whichever one of the three is wrong, their median is not ahead of the truth.
-            self.set(median_low([self(), peer_ms, self._earliest_ms]))
+            self.set(median_low([self(), peer_ms, self._monotonic() + self._least_offset_ms]))
             super().hear(peer_ms)
 
     def end_doubt(self) -> bool:

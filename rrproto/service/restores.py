@@ -5,16 +5,18 @@ import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 from prometheus_client.core import GaugeMetricFamily
 
-from rrproto.clock import Clock, format_time
+from rrproto.clock import TOLERANCE_MS, SteadyClock, format_time
 from rrproto.protocol.durations import DAY_MS
-from rrproto.protocol.task import Task
+from rrproto.protocol.identifiers import TaskId
+from rrproto.protocol.task import Terms
+from rrproto.protocol.timeliness import tolerance_ms
 from rrproto.service.database.connection import Database, StorageError
 from rrproto.service.database.counter import Counter, Reading
 from rrproto.service.database.schema import origin
@@ -36,19 +38,25 @@ class Recovery:
     # All that has left the service, as `note_cut` was told; None if that is not known.
     cuts: dict[str, int] | None
 
-    def lost_rounds(self, task: Task) -> int:
-        """Return the number below which a task's rounds may have left before the recovery."""
-        terms, schedule = task.terms, task.terms.schedule
+    def lost_rounds(self, task_id: TaskId, terms: Terms, *, early: bool = False) -> int:
+        """Return the number below which a task's rounds may have left before the recovery.
+
+        `early` is for a service that takes a round as soon as its tolerance allows.
+        """
+        schedule = terms.schedule
         if not terms.follows_periods:
             # An operator can end any number of them at any time.
-            return schedule.rounds if self.cuts is None else self.cuts.get(task.id.hex(), 0)
+            return schedule.rounds if self.cuts is None else self.cuts.get(task_id.hex(), 0)
         assert schedule.period and schedule.start_ms
         if self.cuts is not None:
             lost = schedule.period.count(schedule.start_ms, self.cuts.get(terms.name, 0) - 1) + 1
         elif terms.questionnaire.takes_events:  # nothing ends such a round before its grace
-            lost = schedule.period.count(schedule.start_ms, schedule.grace.after(self.at_ms, -1))
+            ends = [schedule.period.after(schedule.start_ms, n + 1) for n in range(schedule.rounds)]
+            late_ms = self.at_ms + tolerance_ms(schedule.period)  # by another replica's clock
+            lost = sum(schedule.grace.after(end_ms) <= late_ms for end_ms in ends)
         else:
-            lost = schedule.period.count(schedule.start_ms, self.at_ms) + 1
+            at_ms = self.at_ms + early * tolerance_ms(schedule.period)
+            lost = schedule.period.count(schedule.start_ms, at_ms) + 1
         return min(max(lost, 0), schedule.rounds)
 
 
@@ -56,12 +64,14 @@ class Recovery:
 GiveUp: TypeAlias = Callable[[Database, sa.Connection, Recovery], list[str]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Restores:
     db: Database
-    clock: Clock
+    clock: SteadyClock
     give_up: GiveUp
     synchronous_failover: bool = False
+    # This process's recovery, and the clock's offset then.
+    _made: tuple[Recovery, int] | None = field(default=None, init=False)
 
     def check(self) -> None:
         """Recover if the database was restored. Call it before serving, and again and again."""
@@ -72,6 +82,18 @@ class Restores:
                 current = _server(connection) == _recorded_server(connection)
             if not current:
                 self.recover(unless_current=True)
+        # Rule 31: a recovery under a clock that was behind has given up too little.
+        if self._made and (behind_ms := self.clock.offset_ms - self._made[1]) > TOLERANCE_MS:
+            with self.db.write() as connection:
+                self._apply(
+                    connection, replace(self._made[0], at_ms=self._made[0].at_ms + behind_ms)
+                )
+
+    def _apply(self, connection: sa.Connection, recovery: Recovery) -> list[str]:
+        connection.execute(sa.update(origin).values(**vars(recovery), noticed_at_ms=recovery.at_ms))
+        names = self.give_up(self.db, connection, recovery)
+        self._made = recovery, self.clock.offset_ms + max(self.clock.jump_ms, 0)
+        return names
 
     def recover(self, *, unless_current: bool = False) -> list[str]:
         """On the operator's word nothing is taken as known, since the counter may be old too."""
@@ -83,10 +105,11 @@ class Restores:
                 evidence, cuts = self._examine_server(connection, row), None
             evidence = evidence or ("" if unless_current else "its operator said so")
             if evidence:
-                recovery = Recovery(self.clock(), cuts)
-                connection.execute(sa.update(origin).values(**vars(recovery)))
-                _note(connection, recovery.at_ms, evidence)
-                names = self.give_up(self.db, connection, recovery)
+                connection.execute(sa.update(origin).values(evidence=evidence))
+                # The other service's word can hold the steady time back.
+                names = self._apply(
+                    connection, Recovery(max(self.clock(), self.clock.wall()), cuts)
+                )
         if self.db.is_sqlite:
             _write_counter(self.db, {})
         if not evidence:
@@ -144,15 +167,26 @@ def require_current(connection: sa.Connection) -> None:
 
 def note_cut(db: Database, task_id: bytes, name: str, number: int, end_ms: int | None) -> None:
     """Rule 31: call it before a round leaves. `end_ms` ends the period that the round follows."""
-    if db.is_sqlite:
-        _write_counter(db, {name: end_ms} if end_ms else {task_id.hex(): number + 1})
+    note_totals(db, {name: end_ms} if end_ms else {task_id.hex(): number + 1})
+
+
+def note_totals(db: Database, totals: dict[str, int]) -> None:
+    """Keep counts that only rise among the cuts, for a recovery to read."""
+    if not db.is_sqlite:
+        return
+    reading = _counter(db).read()
+    known = (reading and reading.cuts) or {}
+    if any(value > known.get(key, 0) for key, value in totals.items()):
+        with db.write() as connection:  # so that no earlier copy is level with the counter
+            connection.execute(sa.update(origin).values(counter=origin.c.counter + 1))
+        _write_counter(db, totals)
 
 
 def note_peers_word(connection: sa.Connection, now_ms: int) -> None:
     """Record that the other service knows more. Its word says what is lost, if it is honest."""
     if now_ms - noticed_at_ms(connection) > 60_000:  # or it only bears out our own evidence
         evidence = "the other service knows of a round or a window that it does not"
-        _note(connection, now_ms, evidence)
+        connection.execute(sa.update(origin).values(noticed_at_ms=now_ms, evidence=evidence))
         log("recovered", logging.WARNING, evidence=evidence)
 
 
@@ -182,10 +216,6 @@ def recovered_gauge(db: Database) -> GaugeMetricFamily:
         "When it last recovered from a restore; 0 if never.",
         value=db.scalar(sa.select(origin.c.noticed_at_ms)) / 1000,
     )
-
-
-def _note(connection: sa.Connection, now_ms: int, evidence: str) -> None:
-    connection.execute(sa.update(origin).values(noticed_at_ms=now_ms, evidence=evidence))
 
 
 def _counter(db: Database) -> Counter:

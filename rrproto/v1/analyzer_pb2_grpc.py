@@ -85,8 +85,8 @@ class AnalyzerServiceServicer(object):
 
     def Finish(self, request, context):
         """Asks what is left to do for a batch. OUT_OF_RANGE until the round's period has begun by
-        the analyzer's clock. FAILED_PRECONDITION with the trailer "rrproto-cause:
-        refused_given_up" if the analyzer has deleted the round's key.
+        the analyzer's clock, or for events until its grace is over. FAILED_PRECONDITION with
+        the trailer "rrproto-cause: refused_given_up" if the analyzer has deleted the round's key.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -46,8 +46,8 @@ class AnalyzerServiceStub:
         rrproto.v1.analyzer_pb2.FinishResponse,
     ]
     """Asks what is left to do for a batch. OUT_OF_RANGE until the round's period has begun by
-    the analyzer's clock. FAILED_PRECONDITION with the trailer "rrproto-cause:
-    refused_given_up" if the analyzer has deleted the round's key.
+    the analyzer's clock, or for events until its grace is over. FAILED_PRECONDITION with
+    the trailer "rrproto-cause: refused_given_up" if the analyzer has deleted the round's key.
     """
 
 class AnalyzerServiceAsyncStub:
@@ -78,8 +78,8 @@ class AnalyzerServiceAsyncStub:
         rrproto.v1.analyzer_pb2.FinishResponse,
     ]
     """Asks what is left to do for a batch. OUT_OF_RANGE until the round's period has begun by
-    the analyzer's clock. FAILED_PRECONDITION with the trailer "rrproto-cause:
-    refused_given_up" if the analyzer has deleted the round's key.
+    the analyzer's clock, or for events until its grace is over. FAILED_PRECONDITION with
+    the trailer "rrproto-cause: refused_given_up" if the analyzer has deleted the round's key.
     """
 
 class AnalyzerServiceServicer(metaclass=abc.ABCMeta):
@@ -118,8 +118,8 @@ class AnalyzerServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[rrproto.v1.analyzer_pb2.FinishResponse, collections.abc.Awaitable[rrproto.v1.analyzer_pb2.FinishResponse]]:
         """Asks what is left to do for a batch. OUT_OF_RANGE until the round's period has begun by
-        the analyzer's clock. FAILED_PRECONDITION with the trailer "rrproto-cause:
-        refused_given_up" if the analyzer has deleted the round's key.
+        the analyzer's clock, or for events until its grace is over. FAILED_PRECONDITION with
+        the trailer "rrproto-cause: refused_given_up" if the analyzer has deleted the round's key.
         """
 
 def add_AnalyzerServiceServicer_to_server(servicer: AnalyzerServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

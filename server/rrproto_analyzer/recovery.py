@@ -1,16 +1,20 @@
 """What the analyzer gives up once its database was restored, or the shuffler's."""
 
+import json
+from dataclasses import astuple
+
 import sqlalchemy as sa
 
+from rrproto.accounting.windows import Allowance, SpentWindows
 from rrproto.protocol.limits import MAX_ROUNDS_REPORTED
 from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
 from rrproto.service.database.signed_tasks import read_task
-from rrproto.service.restores import Recovery
+from rrproto.service.restores import Recovery, note_totals
 from rrproto.v1 import analyzer_pb2 as pb
-from rrproto_analyzer.schema import batches, round_keys, tasks
+from rrproto_analyzer.schema import batches, round_keys
 from rrproto_analyzer.tasks import records
-from rrproto_analyzer.tasks.ending import delete_keys
+from rrproto_analyzer.tasks.ending import delete_keys, give_up
 from rrproto_analyzer.tasks.records import TaskRecord
 
 
@@ -20,17 +24,34 @@ def recover(db: Database, connection: sa.Connection, recovery: Recovery) -> list
     for name in sorted({task.name for task in keyed}):
         records.lock_name(db, connection, name)
     for task in keyed:
-        below = recovery.lost_rounds(read_task(db, task.id))
+        below = recovery.lost_rounds(task.id, records.read_terms(db, task.id), early=True)
         # Rule 31: a shuffler could deliver one again, in another order, for a second draw of
         # noise. A batch that is here already gets the same noise (rule 15).
         records.lock_task(connection, task.id)
-        if delete_keys(connection, task.id, round_keys.c.number < below):
+        if give_up(connection, task.id, below, task.rounds):
             losers.add(task.name)
-            connection.execute(sa.update(tasks).filter_by(id=task.id).values(given_up_below=below))
-            windows.spend_lost_rounds(connection, task.id, below, task.rounds)
             ledger.record_cut(connection, task.id, below if task.live_name else 0)
     spend_windows(db, connection, recovery.at_ms)
+    # A promise that was raised after the copy is in no table.
+    for key, count in (recovery.cuts or {}).items():
+        if key.startswith("["):
+            name, mu_squared, rounds, epsilon, delta = json.loads(key)
+            had = SpentWindows(Allowance(mu_squared, rounds), epsilon, delta, count)
+            windows.spend_forgotten(connection, name, had, recovery.at_ms)
     return sorted(losers)
+
+
+def note_spent_windows(db: Database, name: str) -> None:
+    """Call it before a standing task's round is released."""
+    with db.read() as connection:
+        spent = windows.spent(connection, name)
+    note_totals(
+        db,
+        {
+            json.dumps([name, *astuple(each.allowance), each.epsilon, each.delta]): each.count
+            for each in spent
+        },
+    )
 
 
 def spend_windows(db: Database, connection: sa.Connection, now_ms: int) -> None:

@@ -5,13 +5,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from rrproto.clock import TOLERANCE_MS
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.sealing import TAG_BYTES
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_record, as_records
 from rrproto.service.states import TaskState
-from rrproto_shuffler.schema import RoundState, rounds, tasks
+from rrproto_shuffler.schema import TAKING_UPLOADS, RoundState, rounds, tasks
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,10 @@ class Round:
     def was_dropped(self) -> bool:
         """Whether it had to end short of `min_batch`."""
         return self.state in (RoundState.CUT, RoundState.RELEASED) and self.attempt is None
+
+    def opened_too_early(self, now_ms: int) -> bool:
+        is_timed = bool(self.task.period) and self.state in TAKING_UPLOADS
+        return is_timed and self.opened_at_ms > now_ms + TOLERANCE_MS
 
     def is_due(self, now_ms: int) -> bool:
         return self.due_at_ms is not None and now_ms >= self.due_at_ms

@@ -31,7 +31,9 @@ def recover(db: Database, connection: sa.Connection, recovery: Recovery) -> list
             task = read_task(db, admitted.id)
             if admitted is live[-1] and admitted.series:
                 windows.spend_until(connection, task, recovery.at_ms)
-            if give_up(connection, admitted, recovery.lost_rounds(task), recovery.at_ms):
+            if give_up(
+                connection, admitted, recovery.lost_rounds(task.id, task.terms), recovery.at_ms
+            ):
                 losers.add(name)
         # No round opens before the analyzer has had its chance to say what it knows.
         arrange(connection, name, recovery.at_ms, may_open=False)

@@ -122,6 +122,7 @@ def test_a_pin_is_the_consent_to_weaker_decoys(shuffler, takers, decoys, accepte
     local = promising(terms_of(local_epsilon=0.3), epsilon=1)
     for terms in (BOTH, local, promising(BOTH, decoys="shuffler"), CROWD):
         expected = terms in (BOTH, local) or terms.promise.decoys in accepted
+        expected &= decoys != "local" or terms is local  # which holds against both services
         assert takers(pin)(shuffler.serve(terms)) == (expected, expected)
 
 

@@ -81,6 +81,7 @@ class Rig:
             AnalyzerConfig(folder=folder, database_url=analyzer_url)
         )
         self.shuffler_db = shuffler_store.open_store(self.config)
+        self._restores = {}
         self.ahead = Counter()  # how far each service's wall clock is ahead of `now`
         self.clocks = {role: self._new_clock(role) for role in GIVE_UP}
         self.link = DirectLink(self.analyzer_db, self.keys, self.clocks["analyzer"])
@@ -116,8 +117,10 @@ class Rig:
         for db in (self.analyzer_db, self.shuffler_db):
             ledger.add_budget(db, name, budget)
 
-    def restores(self, role, **options):
-        return Restores(self.db(role), self.clocks[role], GIVE_UP[role], **options)
+    def restores(self, role):
+        """That of the role's present process."""
+        clock = self.clocks[role]
+        return self._restores.setdefault(clock, Restores(self.db(role), clock, GIVE_UP[role]))
 
     def add_source(self, name, **options):
         add_source(self.shuffler_db, name, **options)

@@ -195,3 +195,19 @@ def test_a_command_goes_by_the_services_time_during_a_jump(rig, monkeypatch):
     for wall_ms in (rig.now + 5 * DAY_MS, rig.now):  # on that host, and on another
         monkeypatch.setattr("rrproto.service.clocks.now_ms", lambda wall_ms=wall_ms: wall_ms)
         assert recorded_time(rig.shuffler_db) == rig.now
+
+
+def test_a_windows_last_round_is_taken_back_too(life):
+    life.apply(standing_terms())
+    life.report()
+    rig = life.rig
+    rig.clocks["shuffler"].record()
+    rig.ahead["shuffler"] = 2 * DAY_MS
+    rig.start("shuffler")
+    rig.advance()
+    assert rig.cut()
+    rig.ahead["shuffler"] = 0
+    rig.sync()
+    life.wait()
+    life.days(2)
+    assert [each["round"] for each in rig.releases()] == [0, 1, 2]

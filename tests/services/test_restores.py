@@ -4,7 +4,9 @@ import shutil
 import subprocess
 from collections import Counter
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
@@ -12,15 +14,18 @@ import sqlalchemy as sa
 from rrproto.protocol.durations import DAY_MS
 from rrproto.service.database.connection import StorageError
 from rrproto.service.database.schema import origin
-from rrproto.service.restores import mark_as_backup, restore_notes
+from rrproto.service.restores import Recovery, mark_as_backup, restore_notes
 from rrproto.service.rpc.statuses import CallError
+from rrproto.v1 import analyzer_pb2 as pb
+from rrproto_analyzer.tasks.records import live_tasks
 from rrproto_cli.app import app
-from rrproto_shuffler.rounds import deliver
+from rrproto_shuffler.rounds import cut, deliver
 from tests.services.databases import POSTGRES_URL
 from tests.services.processes import Backend, add_task, eventually, running_deployment
 from tests.services.reports import counted, make_terms, upload_of
 from tests.services.rig import START_MS
-from tests.services.scripted import of_events, standing_terms
+from tests.services.scripted import ScriptedAnalyzer, of_events, standing_terms, window
+from tests.standing.test_own_checks import show_now
 
 ROLES = ("analyzer", "shuffler")
 WAYS = ["pg_dump"] if POSTGRES_URL else ["db backup", "copied file", "new host"]
@@ -263,7 +268,8 @@ def test_a_new_timeline_stops_a_cut_until_the_service_has_judged_it(life, synchr
         connection.execute(sa.update(origin).values(timeline="00000000"))
     with pytest.raises(StorageError, match="about to recover"):
         life.rig.cut()
-    life.rig.restores("shuffler", synchronous_failover=synchronous).check()
+    life.rig.restores("shuffler").synchronous_failover = synchronous
+    life.rig.restores("shuffler").check()
     life.wait(0)
     assert len(life.rig.releases()) == synchronous
 
@@ -294,3 +300,93 @@ def test_both_real_services_are_restored_and_simply_started(tmp_path):
             eventually(lambda: not backend.upload(upload_of(task, 0, [10])).accepted)
         with pytest.raises(ValueError, match="has an open round"):
             deployment.close_round("poll")
+
+
+@only_sqlite
+def test_the_counter_keeps_a_raised_promise_that_the_shuffler_hides(life, restorable):
+    life.apply(standing_terms())
+    restore = restorable(["analyzer"], "db backup")
+    life.apply(standing_terms(promise={"epsilon": 5 * EPSILON}))
+    life.days(7)
+    restore()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cut, "windows", SimpleNamespace(spent=lambda *_: []))
+        life.wait(2 * DAY_MS)
+        life.talk()
+        life.days(1)
+    assert life.rig.releases()[-1]["privacy"]["epsilon_to_date"] >= 12 * EPSILON
+
+
+def shown_again(life):
+    """Deliver anew the round that left last, under whichever task now has its period."""
+    header = life.rig.link.delivered[-1].header
+    with life.db.read() as connection:
+        (task,) = [each for each in live_tasks(connection, "poll") if each.start_ms <= life.rig.now]
+    return show_now(life, task, header.round, dropped=True)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_window_that_is_signed_again_has_no_key_for_what_was_published(life, restorable, way):
+    life.apply(standing_terms())
+    restore = restorable(["analyzer"], way)
+    life.days(10)
+    restore()
+    with pytest.raises(CallError, match="has given this round up"):
+        shown_again(life)
+
+
+def test_a_round_that_the_analyzer_took_within_its_tolerance_is_given_up(life, restorable):
+    life.apply(standing_terms())
+    restore = restorable(["analyzer"], WAYS[-1])
+    life.rig.now += DAY_MS - 60_000
+    task, _ = life.open_round()
+    restore()
+    with pytest.raises(CallError, match="has given this round up"):
+        life.rig.link.finish(pb.BatchHeader(task_id=task.id, round=1, dropped=True))
+
+
+def test_a_recovery_under_a_slow_clock_is_made_again_once_that_is_set_right(life, tmp_path):
+    rig = life.rig
+    rig.start(*ROLES)
+    life.apply(standing_terms())
+    restore = back_up(life.db, WAYS[-1], tmp_path)
+    life.days(2)
+    restore()
+    rig.ahead["analyzer"] = -2 * DAY_MS
+    rig.start("analyzer")
+    rig.ahead["analyzer"] = 0
+    rig.clocks["analyzer"].hear(rig.now)
+    rig.restores("analyzer").check()
+    with pytest.raises(CallError, match="has given this round up"):
+        shown_again(life)
+
+
+def test_a_grace_in_months_is_counted_forwards():
+    start_ms = int(datetime(2027, 3, 30, tzinfo=UTC).timestamp() * 1000)
+    terms = of_events(window(start_ms=start_ms, grace_months=1))
+    noon_of_30_april = start_ms + 31 * DAY_MS + DAY_MS // 2
+    assert Recovery(noon_of_30_april, None).lost_rounds(b"", terms) == 1
+
+
+@only_sqlite
+def test_a_copy_from_just_before_a_cut_is_noticed(life, tmp_path):
+    life.rig.start(*ROLES)
+    life.apply(make_terms())
+    life.report()
+    restore = back_up(life.rig.shuffler_db, "copied file", tmp_path)
+    life.rig.release()
+    restore()
+    life.rig.start("shuffler")
+    assert life.open_round() is None
+
+
+def test_a_window_that_may_have_had_rounds_keeps_out_one_that_overlaps(rig, tmp_path):
+    analyzer = ScriptedAnalyzer(rig)
+    rig.start("shuffler")
+    ahead = analyzer.offer(window(1))
+    restore = back_up(rig.shuffler_db, WAYS[-1], tmp_path)
+    rig.now += 4 * DAY_MS
+    restore()
+    rig.start("shuffler")
+    analyzer.stop(ahead)
+    assert "overlaps" in analyzer.refusal(window(0, 1, start_ms=rig.now + DAY_MS))

@@ -12,6 +12,7 @@ from rrproto.accounting.task_cost import allowance_of
 from rrproto.clock import TOLERANCE_MS
 from rrproto.errors import InputError
 from rrproto.protocol.durations import DAY_MS, Duration
+from rrproto.protocol.task import Terms
 from rrproto.service.database.schema import window_tasks
 from rrproto.service.rpc.statuses import CallError
 from rrproto.v1 import analyzer_pb2 as pb
@@ -101,6 +102,10 @@ def test_only_a_round_that_had_to_end_can_be_dropped_and_it_carries_nothing(life
     header = pb.BatchHeader(task_id=events.id, dropped=True)
     with pytest.raises(InputError, match="no chunks"):
         life.rig.link.deliver(pb.DeliverRequest(header=header))
+    life.rig.now += DAY_MS // 2
+    with pytest.raises(CallError, match="cannot have ended before"):
+        show(life, events, 0, dropped=True)
+    life.rig.now += DAY_MS // 2
     assert show(life, events, 0, dropped=True) == pb.BATCH_STATE_WORKING
 
 
@@ -109,7 +114,7 @@ def test_a_shuffler_cannot_spend_today_the_windows_that_are_signed_ahead(life):
     with life.db.read() as connection:
         present, ahead = live_tasks(connection, "poll")
     for task, number in ((present, 1), (ahead, 0)):
-        with pytest.raises(CallError, match="period begins at") as refusal:
+        with pytest.raises(CallError, match="cannot have ended before") as refusal:
             show_now(life, task, number)
         assert refusal.value.code == grpc.StatusCode.OUT_OF_RANGE
     life.rig.now += DAY_MS - TOLERANCE_MS
@@ -139,3 +144,28 @@ def test_the_shufflers_account_of_the_windows_must_be_numbers(life, figure, valu
     told = [pb.SpentWindows(**sound | {figure: value})]
     with pytest.raises(InputError, match="does not fit"):
         show(life, signed(life, standing_terms()), 0, dropped=True, spent_windows=told)
+
+
+def test_a_shuffler_that_keeps_a_stopped_windows_rounds_gets_no_second_window(life):
+    first = signed(life, standing_terms())
+    word = pb.TaskStatus(task_id=first.id, state=pb.TASK_STATE_STOPPED, rounds_cut=3)
+    word.rounds.extend(pb.RoundStatus(number=n, state=pb.ROUND_STATE_CUT) for n in range(3))
+    life.rig.link.sync(pb.SyncRequest(tasks=[word]))
+    life.rig.now += 1_000
+    again = signed(life, standing_terms())
+    show(life, first, 1)
+    with pytest.raises(CallError, match="has a round of this number"):
+        show(life, again, 1)
+
+
+def test_a_window_that_format_2_charged_through_the_filter_is_revised_from_the_next(
+    life, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(Terms, "needs_no_honesty", False)
+        life.apply(standing_terms())
+        life.days(1)
+    (step,) = life.apply(standing_terms(values=32)).steps
+    assert step.waits_until_ms == START_MS + 3 * DAY_MS
+    life.days(9)
+    assert [revision for _, revision in life.places()] == [0] * 3 + [1] * 7

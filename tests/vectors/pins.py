@@ -72,6 +72,8 @@ def _costs():
         for rounds in (2, 3):
             local, refused = task(decoys="off", epsilon=3, rounds=rounds), pinned != "off"
             yield f"{pinned} pinned, {rounds} local rounds", loose, local, refused and rounds == 3
+        longer = task(decoys="both", rounds=3)
+        yield f"{pinned} pinned, both past the local total", loose, longer, pinned == "local"
         within = task(decoys="shuffler", epsilon=3)
         yield f"{pinned} pinned, shuffler and local", loose, within, "shuffler" not in consented
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+import os
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -138,11 +139,12 @@ def spend_lost_rounds(connection: sa.Connection, task_id: TaskId, below: int, ro
     ]
     if lost:
         connection.execute(sa.insert(window_rounds), lost)
+        mark_opened(connection, task_id)
 
 
 def spend_until(connection: sa.Connection, task: Task, now_ms: int) -> None:
     """Rule 31: charge for good each window from this task's up to now, as a copy of it."""
-    terms, cost = task.terms, stored_cost(connection, task.id)
+    terms, cost = task.terms, copys_cost(connection, task)
     window, start_ms = _window(terms)
     while start_ms <= min(now_ms, (terms.schedule.expires_at_ms or MAX_TIME_MS) - 1):
         terms = terms.in_window(window.series, window.revision, start_ms)
@@ -155,7 +157,26 @@ def spend_until(connection: sa.Connection, task: Task, now_ms: int) -> None:
         if all(each.id != own_id for each in overlapping):
             _insert(connection, own_id, terms, cost)
         ledger.record_cut(connection, own_id, 1)
+        connection.execute(sa.update(windows).filter_by(id=own_id).values(opened=True))
         start_ms = end_ms
+
+
+def spend_forgotten(connection: sa.Connection, name: str, had: SpentWindows, now_ms: int) -> None:
+    """Make a name's total count so many windows of a promise. They have no dates, and no budget."""
+    known = {replace(each, count=0): each.count for each in spent(connection, name)}
+    for _ in range(had.count - known.get(replace(had, count=0), 0)):
+        own_id, figures = os.urandom(32), {"epsilon": had.epsilon, "delta": had.delta}
+        charge = {"task_name": name, "budget": "", "rounds_held": 1, "rounds_cut": 1, "final": True}
+        connection.execute(sa.insert(charges).values(task_id=own_id, **charge, **figures))
+        dates = {"series": b"", "start_ms": now_ms, "end_ms": now_ms}
+        connection.execute(sa.insert(windows).values(id=own_id, **dates, **asdict(had.allowance)))
+
+
+def is_free(connection: sa.Connection, terms: Terms) -> bool:
+    """Whether no other window of the name keeps these terms out."""
+    window, start_ms = _window(terms)
+    overlapping = _lock_overlapping(connection, terms.name, start_ms, window.end_ms)
+    return not _rivals(_place(terms, overlapping), overlapping)
 
 
 def last_opened(connection: sa.Connection, name: str) -> Any | None:
@@ -183,6 +204,13 @@ def stored_cost(connection: sa.Connection, task_id: TaskId) -> WindowCost:
     """Return what a task was admitted at, which holds for its revision's later windows too."""
     row = connection.execute(_WINDOW_OF_TASK.where(window_tasks.c.task_id == task_id)).one()
     return WindowCost(Allowance(row.mu_squared, row.rounds), row.round_mu_squared)
+
+
+def copys_cost(connection: sa.Connection, task: Task) -> WindowCost:
+    """Return the cost of a later window with the same terms."""
+    # Format 2 stored a filter's allowance for these terms too.
+    local = task.terms.needs_no_honesty
+    return window_cost(task.terms) if local else stored_cost(connection, task.id)
 
 
 def window_id(terms: Terms, series: bytes) -> TaskId:

@@ -14,6 +14,7 @@ from rrproto.service.states import TaskState
 from rrproto.service.workers import Run
 from rrproto.v1.analyzer_pb2 import BatchHeader
 from rrproto_analyzer.batches.estimate import estimate_at
+from rrproto_analyzer.recovery import note_spent_windows
 from rrproto_analyzer.schema import (
     batches,
     headers,
@@ -65,8 +66,10 @@ def publish(db: Database, keys: Keys, batch: ReadyBatch, run: Run) -> str | None
     with db.read() as connection:
         record = task_record(connection, batch.task_id)
     periods = read_periods(db, record)
-    end_ms = periods.every.after(periods.start_ms, batch.number + 1) if periods else None
+    end_ms = periods.start_of(batch.number + 1) if periods else None
     note_cut(db, batch.task_id, record.name, batch.number, end_ms)
+    if batch.series:
+        note_spent_windows(db, record.name)
     release = run(estimate_at, db.url, batch.id, stored.header, round_key)
     outcome, place = release.state, {"task_id": batch.task_id, "number": batch.number}
     pieces = [

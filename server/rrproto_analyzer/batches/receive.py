@@ -135,13 +135,15 @@ class Receiver:
         if (periods := read_periods(self.db, task)) is None:
             return
         # Rule 29: or the shuffler could spend today all the windows that are signed ahead.
-        begins_ms, now_ms = periods.every.after(periods.start_ms, header.round), self.clock()
-        if now_ms < begins_ms - tolerance_ms(periods.every):
+        # A round of events is never cut in its grace, and a recovery counts on that.
+        ends_ms, now_ms = periods.grace.after(periods.start_of(header.round + 1)), self.clock()
+        earliest_ms = ends_ms if task.events else periods.start_of(header.round)
+        if now_ms < earliest_ms - tolerance_ms(periods.length):
             raise CallError(
                 grpc.StatusCode.OUT_OF_RANGE,
                 "refused_early_batch",
-                f"the round's period begins at {format_time(begins_ms)}, and the analyzer's clock "
-                f"reads {format_time(now_ms)}",
+                f"the round cannot have ended before {format_time(earliest_ms)}, and the "
+                f"analyzer's clock reads {format_time(now_ms)}",
             )
 
     def _store(self, batch: _PinnedBatch, index: int, digest: bytes, opened: OpenedChunk) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from rrproto.protocol.identifiers import TaskId
-from rrproto.service.database import ledger
+from rrproto.service.database import ledger, windows
 from rrproto.service.database.schema import task_pieces
 from rrproto.service.states import TaskState
 from rrproto_analyzer.schema import batches, revisions, round_keys, series, tasks
@@ -40,6 +40,15 @@ def delete_keys(connection: sa.Connection, task_id: TaskId, which: sa.ColumnElem
     unseen = round_keys.c.number.not_in(sa.select(batches.c.number).filter_by(task_id=task_id))
     own = round_keys.c.task_id == task_id
     return connection.execute(sa.delete(round_keys).where(own, which, unseen)).rowcount
+
+
+def give_up(connection: sa.Connection, task_id: TaskId, below: int, rounds: int) -> bool:
+    """Rule 31: open no round of a locked task below this number. False if none is left to lose."""
+    if not delete_keys(connection, task_id, round_keys.c.number < below):
+        return False
+    connection.execute(sa.update(tasks).filter_by(id=task_id).values(given_up_below=below))
+    windows.spend_lost_rounds(connection, task_id, below, rounds)
+    return True
 
 
 def end_series(connection: sa.Connection, series_id: bytes, state: TaskState, reason: str) -> None:

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field
 
 import sqlalchemy as sa
 
-from rrproto.accounting.budgets import Renewal
 from rrproto.errors import InputError
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.identifiers import TaskId
@@ -120,6 +119,16 @@ class Revision:
             start_ms = self.per.after(start_ms)
 
 
+@dataclass(frozen=True)
+class Periods:
+    length: Duration
+    start_ms: int
+    grace: Duration
+
+    def start_of(self, number: int) -> int:
+        return self.length.after(self.start_ms, number)
+
+
 def lock_name(db: Database, connection: sa.Connection, name: str) -> None:
     """Make all who add to a name's tasks, or end its series, take turns."""
     connection.execute(db.insert(names).values(name=name).on_conflict_do_nothing())
@@ -140,13 +149,14 @@ def read_terms(db: Database, task_id: TaskId) -> Terms:
     return read_task(db, task_id).terms
 
 
-def read_periods(db: Database, task: TaskRecord) -> Renewal | None:
+def read_periods(db: Database, task: TaskRecord) -> Periods | None:
     """The periods of a task whose rounds follow them. It is quick, whatever the questions."""
     if not (task.series or task.events):
         return None
     schedule = task_pb2.Task.FromString(join_pieces(read_pieces(db, task.id)).task).schedule
     period = Duration(schedule.period_ms, schedule.period_months)
-    return Renewal(period, schedule.start_ms) if period else None
+    grace = Duration(schedule.grace_ms, schedule.grace_months)
+    return Periods(period, schedule.start_ms, grace) if period else None
 
 
 def find_task(db: Database, name: str) -> TaskRecord:

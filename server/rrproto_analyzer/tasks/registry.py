@@ -80,7 +80,7 @@ def request_stop(db: Database, name: str, now_ms: int | None = None) -> None:
                 records.lock_task(connection, task.id)
                 if task.rounds_cut:
                     windows.mark_opened(connection, task.id)
-                present = periods.every.count(periods.start_ms, now_ms)
+                present = periods.length.count(periods.start_ms, now_ms)
                 ended = present + _has_ended_early(task, present)
                 delete_keys(connection, task.id, round_keys.c.number >= ended)
 

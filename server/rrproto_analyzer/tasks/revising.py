@@ -11,7 +11,7 @@ from rrproto.clock import format_time
 from rrproto.errors import InputError
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.task import Promise, Terms
-from rrproto.service.database import ledger
+from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
 from rrproto.service.keys import Keys
 from rrproto.service.states import TaskState
@@ -209,15 +209,21 @@ def _revisions(
         start_ms = first_free(_free_from(db, running, now_ms))
         return (Step(latest, placed(plan, number, start_ms), _if_later(start_ms, now_ms)),)
     now, (start_ms, end_ms) = _stored_plan(db, present), present.window_ms
-    if _fixed_for_window(now.terms) == _fixed_for_window(plan.terms):
+
+    def fits_present(each: Plan) -> bool:
+        if _fixed_for_window(each.terms) != _fixed_for_window(now.terms):
+            return False
+        with db.read() as connection:
+            return windows.is_free(connection, placed(each, number, start_ms).terms)
+
+    if fits_present(plan):
         return (Step(now, placed(plan, number, start_ms)),)
     end_ms = first_free(end_ms)
     try:
         meanwhile = replan(now.terms)
     except InputError:  # the file cannot be planned under the present promise
         meanwhile = None
-    unfit = meanwhile and _fixed_for_window(meanwhile.terms) != _fixed_for_window(now.terms)
-    if meanwhile is None or unfit or _same(now, meanwhile, running):
+    if meanwhile is None or not fits_present(meanwhile) or _same(now, meanwhile, running):
         return (Step(now, placed(plan, number, end_ms), end_ms),)
     meanwhile = placed(meanwhile, number, start_ms)
     return Step(now, meanwhile), Step(meanwhile, placed(plan, number + 1, end_ms), end_ms)

@@ -16,9 +16,11 @@ from rrproto.service.database import ledger, windows
 from rrproto.service.database.signed_tasks import store_pieces
 from rrproto.service.database.windows import WindowCost
 from rrproto.service.keys import Keys
+from rrproto.service.restores import last_recovery
 from rrproto.service.states import TaskState
 from rrproto.v1.task_pb2 import SignedTask
 from rrproto_analyzer.schema import round_keys, tasks
+from rrproto_analyzer.tasks.ending import give_up
 from rrproto_analyzer.tasks.records import IS_LIVE, Notes, live_tasks
 
 
@@ -77,6 +79,10 @@ def store(connection: sa.Connection, new: Signed, now_ms: int) -> None:
             for number, wrapped in enumerate(new.wrapped_keys)
         ],
     )
+    # Rule 31: a period may have been published under a task that a restore made us forget.
+    if new.terms.follows_periods and (recovery := last_recovery(connection)):
+        lost = recovery.lost_rounds(new.id, new.terms)
+        give_up(connection, new.id, lost, new.terms.schedule.rounds)
 
 
 def _columns(terms: Terms) -> dict[str, object]:

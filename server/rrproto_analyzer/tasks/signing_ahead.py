@@ -15,6 +15,7 @@ from rrproto.service.clocks import certain_ms
 from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_records
+from rrproto.service.database.signed_tasks import read_task
 from rrproto.service.jobs import for_each
 from rrproto.service.keys import Keys
 from rrproto.service.monitoring.logs import log
@@ -112,10 +113,10 @@ class WindowSigner:
 
     def _sign(self, first: TaskRecord, revision: Revision, start_ms: int, tries: int) -> None:
         assert first.series
+        original = read_task(self.db, first.id)
         with self.db.read() as connection:
-            cost = windows.stored_cost(connection, first.id)
-        terms = records.read_terms(self.db, first.id)
-        terms = terms.in_window(first.series, revision.number, start_ms)
+            cost = windows.copys_cost(connection, original)
+        terms = original.terms.in_window(first.series, revision.number, start_ms)
         new = sign(self.keys, terms, cost, Notes.from_json(first.notes))
         with self.db.write() as connection:
             # Of several replicas, the first to get the lock stores its task.

@@ -110,7 +110,7 @@ def _hear(db: Database, name: str, status: pb.TaskStatus) -> bool:
             return False
         restored = forget_undeliverable(connection, task, status)
         # Rule 27: whatever is added under the name next must go on in this window, or wait.
-        if state != TaskState.ACTIVE and status.opened:
+        if state != TaskState.ACTIVE and (status.opened or status.rounds_cut):
             windows.mark_opened(connection, task.id)
         if task.series and state != task.state:
             _follow(connection, task, state, reason, ran=bool(status.rounds_cut))

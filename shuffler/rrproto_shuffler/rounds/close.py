@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from rrproto.clock import TOLERANCE_MS, Clock
+from rrproto.clock import Clock
 from rrproto.errors import InputError
 from rrproto.protocol.durations import MAX_TIME_MS
 from rrproto.protocol.identifiers import TaskId
@@ -35,7 +35,7 @@ from rrproto_shuffler.rounds.succession import (
     lock_name,
     rewind,
 )
-from rrproto_shuffler.schema import TAKING_UPLOADS, UNCUT, RoundState, rounds
+from rrproto_shuffler.schema import UNCUT, RoundState, rounds
 
 STOPPED_HERE = "The shuffler's operator stopped it."
 _SPARE_SHARE = 0.05
@@ -116,7 +116,7 @@ def _advance(db: Database, clock: Clock, scratch: Path, doubted_ms: int, current
     now_ms, task = clock(), current.task
     # Rule 30: whatever can delete reports goes by the time that is certain.
     sure_ms = min(now_ms, doubted_ms)
-    early = current.state in TAKING_UPLOADS and current.opened_at_ms > now_ms + TOLERANCE_MS
+    early = current.opened_too_early(now_ms)
     if task.has_expired(sure_ms):
         with db.write() as connection:
             end_task(connection, task.id, TaskState.EXPIRED, now_ms)

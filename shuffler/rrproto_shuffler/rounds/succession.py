@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from rrproto.clock import TOLERANCE_MS
 from rrproto.protocol.identifiers import TaskId
 from rrproto.service.clocks import certain_ms
 from rrproto.service.database import ledger, windows
@@ -74,7 +73,7 @@ def arrange(
             continue
         elif all(each.state == RoundState.SCHEDULED for each in own):
             finish_task(connection, task.id, _final_state(task, now_ms), now_ms)
-        else:
+        elif sure_ms == now_ms and task.next_round < task.rounds:  # or `rewind` may free a number
             _update(connection, task.id, open_until_ms=OPENS_NO_MORE)
     if openings and not open_round:
         first = min(openings, key=lambda opening: opening.at_ms)
@@ -88,7 +87,7 @@ def rewind(connection: sa.Connection, name: str, now_ms: int) -> None:
     early = [
         each
         for each in fetch_rounds(connection, rounds_of(name, *TAKING_UPLOADS))
-        if each.opened_at_ms > now_ms + TOLERANCE_MS
+        if each.opened_too_early(now_ms)
     ]
     for each in early:
         windows.return_round(connection, each.task.id, each.number)

@@ -139,7 +139,9 @@ def _lost(connection: sa.Connection, live: LiveTask, task: Task) -> int:
     suspect = recovery and (
         live.admitted or task.terms.follows_periods or recovery.cuts is not None
     )
-    return max(live.rounds_cut, recovery.lost_rounds(task) if recovery and suspect else 0)
+    return max(
+        live.rounds_cut, recovery.lost_rounds(task.id, task.terms) if recovery and suspect else 0
+    )
 
 
 def _check_name_of_series(connection: sa.Connection, terms: Terms) -> None:
