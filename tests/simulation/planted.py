@@ -103,7 +103,7 @@ def making_a_key_for_each_caller(patch):
     patch(outer_seal, "signed_outer_key", signed_outer_key)
 
 
-@breaks("a sound round was withheld", 26)
+@breaks("a sound round was withheld", 31)
 def dropping_a_batch_whose_delivery_failed(patch):
     real = deliver.deliver_chunks
 
@@ -152,7 +152,7 @@ def giving_each_revision_a_window_of_its_own(patch):
     patch(succession, "windows", SimpleNamespace(**unfiltered))
 
 
-@breaks("a round outlasted its budget's window", 42, StandingWorld)
+@breaks("a round outlasted its budget's window", 175, StandingWorld)
 def opening_rounds_after_the_budget_has_renewed(patch):
     patch(admission, "_limit_rounds", lambda *arguments: None)
 
