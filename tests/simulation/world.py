@@ -295,7 +295,9 @@ class World:
         analyzer_tasks.request_stop(self.stage.analyzer.db, name, self.now_ms)
 
     def _recover(self):
-        Restores(self.stage.shuffler.db, lambda: self.now_ms, recovery.recover).recover()
+        Restores(
+            self.stage.shuffler.db, self.shufflers[0].service_clock(), recovery.recover
+        ).recover()
 
     def _add_sources(self):
         db = self.stage.shuffler.db
