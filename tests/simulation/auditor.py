@@ -9,7 +9,10 @@ _ROUNDS = (
     "SELECT task_id, number, rounds.state, opened_at_ms, name, created_at_ms "
     "FROM rounds JOIN tasks ON tasks.id = task_id"
 )
-_MAY_OPEN = "SELECT name FROM tasks WHERE state = 'active' AND COALESCE(open_until_ms, 1) > 0"
+_MAY_OPEN = (
+    "SELECT name FROM tasks "
+    "WHERE state = 'active' AND next_round < rounds AND COALESCE(open_until_ms, 1) > 0"
+)
 
 
 def _place(terms):

@@ -136,7 +136,7 @@ def counting_a_repeated_chunk(patch):
     patch(receive.Receiver, "deliver", deliver)
 
 
-@breaks("a window was overspent", 14, StandingWorld)
+@breaks("a window was overspent", 127, StandingWorld)
 def giving_each_revision_a_window_of_its_own(patch):
     real = succession.next_opening
 
