@@ -39,7 +39,8 @@ def test_the_rules_hold_through_every_kind_of_fault(stage):
 
 
 def test_they_hold_for_standing_tasks_events_and_decoys(stage):
-    covered = sum((StandingWorld.play(stage, seed).covered for seed in range(30)), Counter())
+    seeds = (*range(30), 48)  # few schedules crash in the midst of a draw
+    covered = sum((StandingWorld.play(stage, seed).covered for seed in seeds), Counter())
     assert covered.keys() >= {
         "later windows begun",
         "revisions in mid-window",
