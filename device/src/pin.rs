@@ -87,6 +87,12 @@ impl Pin {
         let strong_enough = match (task.promise.decoys(), &self.decoys) {
             (Decoys::Both, _) | (_, PinnedDecoys::Off) => true,
             (Decoys::Shuffler, pinned) => matches!(pinned, PinnedDecoys::Shuffler),
+            // A window that mixed decoys with local noise alone would cost more than either.
+            (Decoys::Unspecified, PinnedDecoys::Both | PinnedDecoys::Shuffler)
+                if task.per != Duration::default() =>
+            {
+                false
+            }
             // Local epsilons add up (Dwork and Roth 2014, theorem 3.16).
             (Decoys::Unspecified, _) => {
                 local_epsilon * f64::from(task.rounds()) <= task.promise.epsilon

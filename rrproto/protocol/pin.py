@@ -114,7 +114,12 @@ class Pin:
                 f"has a local epsilon of {round_up(local_epsilon)}, above the pinned "
                 f"max_local_epsilon of {self.max_local_epsilon:g}"
             )
-        if not (terms.holds_while_either_is_honest or self.consents_to(promise.decoys)):
+        # Rounds under decoys and rounds under local noise alone would cost a window more than
+        # either kind, and a restored shuffler may not know which it has had.
+        drops_decoys = promise.per and not terms.decoys and self.decoys in ("both", "shuffler")
+        if drops_decoys or not (
+            terms.holds_while_either_is_honest or self.consents_to(promise.decoys)
+        ):
             return f'has decoys = "{promise.decoys}", which is weaker than the pinned promise'
         if self.decoys == "local" and not terms.least_local_promise <= self.epsilon:
             return "needs an honest service for its promise, and the pinned one needs none"

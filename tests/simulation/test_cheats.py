@@ -31,6 +31,10 @@ def test_the_promise_holds(stage, world):
     assert any("restored" in event for event in covered)
 
 
+def test_a_restored_shuffler_is_not_made_to_mix_decoys_and_local_noise_in_a_window(stage):
+    assert CheatingAnalyzer.play(stage, 890).covered["refusals by a user: UntrustedTaskError"]
+
+
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)
 def test_a_missing_mend_is_found(stage, monkeypatch, plant):
     with monkeypatch.context() as patch:

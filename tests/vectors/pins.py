@@ -63,6 +63,15 @@ def _costs():
     yield "a per that is not pinned", pin_of(task(period=DAY)), daily, True
     yield "a period that is not pinned", pin, task(period=DAY), True
     yield "a shorter period", pin_of(task(period=MONTH)), task(period=DAY), True
+    local_days = task(decoys="off", epsilon=3, period=DAY, rounds=2, per=Duration(2 * DAY.ms))
+    for pinned in ("both", "shuffler", "local", "off"):
+        refused = pinned in ("both", "shuffler")
+        yield (
+            f"{pinned} pinned, a local window",
+            pin_of(local_days, decoys=pinned),
+            local_days,
+            refused,
+        )
     consents = {"both": [], "local": [], "shuffler": ["shuffler"], "off": ["shuffler", "off"]}
     for pinned, consented in consents.items():
         loose = pin_of(task(), decoys=pinned, epsilon=3)
