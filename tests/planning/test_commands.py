@@ -258,11 +258,11 @@ def test_the_default_shuffler_admits_minimal_files_and_a_successor_is_warned_of(
 
     with LocalDeployment(shuffler={"require_decoys": True}) as deployment:
         options = f"task.toml --config {deployment.analyzer_config}"
-        write_task(tmp_path, BOOLEAN, privacy="local_epsilon = 1", collection="min_batch = 3")
+        write_task(tmp_path, BOOLEAN, privacy="local_epsilon = 1", collection="min_batch = 100")
         added = rrproto(f"task add {options}")
         assert "test: active" in added.out and "new name" not in added.err
         assert "own noise keeps the promise of test" in " ".join(added.out.split())
         assert warnings(f"task apply {options}") == []
-        write_task(tmp_path, BOOLEAN, privacy="epsilon = 1.5", collection="min_batch = 3")
+        write_task(tmp_path, BOOLEAN, privacy="epsilon = 1.5", collection="min_batch = 100")
         refused_by_pin, reused = warnings(f"task apply {options}")
         assert "stop reporting" in refused_by_pin and "needs a new name" in reused

@@ -111,7 +111,8 @@ def test_bad_updates_count_as_zeros_and_a_late_one_not_at_all(
     assert mean["weights"].shape == (1, 2) and error < 0.5
     assert np.linalg.norm(federated.flatten(mean) - [1.8, 0, -2.4]) < 4 * error
 
-    assert not report_all(client, name, [UPDATE], number=0)
+    federated.report_update(client, name, "latecomer", UPDATE, round=0)
+    assert not client.flush(60)
     stats = client.stats()
     assert stats["accepted"] == 1_000 and sum((stats["refused"] | stats["dropped"]).values()) == 1
     with pytest.raises(UnavailableError, match="was not released"):

@@ -194,6 +194,8 @@ def _flaw_in_counts(terms: Terms, honest: int, invalid: int) -> str | None:
             f"only {honest:,} contributors are known to have sent a valid report, and the promise "
             f"needs {terms.honest_clients:,}"
         )
+    if invalid and not honest:
+        return "no report was valid"
     if invalid and terms.questionnaire.masked_bytes:
         return "a seed did not open, so its pad cannot be taken from the sum"
     return None
