@@ -169,8 +169,9 @@ def fetch_task(connection: sa.Connection, task_id: TaskId) -> AdmittedTask:
 
 def fetch_tasks(connection: sa.Connection, name: str) -> list[AdmittedTask]:
     """A name's live tasks."""
-    query = ACTIVE_TASKS.where(tasks.c.name == name).order_by(tasks.c.start_ms, tasks.c.id)
-    return as_records(AdmittedTask, connection.execute(query))
+    # Sorted here, or SQLite would walk the name's whole history by the index that has this order.
+    live = as_records(AdmittedTask, connection.execute(ACTIVE_TASKS.filter_by(name=name)))
+    return sorted(live, key=lambda task: (task.start_ms or 0, task.id))
 
 
 def fetch_rounds(connection: sa.Connection, query: sa.Executable, **keys: object) -> list[Round]:

@@ -42,7 +42,13 @@ sources = sa.Table(
 )
 
 # A row to lock for each name, since several live tasks can have one.
-names = sa.Table("names", metadata, column("name", sa.Text, primary_key=True))
+names = sa.Table(
+    "names",
+    metadata,
+    column("name", sa.Text, primary_key=True),
+    # A BatchHeader with only the name's spent windows. None once another may have been spent.
+    column("spent_windows", sa.LargeBinary, nullable=True),
+)
 
 # Never deleted, so that no task is admitted twice. One that never ran has no terms.
 tasks = sa.Table(

@@ -15,6 +15,7 @@ def upgrade() -> None:
         "tasks", sa.Column("rounds_released", sa.Integer(), nullable=False, server_default="0")
     )
     op.add_column("tasks", sa.Column("sealable_until_ms", sa.BigInteger(), nullable=True))
+    op.add_column("names", sa.Column("spent_windows", sa.LargeBinary(), nullable=True))
     op.create_index("ix_tasks_name_start", "tasks", ["name", "start_ms"])
     connection = op.get_bind()
     standing = sa.text("SELECT id FROM tasks WHERE state = 'active' AND series IS NOT NULL")

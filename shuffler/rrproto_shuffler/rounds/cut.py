@@ -20,6 +20,7 @@ from rrproto.service.monitoring.logs import log
 from rrproto.v1.analyzer_pb2 import BatchHeader, SubBatch
 from rrproto_shuffler.records import (
     ROUND_AND_TASK,
+    AdmittedTask,
     Round,
     read_rounds,
 )
@@ -27,7 +28,7 @@ from rrproto_shuffler.rounds.decoys import Decoys, SealMap
 from rrproto_shuffler.rounds.deduplicate import Survivors
 from rrproto_shuffler.rounds.permute import permute
 from rrproto_shuffler.rounds.succession import arrange, lock_active_task
-from rrproto_shuffler.schema import NO_FAILURES, UNCUT, RoundState, chunks, rounds, tasks
+from rrproto_shuffler.schema import NO_FAILURES, UNCUT, RoundState, chunks, names, rounds, tasks
 
 CHUNK_REPORTS = 4_096
 _CHUNKS_A_COMMIT = 8
@@ -175,9 +176,8 @@ def _record_cut(
     ledger.record_cut(connection, task.id, rounds_cut)
     began_ms = task.period_start_ms(current.number) if task.series else current.opened_at_ms
     header.incomplete = began_ms <= restores.noticed_at_ms(connection)
-    for each in windows.spent(connection, task.name) if task.series else ():
-        figures = {"epsilon": each.epsilon, "delta": each.delta, "count": each.count}
-        header.spent_windows.add(**asdict(each.allowance), **figures)
+    if task.series:
+        header.MergeFromString(_spent_windows(connection, task))
     connection.execute(
         sa.update(rounds)
         .where(rounds.c.id == current.id)
@@ -194,3 +194,18 @@ def _record_cut(
         )
     )
     arrange(connection, task.name, now_ms)
+
+
+def _spent_windows(connection: sa.Connection, task: AdmittedTask) -> bytes:
+    """Only a task's first cut can spend a window, so its later cuts need not count them again."""
+    kept: bytes | None = connection.scalar(
+        sa.select(names.c.spent_windows).filter_by(name=task.name)
+    )
+    if kept is None or not task.rounds_cut:
+        header = BatchHeader()
+        for each in windows.spent(connection, task.name):
+            figures = {"epsilon": each.epsilon, "delta": each.delta, "count": each.count}
+            header.spent_windows.add(**asdict(each.allowance), **figures)
+        kept = header.SerializeToString()
+        connection.execute(sa.update(names).filter_by(name=task.name).values(spent_windows=kept))
+    return kept

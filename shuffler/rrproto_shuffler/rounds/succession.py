@@ -114,6 +114,7 @@ def give_up(connection: sa.Connection, task: AdmittedTask, below: int, now_ms: i
     _update(connection, task.id, rounds_cut=below)
     windows.spend_lost_rounds(connection, task.id, below, task.rounds)
     ledger.record_cut(connection, task.id, below)
+    connection.execute(sa.update(names).filter_by(name=task.name).values(spent_windows=None))
     if below == task.rounds and not task.series:
         finish_task(connection, task.id, TaskState.RECOVERED, now_ms)
     return True
