@@ -45,6 +45,9 @@ _ROUND_WORDS = {
         "once with 5% more, and otherwise with a period."
     ),
     analyzer_pb2.ROUND_STATE_GRACE: "has ended, and takes stragglers until {due}.",
+    analyzer_pb2.ROUND_STATE_WAITING: (
+        "had fewer than {min_batch:,} contributors in its grace, and waits for more until {due}."
+    ),
     analyzer_pb2.ROUND_STATE_FROZEN: "has ended, and waits to be cut by the shuffler.",
     analyzer_pb2.ROUND_STATE_CUT: "is cut, and waits to be delivered and published.",
 }

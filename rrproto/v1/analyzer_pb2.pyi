@@ -95,6 +95,8 @@ class _RoundStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     """Being delivered."""
     ROUND_STATE_SCHEDULED: _RoundState.ValueType  # 6
     """Waiting for the task's start."""
+    ROUND_STATE_WAITING: _RoundState.ValueType  # 7
+    """A round of events whose grace is over, and which waits for want of contributors."""
 
 class RoundState(_RoundState, metaclass=_RoundStateEnumTypeWrapper):
     """A round's state at the shuffler."""
@@ -113,6 +115,8 @@ ROUND_STATE_CUT: RoundState.ValueType  # 5
 """Being delivered."""
 ROUND_STATE_SCHEDULED: RoundState.ValueType  # 6
 """Waiting for the task's start."""
+ROUND_STATE_WAITING: RoundState.ValueType  # 7
+"""A round of events whose grace is over, and which waits for want of contributors."""
 global___RoundState = RoundState
 
 class _BatchState:
@@ -198,7 +202,7 @@ class TaskStatus(google.protobuf.message.Message):
     """Why it was refused, in words."""
     rounds_cut: builtins.int
     """One more than the highest number that was cut, or that may have been before a restore.
-    A task's rounds are cut in order, so one below this that is not in `rounds` will
+    A round below this that is not in `rounds` will
     never be delivered, and the analyzer deletes its key.
     """
     rounds_released: builtins.int
@@ -392,6 +396,9 @@ class BatchHeader(google.protobuf.message.Message):
     DROPPED_FIELD_NUMBER: builtins.int
     INCOMPLETE_FIELD_NUMBER: builtins.int
     SPENT_WINDOWS_FIELD_NUMBER: builtins.int
+    REPEATERS_FIELD_NUMBER: builtins.int
+    STORES_FIELD_NUMBER: builtins.int
+    UNFINISHED_STORES_FIELD_NUMBER: builtins.int
     task_id: builtins.bytes
     round: builtins.int
     opened_at_ms: builtins.int
@@ -415,6 +422,13 @@ class BatchHeader(google.protobuf.message.Message):
     """
     incomplete: builtins.bool
     """The shuffler was restored after the round began, so it may lack acknowledged reports."""
+    repeaters: builtins.int
+    """The contributors who sent a second contribution that was not the first one again."""
+    stores: builtins.int
+    """The sources' stores that took part in a round of events, and those of them that did not
+    finish sending.
+    """
+    unfinished_stores: builtins.int
     @property
     def sub_batches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SubBatch]: ...
     @property
@@ -438,8 +452,11 @@ class BatchHeader(google.protobuf.message.Message):
         dropped: builtins.bool = ...,
         incomplete: builtins.bool = ...,
         spent_windows: collections.abc.Iterable[global___SpentWindows] | None = ...,
+        repeaters: builtins.int = ...,
+        stores: builtins.int = ...,
+        unfinished_stores: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["chunk_reports", b"chunk_reports", "closed_at_ms", b"closed_at_ms", "contributors", b"contributors", "digest", b"digest", "dropped", b"dropped", "incomplete", b"incomplete", "masked_sum", b"masked_sum", "opened_at_ms", b"opened_at_ms", "round", b"round", "spent_windows", b"spent_windows", "sub_batches", b"sub_batches", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk_reports", b"chunk_reports", "closed_at_ms", b"closed_at_ms", "contributors", b"contributors", "digest", b"digest", "dropped", b"dropped", "incomplete", b"incomplete", "masked_sum", b"masked_sum", "opened_at_ms", b"opened_at_ms", "repeaters", b"repeaters", "round", b"round", "spent_windows", b"spent_windows", "stores", b"stores", "sub_batches", b"sub_batches", "task_id", b"task_id", "unfinished_stores", b"unfinished_stores"]) -> None: ...
 
 global___BatchHeader = BatchHeader
 

@@ -139,7 +139,8 @@ class Round(google.protobuf.message.Message):
     period_end_ms: builtins.int
     closes_at_ms: builtins.int
     """The earliest time at which its schedule lets it stop taking reports. An operator
-    can still stop its task.
+    can still stop its task. It moves on after an outage, and while a round of events
+    waits for contributors.
     """
     @property
     def outer_key(self) -> global___OuterKey:
@@ -334,3 +335,77 @@ class Refusal(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["positions", b"positions", "reason", b"reason"]) -> None: ...
 
 global___Refusal = Refusal
+
+@typing.final
+class NotifyRequest(google.protobuf.message.Message):
+    """One notice of a store. What it says, and when, depends on marks and clocks alone."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STORE_ID_FIELD_NUMBER: builtins.int
+    TASK_NAME_FIELD_NUMBER: builtins.int
+    COUNTER_FIELD_NUMBER: builtins.int
+    NONCE_FIELD_NUMBER: builtins.int
+    ROUNDS_FIELD_NUMBER: builtins.int
+    store_id: builtins.bytes
+    """16 random bytes, made with the store."""
+    task_name: builtins.str
+    counter: builtins.int
+    """From 1, for each store and name. Send the next only once this one is acknowledged.
+    One that comes again with another nonce, or goes back, shows that the store was copied
+    or restored, and it counts as unfinished in the rounds of that notice.
+    """
+    nonce: builtins.bytes
+    """16 random bytes, kept for retries."""
+    @property
+    def rounds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___StoreRound]:
+        """The listed rounds in whose periods the store has had a mark; at most 101."""
+
+    def __init__(
+        self,
+        *,
+        store_id: builtins.bytes = ...,
+        task_name: builtins.str = ...,
+        counter: builtins.int = ...,
+        nonce: builtins.bytes = ...,
+        rounds: collections.abc.Iterable[global___StoreRound] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["counter", b"counter", "nonce", b"nonce", "rounds", b"rounds", "store_id", b"store_id", "task_name", b"task_name"]) -> None: ...
+
+global___NotifyRequest = NotifyRequest
+
+@typing.final
+class StoreRound(google.protobuf.message.Message):
+    """A store's part in one round."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    FINISHED_FIELD_NUMBER: builtins.int
+    task_id: builtins.bytes
+    round: builtins.int
+    finished: builtins.bool
+    """All its summaries are sealed and acknowledged."""
+    def __init__(
+        self,
+        *,
+        task_id: builtins.bytes = ...,
+        round: builtins.int = ...,
+        finished: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["finished", b"finished", "round", b"round", "task_id", b"task_id"]) -> None: ...
+
+global___StoreRound = StoreRound
+
+@typing.final
+class NotifyResponse(google.protobuf.message.Message):
+    """Says that the notice is stored."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___NotifyResponse = NotifyResponse

@@ -55,6 +55,11 @@ class ShufflerServiceStub(object):
                 request_serializer=rrproto_dot_v1_dot_shuffler__pb2.UploadRequest.SerializeToString,
                 response_deserializer=rrproto_dot_v1_dot_shuffler__pb2.UploadResponse.FromString,
                 _registered_method=True)
+        self.Notify = channel.unary_unary(
+                '/rrproto.v1.ShufflerService/Notify',
+                request_serializer=rrproto_dot_v1_dot_shuffler__pb2.NotifyRequest.SerializeToString,
+                response_deserializer=rrproto_dot_v1_dot_shuffler__pb2.NotifyResponse.FromString,
+                _registered_method=True)
 
 
 class ShufflerServiceServicer(object):
@@ -88,6 +93,14 @@ class ShufflerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Notify(self, request, context):
+        """Tells which rounds of events a source's store takes part in, and which it has sent
+        whole. A device may not call it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ShufflerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -105,6 +118,11 @@ def add_ShufflerServiceServicer_to_server(servicer, server):
                     servicer.Upload,
                     request_deserializer=rrproto_dot_v1_dot_shuffler__pb2.UploadRequest.FromString,
                     response_serializer=rrproto_dot_v1_dot_shuffler__pb2.UploadResponse.SerializeToString,
+            ),
+            'Notify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Notify,
+                    request_deserializer=rrproto_dot_v1_dot_shuffler__pb2.NotifyRequest.FromString,
+                    response_serializer=rrproto_dot_v1_dot_shuffler__pb2.NotifyResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -194,6 +212,33 @@ class ShufflerService(object):
             '/rrproto.v1.ShufflerService/Upload',
             rrproto_dot_v1_dot_shuffler__pb2.UploadRequest.SerializeToString,
             rrproto_dot_v1_dot_shuffler__pb2.UploadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Notify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rrproto.v1.ShufflerService/Notify',
+            rrproto_dot_v1_dot_shuffler__pb2.NotifyRequest.SerializeToString,
+            rrproto_dot_v1_dot_shuffler__pb2.NotifyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,14 @@ class ShufflerServiceStub:
     ]
     """Stores contributions, and answers once they are on disk."""
 
+    Notify: grpc.UnaryUnaryMultiCallable[
+        rrproto.v1.shuffler_pb2.NotifyRequest,
+        rrproto.v1.shuffler_pb2.NotifyResponse,
+    ]
+    """Tells which rounds of events a source's store takes part in, and which it has sent
+    whole. A device may not call it.
+    """
+
 class ShufflerServiceAsyncStub:
     """Takes sealed reports. Every call goes over TLS, with a deadline and the header
     "authorization: Bearer TOKEN", where TOKEN is a source's token or a device's JWT.
@@ -75,6 +83,14 @@ class ShufflerServiceAsyncStub:
         rrproto.v1.shuffler_pb2.UploadResponse,
     ]
     """Stores contributions, and answers once they are on disk."""
+
+    Notify: grpc.aio.UnaryUnaryMultiCallable[
+        rrproto.v1.shuffler_pb2.NotifyRequest,
+        rrproto.v1.shuffler_pb2.NotifyResponse,
+    ]
+    """Tells which rounds of events a source's store takes part in, and which it has sent
+    whole. A device may not call it.
+    """
 
 class ShufflerServiceServicer(metaclass=abc.ABCMeta):
     """Takes sealed reports. Every call goes over TLS, with a deadline and the header
@@ -110,5 +126,15 @@ class ShufflerServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[rrproto.v1.shuffler_pb2.UploadResponse, collections.abc.Awaitable[rrproto.v1.shuffler_pb2.UploadResponse]]:
         """Stores contributions, and answers once they are on disk."""
+
+    @abc.abstractmethod
+    def Notify(
+        self,
+        request: rrproto.v1.shuffler_pb2.NotifyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rrproto.v1.shuffler_pb2.NotifyResponse, collections.abc.Awaitable[rrproto.v1.shuffler_pb2.NotifyResponse]]:
+        """Tells which rounds of events a source's store takes part in, and which it has sent
+        whole. A device may not call it.
+        """
 
 def add_ShufflerServiceServicer_to_server(servicer: ShufflerServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

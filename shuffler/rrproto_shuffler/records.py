@@ -6,13 +6,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from rrproto.clock import TOLERANCE_MS
-from rrproto.protocol.durations import Duration
+from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.sealing import TAG_BYTES
 from rrproto.service.database.connection import Database
 from rrproto.service.database.records import as_record, as_records
 from rrproto.service.states import TaskState
 from rrproto_shuffler.schema import TAKING_UPLOADS, RoundState, rounds, tasks
+
+LONGEST_WAIT_MS = 7 * DAY_MS
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class AdmittedTask:
     def follows_periods(self) -> bool:
         return bool(self.series or self.takes_summaries)
 
+    def waits_until_ms(self, number: int) -> int:
+        """When a round of summaries that is short is given up."""
+        until_ms = self.grace.after(self.period_start_ms(number + 1)) + LONGEST_WAIT_MS
+        return min(until_ms, self.sealable_until_ms or until_ms)
+
     def is_outdated(self, now_ms: int) -> bool:
         """Whether clients no longer seal for its window."""
         return self.sealable_until_ms is not None and now_ms >= self.sealable_until_ms
@@ -101,6 +108,7 @@ class Round:
     due_at_ms: int | None
     extended_until_ms: int | None
     closed_at_ms: int | None
+    pulse_ms: int | None
     received: int
     counted: int
     contributors: int
@@ -126,6 +134,11 @@ class Round:
         is_timed = bool(self.task.period) and self.state in TAKING_UPLOADS
         return is_timed and self.opened_at_ms > now_ms + TOLERANCE_MS
 
+    @property
+    def waits(self) -> bool:
+        """Whether it is a round of summaries that was short when its grace was over."""
+        return self.state == RoundState.GRACE and self.extended_until_ms is not None
+
     def is_due(self, now_ms: int) -> bool:
         return self.due_at_ms is not None and now_ms >= self.due_at_ms
 
@@ -133,9 +146,9 @@ class Round:
         """The earliest time at which its schedule lets it stop taking reports."""
         task, due_at_ms = self.task, self.due_at_ms or 0
         if self.state == RoundState.GRACE:
-            closes_at_ms = due_at_ms
+            closes_at_ms = max(due_at_ms, now_ms)
         elif task.takes_summaries:
-            closes_at_ms = task.grace.after(due_at_ms)
+            closes_at_ms = task.grace.after(max(due_at_ms, now_ms))
         else:
             ends_at_ms = max(now_ms, self.opened_at_ms, 0 if task.close_at else due_at_ms)
             closes_at_ms = task.grace.after(ends_at_ms)

@@ -101,8 +101,10 @@ rounds = sa.Table(
     column("opened_at_ms", sa.BigInteger),
     column("due_at_ms", sa.BigInteger, nullable=True),  # the end of its period, then of its grace
     # Set once it was short when due: the period's end until which it waits for spare contributors.
+    # In a round of summaries, the time at which it stops waiting for any.
     column("extended_until_ms", sa.BigInteger, nullable=True),
     column("closed_at_ms", sa.BigInteger, nullable=True),
+    column("pulse_ms", sa.BigInteger, nullable=True),  # when its grace was last seen to run
     column("cut_at_ms", sa.BigInteger, nullable=True),  # or discarded
     column("received", sa.BigInteger, default=0),
     # The first `counted` contributions come from `contributors` distinct contributors.
@@ -149,6 +151,28 @@ quota_used = sa.Table(
     column("round_id", sa.BigInteger, primary_key=True),
     column("source_id", sa.BigInteger, primary_key=True),
     column("received", sa.BigInteger),
+)
+
+# Each store's latest notices under a name.
+notices = sa.Table(
+    "notices",
+    metadata,
+    column("source_id", sa.BigInteger, primary_key=True),
+    column("store_id", sa.LargeBinary, primary_key=True),
+    column("name", sa.Text, primary_key=True),
+    column("counter", sa.BigInteger, primary_key=True),
+    column("nonce", sa.LargeBinary),
+    column("at_ms", sa.BigInteger),
+)
+
+round_stores = sa.Table(
+    "round_stores",
+    metadata,
+    column("round_id", sa.BigInteger, primary_key=True),
+    column("source_id", sa.BigInteger, primary_key=True),
+    column("store_id", sa.LargeBinary, primary_key=True),
+    column("finished", sa.Boolean),
+    column("copied", sa.Boolean),  # or restored, so that its word is worth nothing
 )
 
 chunks = sa.Table(

@@ -21,6 +21,7 @@ from rrproto_shuffler import recovery, status
 from rrproto_shuffler.analyzer_client import Analyzer, AnalyzerClient
 from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.database import open_store
+from rrproto_shuffler.ingest.notices import forget_old_notices
 from rrproto_shuffler.ingest.servicer import ShufflerServicer
 from rrproto_shuffler.ingest.upload_queue import UploadQueue
 from rrproto_shuffler.records import Round
@@ -103,6 +104,7 @@ class _Background:
 
         def advance() -> None:
             if task_sync.tried:
+                close.pause_graces(db, clock())
                 close.advance_rounds(db, clock, self._scratch)
 
         def cut_rounds() -> None:
@@ -140,5 +142,7 @@ class _Background:
             return held
 
     def _forget(self) -> None:
-        cleanup.forget_old_rounds(self._db, read_certain_ms(self._db, self._clock()))
+        sure_ms = read_certain_ms(self._db, self._clock())
+        cleanup.forget_old_rounds(self._db, sure_ms)
+        forget_old_notices(self._db, sure_ms)
         self._leases.forget_expired()

@@ -25,6 +25,7 @@ from rrproto.randomness import SYSTEM
 from rrproto.service.database.connection import Database
 from rrproto.v1.analyzer_pb2 import BatchHeader
 from rrproto_analyzer.batches import history
+from rrproto_analyzer.batches.health import add_health
 from rrproto_analyzer.batches.honest_count import honest_contributors
 from rrproto_analyzer.batches.noise import batch_randomness
 from rrproto_analyzer.schema import opened_chunks
@@ -57,11 +58,7 @@ def estimate_at(
         else:
             release, honest = _release(db, task, terms, batch_id, parsed, round_key)
     history.label(release, task, terms, parsed)
-    if parsed.incomplete:
-        release["incomplete"] = (
-            "the shuffler was restored from a backup during this round, so it may lack reports "
-            "that were acknowledged"
-        )
+    add_health(release, terms, parsed)
     # Compressed, even the largest fits one short transaction.
     pieces: list[bytes] = []
     outline = split_release(release, lambda text: pieces.append(zlib.compress(text.encode(), 1)))

@@ -206,6 +206,7 @@ def _sizes_fit(header: pb.BatchHeader, task: TaskRecord) -> bool:
     most_reports = header.contributors + MAX_CLIENTS * (task.decoys != "off")
     return (
         header.contributors <= 100 * MAX_CLIENTS
+        and header.unfinished_stores <= header.stores
         and len(header.sub_batches) == task.sub_batches
         and all(len(each.seed) == SEED_BYTES for each in header.sub_batches)
         and all(fewest_reports <= each.reports <= most_reports for each in header.sub_batches)

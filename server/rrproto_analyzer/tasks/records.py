@@ -151,12 +151,14 @@ def read_terms(db: Database, task_id: TaskId) -> Terms:
 
 def read_periods(db: Database, task: TaskRecord) -> Periods | None:
     """The periods of a task whose rounds follow them. It is quick, whatever the questions."""
-    if not (task.series or task.events):
-        return None
+    return read_any_periods(db, task) if task.series or task.events else None
+
+
+def read_any_periods(db: Database, task: TaskRecord) -> Periods | None:
     schedule = task_pb2.Task.FromString(join_pieces(read_pieces(db, task.id)).task).schedule
     period = Duration(schedule.period_ms, schedule.period_months)
     grace = Duration(schedule.grace_ms, schedule.grace_months)
-    return Periods(period, schedule.start_ms, grace) if period else None
+    return Periods(period, task.start_ms or task.created_at_ms, grace) if period else None
 
 
 def find_task(db: Database, name: str) -> TaskRecord:

@@ -31,10 +31,9 @@ def describe_rounds(
     *earlier, newest = listed
     if (described := _describe(db, keys, newest, now_ms)) is None:
         return None
-    in_grace = (each for each in earlier if now_ms < each.closes_at_ms(now_ms))
     return pb.GetRoundResponse(
         round=described,
-        earlier=filter(None, (_describe(db, keys, each, now_ms) for each in in_grace)),
+        earlier=filter(None, (_describe(db, keys, each, now_ms) for each in earlier)),
         now_ms=now_ms,
     )
 

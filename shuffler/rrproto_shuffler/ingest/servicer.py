@@ -22,6 +22,7 @@ from rrproto.v1 import shuffler_pb2 as pb
 from rrproto.v1.shuffler_pb2_grpc import ShufflerServiceServicer
 from rrproto_shuffler.ingest.authentication import Authenticator, Caller
 from rrproto_shuffler.ingest.listing import describe_rounds, listed_rounds
+from rrproto_shuffler.ingest.notices import store_notice
 from rrproto_shuffler.ingest.outer_seal import remove_outer_seals
 from rrproto_shuffler.ingest.rate_limit import RateLimiter
 from rrproto_shuffler.ingest.storing import Upload
@@ -87,6 +88,16 @@ class ShufflerServicer(ShufflerServiceServicer):
                     remove_outer_seals, self._db, self._keys, upload, *place, relayed
                 )
         return await self._queue.store(place, upload, size)
+
+    async def Notify(  # noqa: N802
+        self, request: pb.NotifyRequest, context: Context
+    ) -> pb.NotifyResponse:
+        caller = _caller.get()
+        if caller.device:
+            message = "a device's token allows one contribution, and no notice"
+            raise CallError(grpc.StatusCode.PERMISSION_DENIED, "refused_outside_jwt", message)
+        await asyncio.to_thread(store_notice, self._db, caller.source, request, self._clock())
+        return pb.NotifyResponse()
 
     async def authenticate(self, context: Context) -> None:
         """The server calls this before it reads a request, in the task that then serves it."""

@@ -226,9 +226,8 @@ def _why_closed(current: Round, now_ms: int) -> Reason | None:
         return pb.REFUSAL_REASON_ROUND_CLOSED
     if current.state == RoundState.SCHEDULED:
         return pb.REFUSAL_REASON_ROUND_NOT_OPEN
-    has_deadline = current.state == RoundState.GRACE or current.task.takes_summaries
-    past_grace = has_deadline and now_ms >= current.closes_at_ms(now_ms)
-    if current.state not in TAKING_UPLOADS or past_grace:
+    # Not by the clock: a grace that seems to be over may be prolonged, after an outage.
+    if current.state not in TAKING_UPLOADS:
         return pb.REFUSAL_REASON_ROUND_CLOSED
     return None
 

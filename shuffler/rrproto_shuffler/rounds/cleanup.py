@@ -14,6 +14,7 @@ from rrproto_shuffler.schema import (
     chunks,
     quota_used,
     receipts,
+    round_stores,
     rounds,
 )
 
@@ -53,5 +54,6 @@ def forget_old_rounds(db: Database, now_ms: int) -> None:
     for current in db.rows(old):
         db.delete_in_steps(receipts.c.upload_id, receipts.c.round_id == current.id, 2_000)
         with db.write() as connection:
-            connection.execute(sa.delete(quota_used).where(quota_used.c.round_id == current.id))
+            for table in (quota_used, round_stores):
+                connection.execute(sa.delete(table).filter_by(round_id=current.id))
             connection.execute(sa.delete(rounds).where(rounds.c.id == current.id))

@@ -17,6 +17,7 @@ from rrproto.service.database.connection import Database
 from rrproto.service.jobs import for_each
 from rrproto.service.monitoring.logs import log
 from rrproto.service.states import TaskState
+from rrproto_shuffler.ingest.notices import count_stores
 from rrproto_shuffler.records import (
     ROUND_AND_TASK,
     AdmittedTask,
@@ -39,6 +40,7 @@ from rrproto_shuffler.schema import UNCUT, RoundState, rounds
 
 STOPPED_HERE = "The shuffler's operator stopped it."
 _SPARE_SHARE = 0.05
+_PULSE_MS = 1_000
 # A count reads the whole round, so one that fell short is followed by a pause in proportion.
 _RECOUNT_MS_PER_THOUSAND = 30
 
@@ -49,6 +51,15 @@ def advance_rounds(db: Database, clock: Clock, scratch: Path) -> None:
     """Do all that the clock and the counts call for."""
     doubted_ms = read_certain_ms(db, MAX_TIME_MS)
     for_each(read_rounds(db, _MOVING), partial(_advance, db, clock, scratch, doubted_ms))
+
+
+def pause_graces(db: Database, now_ms: int) -> None:
+    """Give a grace back the time in which no replica ran. Call it before each `advance_rounds`."""
+    for current in read_rounds(db, ROUND_AND_TASK.where(rounds.c.state == RoundState.GRACE)):
+        gap_ms = now_ms - (current.pulse_ms or now_ms)
+        if current.pulse_ms is None or abs(gap_ms) >= _PULSE_MS:
+            due_at_ms = (current.due_at_ms or 0) + (gap_ms if gap_ms > 3 * _PULSE_MS else 0)
+            _update_in_grace(db, current, pulse_ms=now_ms, due_at_ms=due_at_ms)
 
 
 def close_round(db: Database, task_name: str, now_ms: int, scratch: Path) -> int:
@@ -125,11 +136,7 @@ def _advance(db: Database, clock: Clock, scratch: Path, doubted_ms: int, current
         with db.write() as connection:
             _arrange(connection, task.name, now_ms)
     elif current.state == RoundState.GRACE:
-        if current.is_due(sure_ms if task.takes_summaries else now_ms):
-            with db.write() as connection:
-                in_grace = (rounds.c.id == current.id) & (rounds.c.state == RoundState.GRACE)
-                frozen = sa.update(rounds).where(in_grace).values(state=RoundState.FROZEN)
-                connection.execute(frozen)
+        _advance_grace(db, scratch, current, now_ms, sure_ms)
     elif current.state == RoundState.OPEN and task.takes_summaries:
         if current.is_due(now_ms):
             _end_round(db, current, now_ms)
@@ -138,6 +145,42 @@ def _advance(db: Database, clock: Clock, scratch: Path, doubted_ms: int, current
         _end_round(db, current, now_ms)
     elif current.state == RoundState.OPEN:
         _end_if_full(db, clock, scratch, current)
+
+
+def _advance_grace(db: Database, scratch: Path, current: Round, now_ms: int, sure_ms: int) -> None:
+    task = current.task
+    whole_ms = task.grace.after(max(now_ms, current.closed_at_ms or 0))
+    if (current.due_at_ms or 0) > whole_ms + _PULSE_MS:  # by a clock that was ahead
+        _update_in_grace(db, current, due_at_ms=whole_ms)
+    elif not task.takes_summaries:
+        if current.is_due(now_ms):
+            _update_in_grace(db, current, state=RoundState.FROZEN)
+    elif current.waits or current.is_due(sure_ms):
+        until_ms = task.waits_until_ms(current.number)
+        # Rule 8: summaries may come days late, after an outage of their store or their device.
+        if sure_ms < until_ms and not _has_enough(db, current, task.min_batch, now_ms, scratch):
+            # Those who fill the round will have a whole grace to send the rest.
+            due_at_ms = task.grace.after(now_ms)
+            if (
+                not current.waits
+                or due_at_ms - (current.due_at_ms or 0) > (due_at_ms - now_ms) / 10
+            ):
+                _update_in_grace(db, current, due_at_ms=due_at_ms, extended_until_ms=until_ms)
+        elif current.is_due(sure_ms) or sure_ms >= until_ms or _all_have_finished(db, current):
+            _update_in_grace(db, current, state=RoundState.FROZEN)
+
+
+def _all_have_finished(db: Database, current: Round) -> bool:
+    with db.read() as connection:
+        stores = count_stores(connection, current.id)
+    return bool(stores.active) and not stores.unfinished
+
+
+def _update_in_grace(db: Database, current: Round, **values: object) -> None:
+    # A replica that has prolonged the grace meanwhile knows better.
+    unchanged = {"id": current.id, "state": RoundState.GRACE, "due_at_ms": current.due_at_ms}
+    with db.write() as connection:
+        connection.execute(sa.update(rounds).filter_by(**unchanged).values(values))
 
 
 def _end_if_full(db: Database, clock: Clock, scratch: Path, current: Round) -> None:
@@ -193,7 +236,7 @@ def _trial_count(db: Database, current: Round, wanted: int, now_ms: int, scratch
         pause_end_ms = now_ms + _pause_ms(counted)
         recount_at_ms = min(pause_end_ms, current.task.period_end_ms(now_ms) or pause_end_ms)
         behind = (rounds.c.id == current.id) & (rounds.c.counted < counted)
-        update = sa.update(rounds).where(behind, rounds.c.state == RoundState.OPEN)
+        update = sa.update(rounds).where(behind, rounds.c.state == current.state)
         found = {"counted": counted, "contributors": contributors, "recount_at_ms": recount_at_ms}
         with db.write() as connection:
             connection.execute(update.values(found))
@@ -209,10 +252,12 @@ def _end_round(db: Database, current: Round, now_ms: int) -> bool:
         sure_ms = certain_ms(connection, now_ms)
         # A time that is in doubt goes into no release.
         closed_at_ms = period_end_ms or min(now_ms, max(sure_ms, current.due_at_ms or now_ms))
-        due_at_ms = task.grace.after(closed_at_ms)
-        over = due_at_ms <= (sure_ms if task.takes_summaries else now_ms)
+        # Nobody could send summaries while the shuffler was down, so their grace begins now.
+        due_at_ms = task.grace.after(now_ms if task.takes_summaries else closed_at_ms)
+        over = due_at_ms <= now_ms and not task.takes_summaries
         state = RoundState.FROZEN if over else RoundState.GRACE
         ended = {"state": state, "closed_at_ms": closed_at_ms, "due_at_ms": due_at_ms}
+        ended |= {"pulse_ms": now_ms, "extended_until_ms": None}
         if not connection.execute(sa.update(rounds).where(still_open).values(ended)).rowcount:
             return False
         # In the same transaction, so that no report finds the name without a round.

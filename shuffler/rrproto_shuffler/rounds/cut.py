@@ -18,6 +18,7 @@ from rrproto.service.database import ledger, windows
 from rrproto.service.database.connection import Database
 from rrproto.service.monitoring.logs import log
 from rrproto.v1.analyzer_pb2 import BatchHeader, SubBatch
+from rrproto_shuffler.ingest.notices import count_stores
 from rrproto_shuffler.records import (
     ROUND_AND_TASK,
     AdmittedTask,
@@ -32,7 +33,7 @@ from rrproto_shuffler.schema import NO_FAILURES, UNCUT, RoundState, chunks, name
 
 CHUNK_REPORTS = 4_096
 _CHUNKS_A_COMMIT = 8
-# In order, so that one number tells the analyzer which rounds were cut.
+# In order, but for a round of summaries that waits for its contributors.
 _earlier = rounds.alias("earlier")
 _READY = ROUND_AND_TASK.where(
     rounds.c.state == RoundState.FROZEN,
@@ -40,6 +41,7 @@ _READY = ROUND_AND_TASK.where(
         _earlier.c.task_id == rounds.c.task_id,
         _earlier.c.number < rounds.c.number,
         _earlier.c.state.in_(UNCUT),
+        (_earlier.c.state != RoundState.GRACE) | _earlier.c.extended_until_ms.is_(None),
     ),
 ).order_by(rounds.c.id)
 
@@ -91,7 +93,10 @@ def cut_round(
         chunk_reports=chunk_reports,
         digest=batch_digest(digests),
         masked_sum=permutation.masked_sum.tobytes(),
+        repeaters=survivors.count_repeaters(),
     )
+    with db.read() as connection:
+        header.stores, header.unfinished_stores = count_stores(connection, current.id)
     if not _make_batch(db, current, attempt, header, survivors.contributors, clock()):
         return Counter()
     log("round_cut", task=current.task.name, round=current.number, contributors=header.contributors)
@@ -172,7 +177,8 @@ def _record_cut(
 ) -> None:
     restores.require_current(connection)
     task, rounds_cut = current.task, current.number + 1
-    connection.execute(sa.update(tasks).where(tasks.c.id == task.id).values(rounds_cut=rounds_cut))
+    behind = sa.update(tasks).where(tasks.c.id == task.id, tasks.c.rounds_cut < rounds_cut)
+    connection.execute(behind.values(rounds_cut=rounds_cut))
     ledger.record_cut(connection, task.id, rounds_cut)
     began_ms = task.period_start_ms(current.number) if task.series else current.opened_at_ms
     header.incomplete = began_ms <= restores.noticed_at_ms(connection)

@@ -21,35 +21,56 @@ from rrproto_shuffler.rounds.contributions import Slab, read_slabs
 
 # Keys to compare, one a row, and the position in the round of the contribution that has each.
 _Keys = tuple[NDArray[np.uint8], NDArray[np.int64]]
+_Bits = NDArray[np.uint8]  # one for each contribution
 _POSITION_BYTES = 8
 
 
 class Survivors:
-    """A round's first `count` contributions, deduplicated. It keeps one bit for each."""
+    """A round's first `count` contributions, deduplicated. It keeps two bits for each."""
 
     def __init__(self, db: Database, current: Round, count: int, scratch: Path) -> None:
         self._db = db
         self._round = current
         self._count = count
         self._scratch = scratch
-        self._dropped = np.zeros(count // 8 + 1, dtype=np.uint8)
+        self._dropped = self._no_bits()
         # Rules 8 and 9: neither a second report nor a copy counts.
-        self._drop_repeats(self._tags(), count, TAG_BYTES)
-        self.second_reports = self._count_dropped()
-        self._drop_repeats(
-            self._reports(), count * current.task.sub_batches, current.task.report_bytes
-        )
-        self.copies = self._count_dropped() - self.second_reports
+        self._drop_repeats(self._dropped, self._tags(self._dropped), count, TAG_BYTES)
+        self._seconds = self._dropped.copy()
+        self.second_reports = _count_bits(self._dropped)
+        reports = count * current.task.sub_batches
+        self._drop_repeats(self._dropped, self._reports(), reports, current.task.report_bytes)
+        self.copies = _count_bits(self._dropped) - self.second_reports
         self.contributors = count - self.second_reports - self.copies
 
     def read(self) -> Iterator[tuple[Slab, NDArray[np.int64]]]:
         """Yield each slab, with the rows of it that count."""
+        return self._read(self._dropped)
+
+    def count_repeaters(self) -> int:
+        """How many were sealed for twice. Sending the same bytes again is not that."""
+        if not self.second_reports:
+            return 0
+        left_out, key_bytes = self._no_bits(), TAG_BYTES + self._round.task.report_bytes
+        whole = (
+            (np.hstack([slab.tags, slab.reports[:, 0]]), slab.first + rows)
+            for slab, rows in self._read(self._no_bits())
+        )
+        self._drop_repeats(left_out, whole, self._count, key_bytes)
+        left_out |= ~self._seconds
+        self._drop_repeats(left_out, self._tags(left_out), self.second_reports, TAG_BYTES)
+        return _count_bits(~left_out)
+
+    def _no_bits(self) -> _Bits:
+        return np.zeros(self._count // 8 + 1, dtype=np.uint8)
+
+    def _read(self, dropped: _Bits) -> Iterator[tuple[Slab, NDArray[np.int64]]]:
         for slab in read_slabs(self._db, self._round, self._count):
             positions = slab.first + np.arange(len(slab.tags))
-            yield slab, np.flatnonzero(self._dropped[positions >> 3] >> (positions & 7) & 1 == 0)
+            yield slab, np.flatnonzero(dropped[positions >> 3] >> (positions & 7) & 1 == 0)
 
-    def _tags(self) -> Iterator[_Keys]:
-        for slab, rows in self.read():
+    def _tags(self, dropped: _Bits) -> Iterator[_Keys]:
+        for slab, rows in self._read(dropped):
             yield slab.tags[rows], slab.first + rows
 
     def _reports(self) -> Iterator[_Keys]:
@@ -57,7 +78,9 @@ class Survivors:
             reports = slab.reports[rows].reshape(-1, self._round.task.report_bytes)
             yield reports, np.repeat(slab.first + rows, self._round.task.sub_batches)
 
-    def _drop_repeats(self, stream: Iterator[_Keys], total: int, key_bytes: int) -> None:
+    def _drop_repeats(
+        self, dropped: _Bits, stream: Iterator[_Keys], total: int, key_bytes: int
+    ) -> None:
         record_bytes = key_bytes + _POSITION_BYTES
         count = bucket_count(total, record_bytes)
         multipliers = np.frombuffer(SYSTEM.bytes(8 * -(-key_bytes // 4)), dtype=np.uint64)
@@ -66,7 +89,7 @@ class Survivors:
                 # Repeats inside a slab go at once, or one tag sent endlessly would swell a bucket.
                 prints = _fingerprints(keys, multipliers)
                 repeats = _repeats(keys, prints)
-                self._drop(positions[repeats])
+                _drop(dropped, positions[repeats])
                 records = np.hstack([keys, positions.view(np.uint8).reshape(-1, _POSITION_BYTES)])
                 buckets.add(
                     np.delete(bucket_of(prints, count), repeats), np.delete(records, repeats, 0)
@@ -75,13 +98,15 @@ class Survivors:
                 records = buckets.read(bucket)
                 keys = records[:, :key_bytes]
                 repeats = _repeats(keys, _fingerprints(keys, multipliers))
-                self._drop(records[repeats, key_bytes:].copy().view(np.int64).ravel())
+                _drop(dropped, records[repeats, key_bytes:].copy().view(np.int64).ravel())
 
-    def _drop(self, positions: NDArray[np.int64]) -> None:
-        np.bitwise_or.at(self._dropped, positions >> 3, (1 << (positions & 7)).astype(np.uint8))
 
-    def _count_dropped(self) -> int:
-        return int(np.bitwise_count(self._dropped).sum())
+def _drop(dropped: _Bits, positions: NDArray[np.int64]) -> None:
+    np.bitwise_or.at(dropped, positions >> 3, (1 << (positions & 7)).astype(np.uint8))
+
+
+def _count_bits(bits: _Bits) -> int:
+    return int(np.bitwise_count(bits).sum())
 
 
 def _fingerprints(keys: NDArray[np.uint8], multipliers: NDArray[np.uint64]) -> NDArray[np.uint64]:

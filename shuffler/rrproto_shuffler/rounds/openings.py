@@ -32,8 +32,8 @@ def next_opening(
         number = connection.scalar(taken) or 0
     if task.takes_summaries:
         number = max(number, task.period_at(since_ms))
-        # A period whose grace passed in an outage can have no reports.
-        while number < task.rounds and task.grace.after(task.period_start_ms(number + 1)) <= now_ms:
+        # A period that passed in an outage still gets its round, unless that could not wait.
+        while number < task.rounds and _is_given_up(task, number, now_ms):
             number += 1
     elif task.series:
         number = max(number, task.period_at(now_ms))
@@ -49,3 +49,7 @@ def next_opening(
     return (
         None if too_late or task.has_expired(max(at_ms, now_ms)) else Opening(task, number, at_ms)
     )
+
+
+def _is_given_up(task: AdmittedTask, number: int, now_ms: int) -> bool:
+    return max(task.waits_until_ms(number), task.period_start_ms(number + 1)) <= now_ms

@@ -106,10 +106,11 @@ def rewind(connection: sa.Connection, name: str, now_ms: int) -> None:
 
 def give_up(connection: sa.Connection, task: AdmittedTask, below: int, now_ms: int) -> bool:
     """Rule 31: charge the uncut rounds below this number, and never cut them. False if none."""
-    if (below := min(below, task.rounds)) <= task.rounds_cut:
-        return False
+    below = min(below, task.rounds)
     lost = (rounds.c.task_id == task.id) & (rounds.c.number < below)
-    _discard(connection, lost & rounds.c.state.in_(_ANNOUNCED), now_ms)
+    discarded = _discard(connection, lost & rounds.c.state.in_(_ANNOUNCED), now_ms)
+    if below <= task.rounds_cut:  # only a round that waited can be older than a cut
+        return bool(discarded)
     _move_on(connection, task.id, below, below)
     _update(connection, task.id, rounds_cut=below)
     windows.spend_lost_rounds(connection, task.id, below, task.rounds)
@@ -192,12 +193,12 @@ def _round_of(opening: Opening) -> sa.ColumnElement[bool]:
     return (rounds.c.task_id == opening.task.id) & (rounds.c.number == opening.number)
 
 
-def _discard(connection: sa.Connection, which: sa.ColumnElement[bool], now_ms: int) -> None:
-    connection.execute(
+def _discard(connection: sa.Connection, which: sa.ColumnElement[bool], now_ms: int) -> int:
+    return connection.execute(
         sa.update(rounds)
         .where(which)
         .values(state=RoundState.DISCARDED, cut_at_ms=now_ms, outer_wrapped_key=None, to_purge=True)
-    )
+    ).rowcount
 
 
 def _update(connection: sa.Connection, task_id: TaskId, **values: object) -> None:

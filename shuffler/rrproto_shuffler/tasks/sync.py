@@ -106,6 +106,8 @@ def round_status(current: Round, now_ms: int) -> pb.RoundStatus:
     status = pb.RoundStatus(number=current.number, due_at_ms=current.due_at_ms or 0)
     if current.state == RoundState.SCHEDULED:
         status.state, status.due_at_ms = pb.ROUND_STATE_SCHEDULED, current.opened_at_ms
+    elif current.waits and current.contributors < current.task.min_batch:
+        status.state, status.due_at_ms = pb.ROUND_STATE_WAITING, current.extended_until_ms or 0
     elif current.state != RoundState.OPEN:
         status.state = _LATER_STATES[current.state]
     elif current.is_due(now_ms) and not current.task.takes_summaries:
