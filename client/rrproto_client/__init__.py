@@ -6,6 +6,7 @@ docs/integrating.md is the guide. Of the modules, only `testing` and `federated`
 from rrproto.errors import RRProtoError
 from rrproto_client.backend.async_client import AsyncClient
 from rrproto_client.backend.client import Client
+from rrproto_client.backend.store.upgrade import check_store, upgrade_store
 from rrproto_client.config import ClientConfig, ReaderConfig
 from rrproto_client.device.device import Device
 from rrproto_client.errors import UnavailableError
@@ -22,4 +23,6 @@ __all__ = [
     "ReaderConfig",
     "Stats",
     "UnavailableError",
+    "check_store",
+    "upgrade_store",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
-from pydantic import Field, InstanceOf, field_validator
+from pydantic import BeforeValidator, Field, InstanceOf, field_validator
 
 from rrproto.config import (
     CEILING,
@@ -17,10 +17,18 @@ from rrproto.config import (
     adds_a_pin,
     adds_an_authority,
 )
+from rrproto.errors import InputError
 from rrproto.protocol.pin import Pin
+
+MEMORY = "memory"
+_POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
 # It travels in a header, where any other character is an error that would quote it.
 _Token: TypeAlias = Annotated[str, Field(pattern=r"^[!-~]*$")]
+
+_Place: TypeAlias = Annotated[
+    str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
+]
 
 # Task files, or the pins that were read from them.
 _Tasks: TypeAlias = tuple[Path | InstanceOf[Pin], ...]
@@ -86,25 +94,40 @@ class ClientConfig(Config):
     # A stored config may have these. They hold beside `tasks`, so that no upgrade loosens them.
     permanent_pins: _Digests = Field(default={})
 
-    # False turns reporting off, and empties the outbox and the folder of events.
+    # A SQLite file, a PostgreSQL URL or "memory". By default, a file beside the config's folder.
+    store: _Place = Field(default="", repr=False)
+    # False turns reporting off, and empties the store of what is pending.
     enabled: bool = True
-    # The memory for reports that the shuffler has not acknowledged, in each process.
-    max_queued_mib: float = Field(default=64, gt=0)
-    # The memory for whom each process has sealed for.
-    max_remembered_mib: float = Field(default=128, gt=0)
-    # How long a report may wait, in memory or in the outbox.
+    # The memory for each name's reports that are not sealed yet, in each process.
+    max_queued_mib: float = Field(default=32, gt=0)
+    max_remembered_mib: float = Field(default=256, gt=0)  # the size of a store in memory
+    max_outbox_mib: float = Field(default=256, gt=0)  # the sealed uploads in the store
+    max_events_mib: float = Field(default=1024, gt=0)
+    # How long a report may wait, in memory or in the store.
     max_age_seconds: float = Field(default=7 * 86_400, gt=0)
-    # A folder that keeps sealed reports through a crash. A source's processes may share it.
+    # The folders that `upgrade_store` takes over.
     outbox: Path | None = None
-    max_outbox_mib: float = Field(default=256, gt=0)  # for each process
-    # The folder in which `record` keeps events and summaries, unsealed, for all of a host.
     events: Path | None = Path("rrproto-events")
-    max_events_mib: float = Field(default=1024, gt=0)  # not yet folded, for each task
     # How long reports gather, so that they share an upload.
     linger_seconds: float = Field(default=0.5, ge=0, le=3600)
     deadline_seconds: float = Field(default=20, gt=0, le=3600)
     # How long closing, or the interpreter's exit, waits for a shuffler that takes nothing.
     close_seconds: float = Field(default=5, ge=0, le=3600)
+
+    @property
+    def store_place(self) -> Path | str:
+        """A SQLite file's path, a PostgreSQL URL, or "memory". Raises InputError."""
+        store, folder = str(self.store), self.folder.resolve()
+        if store == MEMORY or store.startswith(_POSTGRES_SCHEMES):
+            return store
+        if store and "://" not in store:
+            return folder / store
+        if store or "folder" not in self.model_fields_set:
+            raise InputError(
+                "set `store` to a SQLite file's path or a postgresql:// URL, and create it with "
+                '`upgrade_store(config)`; or to "memory", which keeps nothing through a restart'
+            )
+        return folder.parent / f"{folder.name}-store" / "store.db"
 
 
 class DeviceConfig(Config):

@@ -15,6 +15,18 @@ class BusyError(UnavailableError):
     """The shuffler takes reports, but not as fast as they come."""
 
 
+class StoreError(UnavailableError):
+    """The client's store cannot be used now."""
+
+
+class ConflictError(RRProtoError):
+    """A request is well formed, and still can never be carried out."""
+
+
+class KeyReusedError(RRProtoError):
+    """An idempotency key came again with another body."""
+
+
 class UntimelyError(RRProtoError):
     """By the client's own clock, this is not the time for the round that is offered."""
 

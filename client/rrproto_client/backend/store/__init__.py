@@ -1,0 +1,1 @@
+"""All that a backend keeps: claims, sealed uploads, summaries and idempotency keys."""

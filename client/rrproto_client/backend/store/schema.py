@@ -1,0 +1,31 @@
+"""The store's tables."""
+
+VERSION = 1
+
+TABLES = [
+    "CREATE TABLE store (id BLOB, source TEXT, version INTEGER, last_id BIGINT)",
+    # Each round that was sealed for. One with no period has no times. A forgotten one is refused.
+    """CREATE TABLE rounds (
+        id BIGINT PRIMARY KEY, name TEXT, task_id BLOB, number INTEGER,
+        start_ms BIGINT, end_ms BIGINT, kept_until_ms BIGINT, forgotten INTEGER,
+        UNIQUE (task_id, number)
+    )""",
+    "CREATE INDEX rounds_by_end ON rounds (name, end_ms)",
+    # `loss` says why the person's report is known not to count.
+    """CREATE TABLE claims (
+        round BIGINT, person BIGINT, loss TEXT, PRIMARY KEY (round, person)
+    ) WITHOUT ROWID""",
+    # `losses` is NULL until the upload is settled. The row then stays only to tell its maker.
+    """CREATE TABLE uploads (
+        id BIGINT PRIMARY KEY, name TEXT, task_id BLOB, number INTEGER, count INTEGER,
+        made_ms BIGINT, tries INTEGER, losses TEXT
+    )""",
+    """CREATE TABLE upload_bytes (
+        id BIGINT PRIMARY KEY, round BIGINT, persons BLOB, checksum BLOB, request BLOB
+    )""",
+    # `scope` is a task's name for events, and empty for reports, which have a `round`.
+    """CREATE TABLE request_keys (
+        scope TEXT, digest TEXT, body BLOB, at_ms BIGINT, round BIGINT, PRIMARY KEY (scope, digest)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX request_keys_by_time ON request_keys (at_ms)",
+]
