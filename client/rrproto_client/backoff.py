@@ -17,7 +17,7 @@ _jitter = SystemRandom()  # it has no state, so forked workers do not retry in s
 class Backoff:
     """Exponential backoff with jitter. Nothing should be tried before `until`.
 
-    One thread schedules many lanes by it, so a library's retry loop, which sleeps, would not do.
+    One thread schedules many routes by it, so a library's retry loop, which sleeps, would not do.
     """
 
     def __init__(self) -> None:

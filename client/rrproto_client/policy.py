@@ -90,10 +90,6 @@ class Policy:
         if terms.questionnaire.has_permanent_noise and terms.name not in self.pins:
             raise UntrustedTaskError(not_pinned(terms.name, "its permanent noise"))
 
-    def needs_claims(self, terms: Terms) -> bool:
-        """Whether a promise that the client relies on counts on one contribution a person."""
-        return bool(terms.decoys) or terms.needs_no_honesty or terms.name in self.pins
-
     def is_for_one_task(self, name: str) -> bool:
         """A promise without `per` is never renewed, so it covers one signed task."""
         return name in self.pins and self.pins[name].per is None

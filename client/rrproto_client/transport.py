@@ -1,7 +1,6 @@
-"""The three calls to the shuffler. None is retried here."""
+"""The calls to the shuffler. None is retried here."""
 
 import threading
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -108,21 +107,30 @@ class Transport:
             finally:
                 stream.cancel()
 
-    def upload(self, upload: SealedUpload, timeout: float) -> Counter[str]:
-        """Return how many contributions were refused, by reason. The rest are on disk."""
+    def upload(self, upload: SealedUpload, timeout: float) -> dict[str, list[int]]:
+        """Return the positions of refused contributions, by reason. The rest are on disk."""
         if not isinstance(upload, SealedUpload):
             raise TypeError("only sealed reports are sent")
         try:
             with self._call() as stub:
                 response = stub.Upload(upload.request, timeout=timeout, metadata=self._metadata)
         except RefusedError:
-            return Counter(invalid_upload=upload.count)
-        refused: Counter[str] = Counter()
-        for refusal in response.refusals:
-            refused[_REASONS.get(refusal.reason, "unspecified")] += len(refusal.positions)
-        if response.accepted + refused.total() != upload.count:
+            return {"invalid_upload": list(range(upload.count))}
+        refused: dict[str, list[int]] = {}
+        for refusal in (each for each in response.refusals if each.positions):
+            reason = _REASONS.get(refusal.reason, "unspecified")
+            refused.setdefault(reason, []).extend(refusal.positions)
+        if response.accepted + sum(map(len, refused.values())) != upload.count:
             raise FailedCallError("the shuffler's answer does not account for the whole upload")
-        return +refused
+        return refused
+
+    def notify(self, request: shuffler_pb2.NotifyRequest, timeout: float) -> None:
+        with self._call(request.task_name) as stub:
+            try:
+                stub.Notify(request, timeout=timeout, metadata=self._metadata)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNIMPLEMENTED:  # as an older shuffler answers
+                    raise
 
     def close(self) -> None:
         """End the calls in flight, and allow no more."""

@@ -37,7 +37,7 @@ class Current(Listed):
 
     earlier: tuple[Listed, ...]
     listed_at_ms: int  # by the shuffler's clock
-    _seen: float = field(default_factory=monotonic)
+    seen: float = field(default_factory=monotonic)
 
     @property
     def listed(self) -> tuple[Listed, ...]:
@@ -46,7 +46,7 @@ class Current(Listed):
     @property
     def shuffler_ms(self) -> int:
         """About what the shuffler's clock says now."""
-        return self.listed_at_ms + round((monotonic() - self._seen) * 1000)
+        return self.listed_at_ms + round((monotonic() - self.seen) * 1000)
 
     def is_ahead_of(self, now_ms: int) -> bool:
         """Whether the shuffler has opened a period that has not begun at that time."""
@@ -93,7 +93,7 @@ class Catalog:
             with suppress(UntrustedTaskError, UnknownTaskError):
                 earlier.append(self._listed(name, each, verdicts))
         self._known[name] = found = Current(
-            **vars(newest), earlier=tuple(earlier), listed_at_ms=answer.now_ms, _seen=seen
+            **vars(newest), earlier=tuple(earlier), listed_at_ms=answer.now_ms, seen=seen
         )
         return found
 

@@ -27,16 +27,15 @@ from rrproto_client.answers import (
     user_id_text,
 )
 from rrproto_client.backend.catalog import Current
-from rrproto_client.backend.forks import grpc_survives_forks, process_key
-from rrproto_client.backend.lanes import Route
+from rrproto_client.backend.forks import process_key
 from rrproto_client.backend.pipeline import Pipeline
+from rrproto_client.backend.queue import Route
 from rrproto_client.backend.raw_answers import LEAST_ROOM, Needs, RawAnswers
-from rrproto_client.backend.recording.log import StoreError
 from rrproto_client.backend.relaying import Delivery, invitation_to, known_ids
 from rrproto_client.backend.sealing import SealRows
 from rrproto_client.backoff import retry_until
-from rrproto_client.config import ClientConfig
-from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
+from rrproto_client.config import MEMORY, ClientConfig
+from rrproto_client.errors import DeniedError, RefusedError, StoreError, UnavailableError
 from rrproto_client.events import check_event, event_json, to_json
 from rrproto_client.pins import read_pins
 from rrproto_client.policy import Policy, not_pinned
@@ -64,10 +63,16 @@ class Client:
 
     It is safe in any thread and across a fork: each process has its own queue and connection.
     `strict` is for development: reporting then waits to fetch the task, and raises for whatever
-    would otherwise be counted in `stats()`.
+    would otherwise be counted in `stats()`. Making one raises if its store is missing.
     """
 
     def __init__(self, config: ClientConfig, *, strict: bool = False) -> None:
+        try:
+            _ = config.store_place
+        except InputError:
+            if config.enabled:
+                raise
+            config = config.model_copy(update={"store": MEMORY})
         self._config = config
         pins = read_pins(config.tasks, config.folder) if config.enabled else {}
         self._policy = Policy.of(config, pins)
@@ -77,24 +82,23 @@ class Client:
         self._seal_rows: SealRows = seal_rows
         # A child keeps its parent's pipeline untouched: even freeing a channel could hang.
         self._pipelines: dict[tuple[int, int], Pipeline] = {}
-        atexit.register(self.close)
-        if not config.enabled:
+        if config.enabled:
+            self._pipeline().check_store()
+        else:
             self.disable()
-        elif grpc_survives_forks():
-            self._pipeline().resume_events()
+        atexit.register(self.close)
 
     @classmethod
     def from_config(cls, path: str | Path, *, strict: bool = False) -> Self:
         """Read a config.toml, which need not exist if RRPROTO_ENABLED turns reporting off."""
         if os.environ.get("RRPROTO_ENABLED", "").lower() not in {"0", "false", "no", "off"}:
             return cls(ClientConfig.load(path), strict=strict)
-        folders: dict[str, Any] = {"folder": Path(path).absolute().parent}
+        places: dict[str, Any] = {"folder": Path(path).absolute().parent}
         with suppress(InputError):
             given = read_toml(Path(path))
-            folders |= {
-                key: given[key] for key in ("outbox", "events") if isinstance(given.get(key), str)
-            }
-        return cls(ClientConfig(enabled=False, tag_secret=bytes(32), **folders))
+            keys = "source", "store", "outbox", "events"
+            places |= {key: given[key] for key in keys if isinstance(given.get(key), str)}
+        return cls(ClientConfig(enabled=False, tag_secret=bytes(32), **places))
 
     def report(
         self,
@@ -188,18 +192,16 @@ class Client:
                 raise _NotPinnedError(not_pinned(name, "recording events"))
             if strict:
                 self._check_event(name, values)
-            self._pipeline().record(name, f"null,{user},{event_json(values)}", 1)
+            raise StoreError(f"{len(user + event_json(values))} bytes of events have no recorder")
         except RRProtoError as error:
             if strict:
                 raise
-            reason = (
-                error.reason if isinstance(error, StoreError | _NotPinnedError) else "bad_argument"
-            )
+            reason = error.reason if isinstance(error, _NotPinnedError) else "bad_argument"
             pipeline = self._pipeline()
             pipeline.problems.warn_once(
                 f"events_dropped[{reason!r}]", f"an event was dropped: {error}"
             )
-            pipeline.queue.count_events(dropped={reason: 1})
+            pipeline.tally.count_events(dropped={reason: 1})
 
     def invitation(
         self, name: str, timeout: float = 3, *, known_tasks: Iterable[str | bytes] = ()
@@ -267,7 +269,8 @@ class Client:
     def flush(self, timeout: float | None = None) -> bool:
         """Send what is queued now. Say whether the shuffler accepted all since the last flush.
 
-        That includes the summaries of periods that are over.
+        That includes the summaries of periods that are over. A process that is frozen between
+        requests calls it at the end of each.
         Without a timeout it waits until the queue has not shrunk for `deadline_seconds`.
         """
         if not self._enabled:
@@ -281,15 +284,15 @@ class Client:
         return self._pipeline().stats()
 
     def disable(self) -> None:
-        """Turn reporting off for good, and discard what is pending, in memory and on disk."""
+        """Turn reporting off for good, and discard what is pending, in memory and in the store."""
         self._enabled = False
         self._pipeline().discard()
 
     def close(self, timeout: float | None = None) -> bool:
-        """Flush, return what the flush does, and stop. What is in the outbox stays there.
+        """Flush, return what the flush does, and stop. What is in the store stays there.
 
         Without a timeout it waits until the queue has not shrunk for `close_seconds`. Unless the
-        timeout is 0, it then seals what is left into the outbox.
+        timeout is 0, it then seals what is left into the store.
         """
         atexit.unregister(self.close)
         self._closed = True
@@ -299,11 +302,11 @@ class Client:
             return True
         try:
             if timeout is None:
-                flushed = pipeline.flush_while_moving(self._config.close_seconds, closing=True)
+                flushed = pipeline.flush_while_moving(self._config.close_seconds)
             else:
                 flushed = pipeline.flush(timeout)
             if timeout != 0:
-                pipeline.save_unsent()
+                pipeline.sealer.save()
             return flushed
         finally:
             pipeline.stop("closed")
@@ -361,9 +364,9 @@ class Client:
             pipeline.start()
             known = pipeline.catalog.last_known(route.task)
             needs = known.needs if known else _WIDE_TASK if patience else _SMALL_TASK
-            if queue.add(route, report, needs, linger, patient=patience > 0):
+            if queue.add(route, report, needs, linger):
                 return True
-            if not patience or not queue.wait_for_room(route, patience):
+            if not patience or not pipeline.wait_for_room(route, patience):
                 break
         if not self._enabled:
             return True
@@ -377,8 +380,8 @@ class Client:
         if raising:
             raise error
         pipeline = self._pipeline()
-        pipeline.queue.turn_away(reason, count)
         pipeline.problems.warn_once(f"dropped[{reason!r}]", f"a report was dropped: {error}")
+        pipeline.tally.count(reported=count, dropped={reason: count})
         return False
 
     def _check_can_look_up(self, name: str) -> None:

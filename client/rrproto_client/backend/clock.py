@@ -28,6 +28,11 @@ class BackendClock:
     def __call__(self) -> int:
         return self._steady()
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the shuffler's clock was ever heard."""
+        return self._steady.peer_ahead_ms is not None
+
     def agreed_ms(self) -> int:
         """A time that has come by this clock, and by the shuffler's if it was ever heard."""
         # Rule 30: nothing is deleted for its age on one clock's word.

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from weakref import WeakSet
 
-from rrproto_client.backend.files import release_inherited_locks
 from rrproto_client.errors import DeniedError
 
 # A stalled shuffler must not hold up the application's fork for longer.
@@ -92,7 +91,6 @@ def _after_fork_in_parent() -> None:
 def _after_fork_in_child() -> None:
     global _process
     _process = _Process(_process.generation + 1)
-    release_inherited_locks()
     # Freeing an inherited channel crashes, and the interpreter's exit frees all that it can reach.
     for owner in _channel_owners:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))

@@ -1,6 +1,7 @@
 """A backend's part between devices and the shuffler. It can open nothing that passes here."""
 
 import hmac
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
@@ -10,7 +11,6 @@ from rrproto.protocol.sealing import UPLOAD_ID_BYTES, contributor_tag, round_lab
 from rrproto.protocol.signing import verify_outer_key
 from rrproto.v1 import device_pb2
 from rrproto_client.backend.catalog import Current
-from rrproto_client.backend.sealing import Outcome
 from rrproto_client.sealed import (
     RelayedReport,
     SealedUpload,
@@ -50,21 +50,22 @@ def invitation_to(current: Current, known: set[bytes], identities: Sequence[byte
 
 def pack(
     reports: Sequence[RelayedReport], current: Current, tag_secret: bytes, *, fresh: bool
-) -> Outcome:
+) -> tuple[list[SealedUpload], Counter[str]]:
     """Group devices' reports by round. What cannot be valid costs the shuffler no call."""
-    outcome = Outcome()
+    uploads: list[SealedUpload] = []
+    dropped: Counter[str] = Counter()
     filling: dict[tuple[TaskId, int], SealedUpload] = {}
     for report in reports:
         if fault := _fault(report, current, fresh=fresh):
-            outcome.dropped[fault] += 1
+            dropped[fault] += 1
             continue
         upload = filling.get((report.task_id, report.round))
         if upload is None or not _has_room(upload, report):
             upload = SealedUpload.of(report.task_id, report.round)
             filling[report.task_id, report.round] = upload
-            outcome.uploads.append(upload)
+            uploads.append(upload)
         upload.add_relayed(_tag(report, tag_secret), report.body)
-    return outcome
+    return uploads, dropped
 
 
 def lone_upload(report: RelayedReport, tag_secret: bytes) -> SealedUpload:

@@ -1,41 +1,36 @@
-"""The thread that turns queued reports into uploads."""
+"""The thread that takes reports from the queue to the store."""
 
 import math
 import threading
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from time import monotonic
+from typing import TYPE_CHECKING
 
-from rrproto.clock import Clock
 from rrproto.errors import RRProtoError, UntrustedTaskError
 from rrproto.protocol.sealing import round_label
 from rrproto.protocol.task import Task
-from rrproto_client.backend.catalog import Catalog, Current
-from rrproto_client.backend.lanes import Lane, Route
-from rrproto_client.backend.outbox import Outbox, OutboxError, Stored
-from rrproto_client.backend.queue import ReportQueue
+from rrproto_client.backend.catalog import Current
+from rrproto_client.backend.queue import Entry, Route, Waiting
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.backend.relaying import pack
-from rrproto_client.backend.sealing import AnswerSealing, Outcome, largest_upload
-from rrproto_client.backend.worker import Worker, is_outage
-from rrproto_client.backoff import Backoff
-from rrproto_client.config import ClientConfig
-from rrproto_client.errors import UnknownTaskError, UntimelyError
+from rrproto_client.backend.sealing import largest_upload
+from rrproto_client.backend.worker import LONGEST_RETRY, Worker, is_outage
+from rrproto_client.errors import StoreError, UnknownTaskError, UntimelyError
 from rrproto_client.rounds import is_sealable, takes_summaries
-from rrproto_client.sealed import RelayedReport, SealedUpload
-from rrproto_client.stats import Problems
+from rrproto_client.sealed import RelayedReport
 
-# Short, because reports are not in the outbox before the look-up has passed or failed.
+if TYPE_CHECKING:
+    from rrproto_client.backend.pipeline import Pipeline
+
+# Short, because reports are not in the store before the look-up has passed or failed.
 _LOOK_UP_SECONDS = 3.0
-_OUTAGE_RETRY_WITH_OUTBOX = 1.0
-_ADOPT_SECONDS = 2.0
 # A round that has `close_at` reports closes a moment later, unless some of them were repeats.
 _CLOSING_SECONDS = 3.0
-_CLOSING_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
 # How near to the end of a standing task's period an upload could find its round closed.
 _SWITCH_MS = 2_000
-
-SEALER = "sealer"
 
 
 @dataclass
@@ -47,117 +42,142 @@ class _Filling:
     seen_full: float = math.inf
 
 
-class Sealer(Worker):
+class Sealer:
     """Looks up the round, then seals only reports that were made before that look-up began.
 
     So no report goes to a round that had closed when it was made. A sealed report is lost if its
-    round closes, so a lane's next upload is sealed only once the last is answered. The exception
-    is an outage with an outbox, because only sealed reports may touch the disk.
+    round closes, so a name's next upload is sealed only once the last is answered. The exception
+    is an outage, because only sealed reports may touch the disk.
     """
 
-    def __init__(
-        self,
-        config: ClientConfig,
-        catalog: Catalog,
-        clock: Clock,
-        queue: ReportQueue,
-        outbox: Outbox | None,
-        problems: Problems,
-        sealing: AnswerSealing,
-    ) -> None:
-        super().__init__(SEALER, queue, problems)
+    def __init__(self, pipeline: "Pipeline") -> None:
+        self.worker = Worker("sealer", self._step, pipeline.problems, pipeline.tally)
         self.busy = False
-        self._tag_secret = config.tag_secret
-        self._look_up_seconds = min(config.deadline_seconds, _LOOK_UP_SECONDS)
-        self._catalog = catalog
-        self._clock = clock
-        self._outbox = outbox
-        self._sealing = sealing
+        self._pipeline = pipeline
+        self._queue = pipeline.queue
+        self._problems = pipeline.problems
         self._turn = threading.RLock()  # held to take reports, since a closing thread does too
         self._fillings: dict[str, _Filling] = {}
-        self._next_adoption = 0.0
-        if outbox:
-            self._outage_retry = _OUTAGE_RETRY_WITH_OUTBOX
+        self._failing: set[Waiting] = set()
 
-    def adopt(self) -> None:
-        """Queue the uploads that ended processes left in the outbox. Any thread may call it."""
-        if self._outbox:
-            try:
-                self._outbox.adopt(lambda uploads: self._queue.recover(uploads, self._clock()))
-                self._problems.end("adopting")
-            except OutboxError as error:
-                self._queue.count_outbox_error()
-                self._problems.start("adopting", error)
+    def may_seal(self, route: Route, current: Current, *, fresh: bool) -> bool:
+        """False while the round is likely to be over before an upload comes.
 
-    def seal_into_outbox(self, *, closing: bool) -> None:
-        """Seal what waits for the last round that was known. Any thread may call it."""
-        with self._turn:
-            for lane in self._queue.lanes():
-                known = self._catalog.last_known(lane.route.task)
-                if (
-                    known
-                    and _is_open(lane.route, known)
-                    and _is_timely(lane.route, known, self._clock())
-                    and (closing or not _is_past(lane.route, known))
-                ):
-                    newest = self._queue.serial
-                    while _fits_outbox(lane) and (closing or not self._is_full(lane, known)):
-                        if not self._seal(lane, newest, known, fresh=False):
+        Raises an RRProtoError if it is not the time for the route's round.
+        """
+        self._check_time(route, current)
+        if not fresh:
+            return not (_since_period_ms(route, current) >= 0 or self._is_full(route, current))
+        if self._is_full(route, current):
+            filling = self._filling(current)
+            if not self._pipeline.sender.is_sending(route.task):
+                filling.seen_full = min(filling.seen_full, monotonic())
+            if monotonic() < filling.seen_full + _CLOSING_SECONDS:
+                return False
+        return not _is_switching(route, current)
+
+    def note_sealed(self, route: Route, current: Current, count: int) -> None:
+        if route.round in (None, current.round.number):
+            self._filling(current).count += count
+        if route == Route(route.task) and takes_summaries(current.task):
+            self._problems.advise(
+                f"task {route.task!r} takes events, and a user's first `report` stands for their "
+                "whole period; call `record` for each event"
+            )
+
+    def save(self, *, closing: bool = True) -> None:
+        """Seal what waits for the last round that was known. Any thread may call it.
+
+        Before a stop, a report that may be refused later is better than one that is lost.
+        """
+        if self._pipeline.store.is_memory:
+            return
+        newest = self._queue.serial
+        for waiting in list(self._queue.routes.values()):
+            if known := self._pipeline.catalog.last_known(waiting.route.task):
+                try:
+                    self._check_time(waiting.route, known)
+                    while closing or self.may_seal(waiting.route, known, fresh=False):
+                        if not self._seal(waiting, newest, known, fresh=False):
                             break
+                except StoreError as error:
+                    return self.worker.note_failure("sealer", error)
+                except RRProtoError:
+                    continue
 
-    def _do_chores(self) -> float:
-        if self._next_adoption <= monotonic():
-            self.adopt()
-            self._next_adoption = monotonic() + _ADOPT_SECONDS if self._outbox else math.inf
-        return self._next_adoption
-
-    def _due(self, lane: Lane) -> float:
-        if lane.charged_for and not (lane.looked_up or self._catalog.last_known(lane.route.task)):
-            return 0  # the queue has yet to learn what these reports cost
-        if lane.uploads and not (lane.upload_failed and _fits_outbox(lane)):
-            return math.inf
-        return max(lane.due, lane.held_until, lane.sealing.until)
-
-    def _backoff(self, lane: Lane) -> Backoff:
-        return lane.sealing
-
-    def _serve(self, lane: Lane) -> None:
-        name = lane.route.task
-        lane.looked_up = True
-        self._queue.drop_expired_entries(lane)
-        is_due, newest = lane.due <= monotonic(), self._queue.serial
+    def _step(self) -> float:
+        with self._pipeline.tally.changed:
+            for emptied in [each for each in self._failing if not each.entries]:
+                self._end_problem(emptied)
+            waiting = min(self._queue.routes.values(), key=self._due, default=None)
+            pause = self._due(waiting) - monotonic() if waiting else math.inf
+        if not waiting or pause > 0:
+            return pause
         try:
-            current = self._look_up(lane.route)
+            self._serve(waiting)
+        except Exception as error:
+            if is_outage(error):
+                waiting.backoff.pause(0)  # the next try is another route's
+                self._end_problem(waiting)
+                raise
+            waiting.backoff.fail(LONGEST_RETRY)
+            self._failing.add(waiting)
+            self.worker.note_failure(waiting, error)
+        else:
+            self._end_problem(waiting)
+        return 0
+
+    def _end_problem(self, waiting: Waiting) -> None:
+        self._failing.discard(waiting)
+        self._problems.end(waiting)
+
+    def _due(self, waiting: Waiting) -> float:
+        name, pipeline = waiting.route.task, self._pipeline
+        if not (waiting.looked_up or pipeline.catalog.last_known(name)):
+            return 0  # the queue has yet to learn what these reports cost
+        is_outage_with_disk = pipeline.sender.is_failing(name) and not pipeline.store.is_memory
+        if pipeline.sender.is_sending(name) and not is_outage_with_disk:
+            return math.inf
+        return max(waiting.due, waiting.backoff.until)
+
+    def _serve(self, waiting: Waiting) -> None:
+        route, waiting.looked_up = waiting.route, True
+        oldest = monotonic() - self._pipeline.config.max_age_seconds
+        self._drop(waiting, lambda entry: entry.made < oldest, "expired")
+        is_due, newest = waiting.due <= monotonic(), self._queue.serial
+        try:
+            current = self._look_up(route)
         except UntrustedTaskError as error:
-            self._note_answer()
-            self._problems.start(("task", name), error)
-            if is_due:
-                with self._turn:
-                    reports = self._queue.take(lane, lane.unsealed, newest)
-                    self._queue.advance(lane, (), {"untrusted_task": len(reports)})
+            self._problems.start(("task", route.task), error)
+            self._drop(waiting, lambda entry: is_due and entry.serial <= newest, "untrusted_task")
             return
         except RRProtoError as error:
-            lane.stuck |= isinstance(error, UnknownTaskError)
-            if self._outbox and is_outage(error):
-                self.seal_into_outbox(closing=False)
+            if is_outage(error):
+                self.save(closing=False)
             raise
-        self._note_answer()
-        self._problems.end(("task", name))
-        self._queue.charge_for(lane, current.needs.room)
-        lane.stuck = not _is_open(lane.route, current)
-        if lane.stuck:
-            raise RRProtoError(f"reports for task {name!r} wait for their round to open")
-        if not _is_timely(lane.route, current, self._clock()):
-            raise UntimelyError(name)
-        if is_due and (
-            self._is_about_to_close(lane, current) or _is_switching(lane.route, current)
-        ):
-            lane.held_until = monotonic() + (
-                _ADOPT_SECONDS if lane.uploads else _CLOSING_POLL_SECONDS
-            )
+        self._problems.end(("task", route.task))
+        if not self.may_seal(route, current, fresh=True):
+            waiting.backoff.pause(POLL_SECONDS * 2)
         elif is_due:
-            with self._turn:
-                self._seal(lane, newest, current, fresh=True)
+            self._seal(waiting, newest, current, fresh=True)
+            waiting.backoff.succeed()
+
+    def _look_up(self, route: Route) -> Current:
+        catalog, deadline = self._pipeline.catalog, self._pipeline.config.deadline_seconds
+        try:
+            return catalog.look_up(route.task, min(deadline, _LOOK_UP_SECONDS))
+        except UnknownTaskError:
+            # Reports for one round of a task that is over get a refusal, not an endless wait.
+            known = catalog.last_known(route.task)
+            if known is None or (route.kind == "answers" and route.round is None):
+                raise
+            return known.at_last_round()
+
+    def _check_time(self, route: Route, current: Current) -> None:
+        if not _is_open(route, current):
+            raise RRProtoError(f"reports for task {route.task!r} wait for their round to open")
+        if not _is_timely(route, current, self._pipeline.clock()):
+            raise UntimelyError(route.task)
 
     def _filling(self, current: Current) -> _Filling:
         name, label = current.task.terms.name, round_label(current.task.id, current.round.number)
@@ -165,90 +185,74 @@ class Sealer(Worker):
             self._fillings[name] = _Filling(label)
         return self._fillings[name]
 
-    def _is_full(self, lane: Lane, current: Current) -> bool:
-        """Whether the lane follows the rounds, and this process alone has filled this one."""
+    def _is_full(self, route: Route, current: Current) -> bool:
+        """Whether the route follows the rounds, and this process alone has filled this one."""
         close_at = current.task.terms.schedule.close_at or math.inf
-        return lane.route == Route(lane.route.task) and self._filling(current).count >= close_at
+        return route == Route(route.task) and self._filling(current).count >= close_at
 
-    def _is_about_to_close(self, lane: Lane, current: Current) -> bool:
-        if not self._is_full(lane, current):
-            return False
-        filling = self._filling(current)
-        if not lane.uploads:
-            filling.seen_full = min(filling.seen_full, monotonic())
-        return monotonic() < filling.seen_full + _CLOSING_SECONDS
+    def _drop(self, waiting: Waiting, test: Callable[[Entry], bool], reason: str) -> int:
+        """Drop a route's first reports, for as long as they meet the test."""
+        with self._turn, self._pipeline.tally.changed:
+            if count := sum(1 for _ in takewhile(test, waiting.entries)):
+                self._queue.remove(waiting, count, reason)
+            return count
 
-    def _look_up(self, route: Route) -> Current:
-        try:
-            return self._catalog.look_up(route.task, self._look_up_seconds)
-        except UnknownTaskError:
-            # Reports for one round of a task that is over get a refusal, not an endless wait.
-            known = self._catalog.last_known(route.task)
-            if known is None or (route.kind == "answers" and route.round is None):
-                raise
-            return known.at_last_round()
+    def _seal(self, waiting: Waiting, newest: int, current: Current, *, fresh: bool) -> int:
+        """Move as many of a route's first reports as fit an upload. Return how many are gone."""
+        target, room = _target(waiting.route, current), current.needs.room
+        with self._turn:
+            cramped = self._drop(waiting, lambda entry: entry.room < room, "queue_full")
+            with self._pipeline.tally.changed:
+                first = islice(
+                    waiting.entries, largest_upload(target[0] if target else current.task)
+                )
+                fit = takewhile(lambda entry: entry.serial <= newest and entry.room >= room, first)
+                reports = [entry.report for entry in fit]
+            self.busy = True
+            try:
+                if reports:
+                    self._store(waiting, reports, current, fresh=fresh)
+            except StoreError:
+                raise  # nothing has left, so they wait and are drawn afresh
+            except Exception as error:  # trying the same reports again would block the route
+                self._problems.start(("task", waiting.route.task), error)
+                is_untrusted = isinstance(error, UntrustedTaskError)
+                reason = "untrusted_task" if is_untrusted else "internal_error"
+                self._queue.remove(waiting, len(reports), reason)
+            finally:
+                self.busy = False
+        return cramped + len(reports)
 
-    def _seal(self, lane: Lane, newest: int, current: Current, *, fresh: bool) -> int:
-        """Turn as many of a lane's first reports as fit into uploads. Return how many."""
-        target = _target(lane.route, current)
-        with self._queue.lock:
-            self._queue.charge_for(lane, current.needs.room)
-            reports = self._queue.take(
-                lane, largest_upload(target[0] if target else current.task), newest
-            )
-        if not reports:
-            return 0
-        answers = [report for report in reports if isinstance(report, RawAnswers)]
+    def _store(
+        self,
+        waiting: Waiting,
+        reports: list[RawAnswers | RelayedReport],
+        current: Current,
+        *,
+        fresh: bool,
+    ) -> None:
+        route, pipeline = waiting.route, self._pipeline
         relayed = [report for report in reports if isinstance(report, RelayedReport)]
-        self.busy = True
-        try:
-            if relayed:
-                outcome = pack(relayed, current, self._tag_secret, fresh=fresh)
-            elif target:
-                self._warn_if_events(lane.route, current)
-                # Rule 5: these answers leave the queue now, and are sealed for this round alone.
-                with self._sealing.seal(*target, answers) as outcome:
-                    pass
+        uploads, dropped = pack(relayed, current, pipeline.config.tag_secret, fresh=fresh)
+        draft = None
+        if answers := [report for report in reports if isinstance(report, RawAnswers)]:
+            if not (target := _target(route, current)):
+                return self._queue.remove(waiting, len(reports), "no_such_round")
+            draft = pipeline.sealing.seal(*target, answers)
+        with pipeline.store.transaction() as transaction:
+            if draft:
+                pipeline.sealing.keep(transaction, draft, queued=True)
             else:
-                outcome = Outcome(dropped=Counter(no_such_round=len(reports)))
-        except Exception as error:  # trying the same reports again would block the lane for good
-            self._problems.start(("task", lane.route.task), error)
-            reason = "untrusted_task" if isinstance(error, UntrustedTaskError) else "internal_error"
-            outcome = Outcome(dropped=Counter({reason: len(reports)}))
-        if lane.route.round in (None, current.round.number):
-            self._filling(current).count += sum(upload.count for upload in outcome.uploads)
-        kept = [self._keep(upload) for upload in outcome.uploads]
-        self._queue.advance(lane, kept, outcome.dropped, outcome.flawed)
-        self.busy = False
-        return len(reports)
-
-    def _warn_if_events(self, route: Route, current: Current) -> None:
-        if route.round is None and takes_summaries(current.task):
-            self._problems.advise(
-                f"task {route.task!r} takes events, and a user's first `report` stands for their "
-                "whole period; call `record` for each event"
-            )
-
-    def _keep(self, upload: SealedUpload) -> SealedUpload | Stored:
-        """Put an upload in the outbox. Where that fails it is still sent, from memory."""
-        if self._outbox is None:
-            return upload
-        try:
-            stored = self._outbox.put(upload)
-        except OutboxError as error:
-            self._queue.count_outbox_error()
-            self._problems.start("storing", error)
-            return upload
-        self._problems.end("storing")
-        return stored
-
-
-def _fits_outbox(lane: Lane) -> bool:
-    """An upload that had to stay in memory is its lane's last until it is answered."""
-    try:
-        return isinstance(lane.uploads[-1].upload, Stored)
-    except IndexError:  # not tested first, since the uploader may be removing it
-        return True
+                pipeline.sender.check_room(transaction)
+            for upload in uploads:
+                pipeline.sender.put(transaction, route.task, upload)
+            # Rule 5: these answers leave the queue now, and are sealed for this round alone.
+            transaction.after_commit += [
+                lambda: pipeline.tally.count(dropped=dropped),
+                lambda: self._queue.remove(waiting, len(reports)),
+            ]
+        count = draft.upload.count if draft else sum(upload.count for upload in uploads)
+        return self.note_sealed(route, current, count)
 
 
 def _is_open(route: Route, current: Current) -> bool:
@@ -287,10 +291,6 @@ def _since_period_ms(route: Route, current: Current) -> float:
     if route == Route(route.task) and current.task.terms.window and current.round.period_end_ms:
         return current.shuffler_ms - current.round.period_end_ms
     return -math.inf
-
-
-def _is_past(route: Route, known: Current) -> bool:
-    return _since_period_ms(route, known) >= 0
 
 
 def _is_switching(route: Route, current: Current) -> bool:

@@ -1,29 +1,33 @@
 """The one place where a backend's true answers become an upload."""
 
+import hmac
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
 from typing import TypeAlias
 
 from rrproto.clock import Clock
-from rrproto.protocol.identifiers import Sealed
-from rrproto.protocol.limits import MIB
+from rrproto.protocol.identifiers import Sealed, TaskId
 from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto.protocol.task import Task
 from rrproto.questions.permanent import Respondents
 from rrproto_client.answers import Row, unknown_names
-from rrproto_client.backend.contributors import Contributors
 from rrproto_client.backend.forks import between_forks
 from rrproto_client.backend.raw_answers import RawAnswers
+from rrproto_client.backend.sender import Sender
+from rrproto_client.backend.store.claims import Round
+from rrproto_client.backend.store.connection import Store, Transaction
 from rrproto_client.config import ClientConfig
 from rrproto_client.policy import Policy
 from rrproto_client.rounds import takes_summaries
 from rrproto_client.sealed import SealedUpload, contributions_per_message, relayed_bytes
-from rrproto_client.stats import Problems
+from rrproto_client.stats import REPEAT, Problems, Tally
 
 # Far below the protocol's limit, because a round may close while a longer upload is sealed.
 _LARGEST_UPLOAD = 2_000
+# Among 16 million users, two share a hash once in 140,000 rounds, which costs one report.
+_PERSON_BYTES = 8
 
 FLAWS = {
     "bad_answers": "an invalid answer was replaced by a random one; try strict=True",
@@ -34,13 +38,15 @@ FLAWS = {
 SealRows: TypeAlias = Callable[[Task, int, Sequence[Row], Respondents], tuple[list[Sealed], int]]
 
 
-@dataclass(repr=False)
-class Outcome:
-    """What became of some reports. `flawed` counts those sealed, but not as they were given."""
+@dataclass(frozen=True, repr=False)
+class Draft:
+    """Sealed reports that must not leave, since their people are not claimed yet."""
 
-    uploads: list[SealedUpload] = field(default_factory=list)
-    dropped: Counter[str] = field(default_factory=Counter)
-    flawed: Counter[str] = field(default_factory=Counter)
+    round: Round
+    count: int  # of all the answers that were given
+    persons: list[int]  # one for each contribution
+    upload: SealedUpload
+    flawed: Counter[str]  # sealed, but not as they were given
 
 
 def largest_upload(task: Task) -> int:
@@ -60,29 +66,77 @@ class AnswerSealing:
         config: ClientConfig,
         policy: Policy,
         clock: Clock,
+        store: Store,
+        sender: Sender,
         problems: Problems,
+        tally: Tally,
         seal_rows: SealRows,
     ) -> None:
         self._tag_secret = config.tag_secret
         self._permanent_secret = config.permanent_secret or config.tag_secret
-        self._contributors = Contributors(int(config.max_remembered_mib * MIB), policy, clock)
+        self._person_key = hmac.digest(config.tag_secret, b"rrproto/v1/claim", "sha256")
         self._policy = policy
+        self._clock = clock
+        self._store = store
+        self._sender = sender
         self._problems = problems
+        self._tally = tally
         self._seal_rows = seal_rows
 
-    @contextmanager
-    def seal(self, task: Task, number: int, answers: Sequence[RawAnswers]) -> Iterator[Outcome]:
-        """If the block raises, it must not have kept the uploads: their users may come again."""
-        self._policy.check_permanent_noise(task.terms)
-        user_ids = [each.user_id for each in answers]
-        with self._contributors.admit(task, number, user_ids) as reasons:
-            admitted = [each for each, reason in zip(answers, reasons, strict=True) if not reason]
-            outcome = self._seal(task, number, admitted) if admitted else Outcome()
-            outcome.dropped.update(filter(None, reasons))
-            yield outcome
+    def person(self, name: str, user_id: str) -> int:
+        """Keyed, so that the store names nobody, and nobody can choose an id that collides."""
+        text = f"{name}/{user_id}".encode()
+        digest = blake2b(text, key=self._person_key, digest_size=_PERSON_BYTES).digest()
+        return int.from_bytes(digest, signed=True)
 
-    def _seal(self, task: Task, number: int, answers: Sequence[RawAnswers]) -> Outcome:
-        terms = task.terms
+    def seal(self, task: Task, number: int, answers: Sequence[RawAnswers]) -> Draft:
+        """Seal for those who seem new to the round. Call it outside a transaction."""
+        terms, target = task.terms, Round.of(task, number)
+        self._policy.check_permanent_noise(terms)
+        firsts: dict[int, RawAnswers] = {}
+        for each in answers:
+            firsts.setdefault(self.person(terms.name, each.user_id), each)
+        with self._store.transaction("read") as transaction:
+            self._sender.check_room(transaction)
+            persons = self._new(transaction, target, list(firsts)) or []
+        upload = SealedUpload.of(task.id, number)
+        new = [firsts[person] for person in persons]
+        flawed = self._fill(upload, task, new) if new else Counter()
+        return Draft(target, len(answers), persons, upload, flawed)
+
+    def keep(self, transaction: Transaction, draft: Draft, *, queued: bool = False) -> int:
+        """Claim those who are still new, and store their bytes. Return the round's id, or 0.
+
+        The queue has counted what was `queued` as reported.
+        """
+        # Rule 19: bytes reach the sender only in the transaction that claims their people.
+        new = self._new(transaction, draft.round, draft.persons)
+        round_id = 0 if new is None else draft.round.claim(transaction, new, self._clock())
+        if new:
+            upload, kept = draft.upload, set(new)
+            if len(new) < len(draft.persons):
+                upload = SealedUpload.of(TaskId(draft.round.task_id), draft.round.number)
+                for person, each in zip(
+                    draft.persons, draft.upload.request.contributions, strict=True
+                ):
+                    if person in kept:
+                        upload.request.contributions.append(each)
+            self._sender.put(transaction, draft.round.name, upload, round_id, new)
+        dropped = {"old_round" if new is None else REPEAT: draft.count - len(new or ())}
+        reported = 0 if queued else draft.count
+        transaction.after_commit.append(
+            lambda: self._tally.count(reported=reported, dropped=dropped, flawed=draft.flawed)
+        )
+        return round_id
+
+    def _new(self, transaction: Transaction, target: Round, persons: list[int]) -> list[int] | None:
+        if self._policy.is_for_one_task(target.name):
+            target.check_is_only_task(transaction)
+        claimed = target.claimed(transaction, persons)
+        return None if claimed is None else [each for each in persons if each not in claimed]
+
+    def _fill(self, upload: SealedUpload, task: Task, answers: list[RawAnswers]) -> Counter[str]:
+        terms, number = task.terms, upload.request.round
         rows, user_ids = [each.row for each in answers], [each.user_id for each in answers]
         users = Respondents(secret=self._permanent_secret, task_name=terms.name, user_ids=user_ids)
         with between_forks():
@@ -90,7 +144,6 @@ class AnswerSealing:
                 self._policy.as_answered(task), number, rows, users
             )
         label = round_label(task.id, number)
-        upload = SealedUpload.of(task.id, number)
         for user_id, body in zip(user_ids, bodies, strict=True):
             upload.add(contributor_tag(self._tag_secret, label, user_id), body)
         unknown, messages = unknown_names(terms.name, terms.questionnaire.questions, rows)
@@ -100,4 +153,4 @@ class AnswerSealing:
         for flaw, message in FLAWS.items():
             if flawed[flaw]:
                 self._problems.warn_once(flaw, message)
-        return Outcome([upload], flawed=flawed)
+        return flawed

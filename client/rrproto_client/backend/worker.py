@@ -1,91 +1,85 @@
-"""What the two background threads have in common."""
+"""A background thread that no error ends."""
 
-import math
 import threading
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import monotonic
 
-from rrproto_client.backend.lanes import Lane
-from rrproto_client.backend.queue import ReportQueue
 from rrproto_client.backoff import Backoff
-from rrproto_client.errors import DeniedError, FailedCallError, UnavailableError
-from rrproto_client.stats import Problems
+from rrproto_client.errors import DeniedError, FailedCallError, StoreError, UnavailableError
+from rrproto_client.stats import Problems, Tally
 
 # The longest waits between tries, in seconds.
-_OUTAGE_RETRY = 3.0
-_LANE_RETRY = 2.0
+LONGEST_RETRY = 2.0
 _DENIED_RETRY = 30.0
+_JOIN_SECONDS = 2.0
 
 
-class Worker(ABC):
-    """A thread that serves the lanes in turn, and that no error ends."""
+class Worker:
+    """Repeats `step`, which returns the seconds until it is due again, or raises to back off."""
 
-    def __init__(self, name: str, queue: ReportQueue, problems: Problems) -> None:
-        self.thread = threading.Thread(target=self._run, name=f"rrproto-{name}", daemon=True)
-        self._name = name
-        self._queue = queue
+    def __init__(
+        self, label: str, step: Callable[[], float], problems: Problems, tally: Tally
+    ) -> None:
+        self._thread = threading.Thread(target=self._run, name=f"rrproto-{label}", daemon=True)
+        self._label = label
+        self._step = step
         self._problems = problems
-        self._gate = Backoff()  # for failures that every lane would meet
-        self._outage_retry = _OUTAGE_RETRY
-        self._failing: set[Lane] = set()
+        self._tally = tally
+        self._starting = threading.RLock()
+        self._woken, self._stopped = threading.Event(), threading.Event()
 
-    @abstractmethod
-    def _due(self, lane: Lane) -> float:
-        """When this thread next has work in a lane, on the monotonic clock."""
+    def start(self) -> bool:
+        """Say whether it has started, now or before."""
+        with self._starting:
+            try:
+                if self._thread.ident is None:
+                    self._thread.start()
+            except RuntimeError as error:  # out of threads, or the interpreter is exiting
+                self._problems.start(self._label, error)
+                return False
+            return True
 
-    @abstractmethod
-    def _backoff(self, lane: Lane) -> Backoff:
-        """This thread's backoff for failures that concern one lane."""
+    def wake(self) -> None:
+        """Cut a pause short, but not a backoff."""
+        self._woken.set()
 
-    @abstractmethod
-    def _serve(self, lane: Lane) -> None:
-        """Do one upload's worth of work. Raising leaves it to be tried again."""
+    def stop(self) -> None:
+        self._stopped.set()
+        self.wake()
 
-    def _do_chores(self) -> float:
-        """Do any work that is due apart from the lanes, and return when more is."""
-        return math.inf
+    def join(self) -> None:
+        if self._thread.is_alive():
+            self._thread.join(_JOIN_SECONDS)
+
+    def note_failure(self, subject: object, error: Exception) -> None:
+        if not self._stopped.is_set():
+            self._problems.start(subject, error)
+            in_store = isinstance(error, StoreError)
+            self._tally.count(outbox_errors=int(in_store), retries=int(not in_store))
 
     def _run(self) -> None:
-        while not self._queue.stopped:
-            if lane := self._queue.next_lane(self._due, self._gate, self._do_chores()):
-                try:
-                    self._serve(lane)
-                except Exception as error:
-                    if not self._queue.stopped:
-                        self._retry_later(lane, error)
+        backoff = Backoff()
+        while True:
+            self._woken.clear()
+            if self._stopped.is_set():
+                return
+            try:
+                pause = self._step()
+            except Exception as error:
+                if isinstance(error, DeniedError):
+                    backoff.pause(_DENIED_RETRY)
                 else:
-                    self._backoff(lane).succeed()
-                    self._end_problem(lane)
-            for emptied in [each for each in self._failing if each.is_empty]:
-                self._end_problem(emptied)
-
-    def _retry_later(self, lane: Lane, error: Exception) -> None:
-        if is_outage(error):
-            if isinstance(error, DeniedError):
-                self._gate.pause(_DENIED_RETRY)
+                    backoff.fail(LONGEST_RETRY)
+                self.note_failure(self._label, error)
+                self._stopped.wait(backoff.until - monotonic())
             else:
-                self._gate.fail(self._outage_retry)
-            self._backoff(lane).pause(0)  # the next try is another lane's
-            self._end_problem(lane)
-            self._problems.start(self._name, error)
-        else:
-            self._note_answer()
-            self._backoff(lane).fail(_LANE_RETRY)
-            self._failing.add(lane)
-            self._problems.start((self._name, lane), error)
-        self._queue.count_retry()
-
-    def _end_problem(self, lane: Lane) -> None:
-        self._failing.discard(lane)
-        self._problems.end((self._name, lane))
-
-    def _note_answer(self) -> None:
-        """The shuffler answered, so any outage is over."""
-        self._gate.succeed()
-        self._problems.end(self._name)
+                backoff.succeed()
+                self._problems.end(self._label)
+                self._woken.wait(min(pause, threading.TIMEOUT_MAX))
 
 
 def is_outage(error: Exception) -> bool:
-    """Whether any other call would fail in the same way."""
+    """Whether the work for any other name would fail in the same way."""
     return isinstance(error, UnavailableError | DeniedError) and not isinstance(
         error, FailedCallError
     )

@@ -1,14 +1,15 @@
-"""Transactions on a client's store. They run one at a time, on every kind of store."""
+"""Transactions on a client's store. Those that write run one at a time, on every kind of store."""
 
 import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from time import monotonic, sleep
-from typing import Any
+from typing import Any, Literal, TypeAlias
+from weakref import WeakSet
 
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MIB
@@ -21,25 +22,31 @@ UPGRADE = "run `rrproto db upgrade --config client/config.toml`, or `upgrade_sto
 _WAIT_SECONDS = 15
 _MOST_PARAMETERS = 990  # that every SQLite takes
 _PAGE_BYTES = 4_096
-# Deleted rows are overwritten, and the journal is emptied with each commit.
-_SQLITE_BEGIN = """
-    PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-    PRAGMA cache_size = -16384; BEGIN EXCLUSIVE
-"""
 # The server ends the transaction of a frozen process before the others give up waiting.
 _POSTGRES_BEGIN = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = rrproto_client;
     SET LOCAL idle_in_transaction_session_timeout = '8s'; SET LOCAL tcp_user_timeout = '8s';
-    SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'; SET LOCAL synchronous_commit = on;
-    SELECT pg_advisory_xact_lock({int.from_bytes(b"rrclient")})
+    SET LOCAL lock_timeout = '{_WAIT_SECONDS}s';
 """
+_POSTGRES_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'rrclient')})"
 
-# A child that inherits an open SQLite file believes that it has its parent's locks. So a file is
-# open only during a transaction, and a fork waits for that.
+# A power cut may undo an "unsynced" transaction. One that reads waits for no other.
+Mode: TypeAlias = Literal["create", "write", "unsynced", "read"]
+
 _sqlite_in_use = threading.RLock()
+_files: "WeakSet[Store]" = WeakSet()
+
+
+def _before_fork() -> None:
+    """A child that inherited an open SQLite file would believe that it has its parent's locks."""
+    _sqlite_in_use.acquire()
+    for store in list(_files):
+        store.close()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_sqlite_in_use.acquire,
+        before=_before_fork,
         after_in_parent=_sqlite_in_use.release,
         after_in_child=_sqlite_in_use._at_fork_reinit,  # type: ignore[attr-defined]
     )
@@ -91,45 +98,61 @@ class Transaction:
             self.run("CREATE SCHEMA IF NOT EXISTS rrproto_client")
         for statement in TABLES:
             self.run(statement)
-        self.run("INSERT INTO store VALUES (?, ?, ?, 0)", os.urandom(16), source, VERSION)
+        self.run("INSERT INTO store VALUES (?, ?, ?, 0, 0)", os.urandom(16), source, VERSION)
 
 
 class Store:
     """Making one opens nothing. It serves one process, from any thread."""
 
-    def __init__(self, config: ClientConfig) -> None:
+    def __init__(
+        self, config: ClientConfig, after_commit: AbstractContextManager[Any] | None = None
+    ) -> None:
         self._place = place = config.store_place
         self._config = config
-        self._lock = threading.Lock()
+        self._after_commit = after_commit or nullcontext()  # held while the callbacks run
         self._connection: Any = None
+        self._inode = 0
         self.is_memory = place == MEMORY
         self.path = place if isinstance(place, Path) else None
+        self._is_sqlite = bool(self.path or self.is_memory)
+        self._lock = _sqlite_in_use if self._is_sqlite else threading.RLock()
         # Rule 12: a URL may hold a password.
         self.name = f"the store {self.path or ('in memory' if self.is_memory else 'on PostgreSQL')}"
 
     @contextmanager
-    def transaction(self, *, creating: bool = False) -> Iterator[Transaction]:
-        """Commit durably unless the block raises. Keep it short, and call nobody from it.
+    def transaction(self, mode: Mode = "write") -> Iterator[Transaction]:
+        """Commit unless the block raises. Keep it short, and call nobody from it.
 
         Raises StoreError, after which the commit may still have happened.
         """
-        with self._sqlite() if self.path or self.is_memory else self._postgres() as connection:
+        with self._sqlite(mode) if self._is_sqlite else self._postgres(mode) as connection:
             transaction = Transaction(connection)
             if transaction.is_empty():
-                if not (creating or self.is_memory):
+                if mode != "create":
                     raise self._missing()
                 transaction.create_tables(self._config.source)
             transaction.store_id = self._check(*transaction.run("SELECT * FROM store")[0][:3])
             yield transaction
             connection.execute("COMMIT")
-        for callback in transaction.after_commit:
-            callback()
+        if transaction.after_commit:
+            with self._after_commit:
+                for callback in transaction.after_commit:
+                    callback()
+
+    def empty_log(self) -> None:
+        """SQLite's log holds deleted rows until then. While another process uses it, it stays."""
+        if self.path and self._connection:
+            with self._lock, suppress(sqlite3.Error):
+                if self._connection:
+                    self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def close(self) -> None:
-        """Give up the connection to a server. A later transaction makes another."""
-        if not self.is_memory and self._lock.acquire(blocking=False):
-            if self._connection:
-                self._connection.close()
+        """A later transaction connects again. A server that does not answer is not waited for."""
+        if not self.is_memory and self._lock.acquire(blocking=self._is_sqlite):
+            self.empty_log()
+            connection, self._connection = self._connection, None
+            if connection:
+                connection.close()
             self._lock.release()
 
     def _check(self, store_id: bytes, source: str, version: int) -> bytes:
@@ -149,37 +172,59 @@ class Store:
         )
 
     @contextmanager
-    def _sqlite(self) -> Iterator[sqlite3.Connection]:
+    def _sqlite(self, mode: Mode) -> Iterator[sqlite3.Connection]:
         give_up = monotonic() + _WAIT_SECONDS
         try:
             while True:
-                with _sqlite_in_use, self._open_sqlite() as connection:
-                    try:
-                        connection.executescript(_SQLITE_BEGIN)
-                    except sqlite3.OperationalError as error:
-                        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or monotonic() > give_up:
-                            raise
-                    else:
-                        yield connection
+                with self._lock:
+                    if self._begin_sqlite(mode):
+                        with self._connection:  # which rolls back after an error
+                            yield self._connection
                         return
-                sleep(0.002)
-        except sqlite3.Error as error:
-            if self.path and not os.path.exists(self.path):
-                raise self._missing() from None
+                if monotonic() > give_up:
+                    raise StoreError(f"{self.name} is held by a process that is slow or frozen")
+                sleep(0.002)  # without the lock, so that no fork waits for another process
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._missing() from None
+        except (sqlite3.Error, PermissionError) as error:
             raise StoreError(f"cannot use {self.name}: {error}") from None
 
-    def _open_sqlite(self) -> Any:
-        """Return a context that rolls back whatever is not committed."""
+    def _begin_sqlite(self, mode: Mode) -> bool:
+        """False while another process writes."""
+        if self.path and self._inode != (inode := self.path.stat().st_ino):
+            self.close()  # what went to a file that was deleted or replaced would be lost
+            self._inode = inode
+        try:
+            self._connection = self._connection or self._open_sqlite()
+            if mode == "create":
+                self._connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            self._connection.executescript(
+                f"PRAGMA secure_delete = ON; PRAGMA cache_size = -8192; "
+                f"PRAGMA synchronous = {'NORMAL' if mode == 'unsynced' else 'FULL'}; "
+                f"BEGIN {'DEFERRED' if mode == 'read' else 'IMMEDIATE'}; SELECT 1 FROM sqlite_master"
+            )
+        except sqlite3.OperationalError as error:
+            if self._connection:
+                self._connection.rollback()
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            return False
+        return True
+
+    def _open_sqlite(self) -> sqlite3.Connection:
+        uri = f"{self.path.as_uri()}?mode=rw" if self.path else ":memory:"
+        connection = sqlite3.connect(uri, timeout=0, check_same_thread=False, uri=True)
         if self.path:
-            return closing(sqlite3.connect(f"{self.path.as_uri()}?mode=rw", 0, uri=True))
-        if self._connection is None:
-            self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+            _files.add(self)
+        else:
             pages = int(self._config.max_remembered_mib * MIB) // _PAGE_BYTES
-            self._connection.execute(f"PRAGMA max_page_count = {max(pages, 256)}")
-        return self._connection
+            connection.execute(f"PRAGMA max_page_count = {max(pages, 64)}")
+            with connection:
+                Transaction(connection).create_tables(self._config.source)
+        return connection
 
     @contextmanager
-    def _postgres(self) -> Iterator[Any]:
+    def _postgres(self, mode: Mode) -> Iterator[Any]:
         try:
             import psycopg
         except ImportError:
@@ -201,7 +246,9 @@ class Store:
                     tcp_user_timeout=_WAIT_SECONDS * 1000,
                 )
             try:
-                self._connection.execute(_POSTGRES_BEGIN)
+                sync = f"SET LOCAL synchronous_commit = {'off' if mode == 'unsynced' else 'on'};"
+                lock = "" if mode == "read" else _POSTGRES_LOCK
+                self._connection.execute(_POSTGRES_BEGIN + sync + lock)
                 yield self._connection
             except BaseException:
                 self._connection.close()

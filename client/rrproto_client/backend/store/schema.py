@@ -3,7 +3,7 @@
 VERSION = 1
 
 TABLES = [
-    "CREATE TABLE store (id BLOB, source TEXT, version INTEGER, last_id BIGINT)",
+    "CREATE TABLE store (id BLOB, source TEXT, version INTEGER, last_id BIGINT, unsent BIGINT)",
     # Each round that was sealed for. One with no period has no times. A forgotten one is refused.
     """CREATE TABLE rounds (
         id BIGINT PRIMARY KEY, name TEXT, task_id BLOB, number INTEGER,
@@ -11,6 +11,7 @@ TABLES = [
         UNIQUE (task_id, number)
     )""",
     "CREATE INDEX rounds_by_end ON rounds (name, end_ms)",
+    "CREATE INDEX rounds_by_state ON rounds (forgotten)",
     # `loss` says why the person's report is known not to count.
     """CREATE TABLE claims (
         round BIGINT, person BIGINT, loss TEXT, PRIMARY KEY (round, person)

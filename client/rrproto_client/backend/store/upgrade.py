@@ -26,7 +26,7 @@ _log = logging.getLogger("rrproto_client")
 
 def check_store(config: ClientConfig) -> str:
     """Return the store's name, which is safe to show. Raises an RRProtoError with the remedy."""
-    with closing(Store(config)) as store, store.transaction():
+    with closing(Store(config)) as store, store.transaction("read"):
         return store.name
 
 
@@ -43,7 +43,7 @@ def upgrade_store(config: ClientConfig) -> str:
             if store.path and not store.path.exists():
                 store.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 store.path.touch(mode=0o600)
-            with store.transaction(creating=True):
+            with store.transaction("create"):
                 pass
             for path in outbox_files(config):
                 _take_over_upload(store, path)

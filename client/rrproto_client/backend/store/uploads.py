@@ -30,6 +30,7 @@ def put(
     body = row_id, round_id, array("q", persons).tobytes(), sha256(content).digest(), content
     transaction.insert("INSERT INTO uploads VALUES {}", [head])
     transaction.insert("INSERT INTO upload_bytes VALUES {}", [body])
+    transaction.run("UPDATE store SET unsent = unsent + ?", len(content))
     return row_id
 
 
@@ -44,8 +45,9 @@ def read(transaction: Transaction, row_id: int) -> SealedUpload | None:
 
 def settle(transaction: Transaction, row_id: int, losses: Losses) -> bool:
     """Delete an upload's bytes, and note each loss in its claim. False if another was first."""
-    rows = transaction.run("SELECT round, persons FROM upload_bytes WHERE id = ?", row_id)
-    for round_id, packed in rows:
+    query = "SELECT round, persons, LENGTH(request) FROM upload_bytes WHERE id = ?"
+    for round_id, packed, size in (rows := transaction.run(query, row_id)):
+        transaction.run("UPDATE store SET unsent = unsent - ?", size)
         persons = array("q", packed)
         for reason, positions in losses.items():
             lost = [persons[at] for at in positions if at < len(persons)]
@@ -63,7 +65,7 @@ def count(losses: Losses) -> Counter[str]:
 
 
 def stored_bytes(transaction: Transaction) -> int:
-    return int(transaction.run("SELECT SUM(LENGTH(request)) FROM upload_bytes")[0][0] or 0)
+    return int(transaction.run("SELECT unsent FROM store")[0][0])
 
 
 def has_unsent(transaction: Transaction, task_id: bytes, number: int) -> bool:

@@ -1,1 +1,0 @@
-"""Events: appended by any process of a host, folded and sealed by one at a time."""
