@@ -1,9 +1,13 @@
+import os
+from urllib.parse import urlsplit
+from uuid import uuid4
+
 import pytest
 
 from rrproto.accounting.budgets import Budget
 from rrproto_cli.local import LocalDeployment
-from rrproto_client import Client
-from rrproto_client.backend import sealer
+from rrproto_client import Client, upgrade_store
+from rrproto_client.backend import sealer, sender
 from tests.client.newer import Clock
 from tests.client.scripted import ScriptedShuffler, reserved_address
 
@@ -28,11 +32,12 @@ def connect(shuffler, monkeypatch):
     """Make clients of the scripted shuffler, and check afterwards that their counts add up."""
     # On a busy machine, a slow look-up would be an outage that the test did not ask for.
     monkeypatch.setattr(sealer, "_LOOK_UP_SECONDS", 60)
-    monkeypatch.setattr(sealer, "_ADOPT_SECONDS", 0.1)
+    monkeypatch.setattr(sender, "_SCAN_SECONDS", 0.1)
     clients = []
 
-    def connect(strict=False, **settings):
-        clients.append(Client(shuffler.config(**settings), strict=strict))
+    def connect(strict=False, kind=Client, **settings):
+        config = shuffler.config(**settings)
+        clients.append(Client(config, strict=True) if strict else kind(config))
         return clients[-1]
 
     yield connect
@@ -40,6 +45,30 @@ def connect(shuffler, monkeypatch):
         client.close(0)
         stats = client.stats()
         assert stats["queued"] == stats["in_outbox"] >= 0
+        lost = sum(stats["dropped"].values()) + sum(stats["refused"].values())
+        assert stats["reported"] + stats["recovered"] == stats["accepted"] + stats["queued"] + lost
+
+
+@pytest.fixture
+def sqlite_store(shuffler, tmp_path):
+    upgrade_store(shuffler.config(store=tmp_path / "store" / "store.db"))
+    return str(tmp_path / "store" / "store.db")
+
+
+@pytest.fixture(params=["sqlite", *(["postgres"] if "TEST_POSTGRES_URL" in os.environ else [])])
+def store(request, shuffler):
+    """The setting for a new store of each kind."""
+    if request.param == "sqlite":
+        yield request.getfixturevalue("sqlite_store")
+        return
+    import psycopg
+
+    url, name = urlsplit(os.environ["TEST_POSTGRES_URL"]), f"store_{uuid4().hex}"
+    with psycopg.connect(url.geturl(), autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        upgrade_store(shuffler.config(store=url._replace(path=name).geturl()))
+        yield url._replace(path=name).geturl()
+        server.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(scope="module")

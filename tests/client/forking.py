@@ -33,12 +33,12 @@ caller = threading.Thread(target=keep_a_call_in_flight, daemon=True)
 caller.start()
 
 children = []
-for child in range(2):
+for child in range(4):
     if pid := os.fork():
         children.append(pid)
     else:
         assert client.stats()["reported"] == 0
-        report(range(100 * (child + 1), 100 * (child + 1) + 40), "planted-blue")
+        report([*range(100 * (child + 1), 100 * (child + 1) + 40), "shared", 0], "planted-blue")
         sys.exit()  # which flushes
 
 done.set()

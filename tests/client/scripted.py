@@ -178,6 +178,7 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
     def settings(self, **overrides):
         return {
             "source": "app",
+            "store": "memory",
             "shuffler_address": self.address,
             "shuffler_authorities": [self.authority],
             "shuffler_identities": [public(self.identity).hex()],

@@ -20,8 +20,8 @@ def task(shuffler):
 
 
 @pytest.fixture
-def start(connect, clock, tmp_path):
-    return lambda **settings: connect(events=tmp_path / "events", tasks=[EVENT_PIN], **settings)
+def start(connect, clock, sqlite_store):
+    return lambda **settings: connect(store=sqlite_store, tasks=[EVENT_PIN], **settings)
 
 
 def next_day(task, clock):
@@ -57,8 +57,8 @@ def test_of_fifteen_windows_that_are_opened_today_two_get_reports(shuffler, conn
     assert taken == [4, 5]
 
 
-def test_reports_wait_out_a_shuffler_whose_clock_is_ahead(shuffler, connect, clock, tmp_path):
-    present, client = shuffler.serve(standing(grace_ms=DAY_MS)), connect(outbox=tmp_path)
+def test_reports_wait_out_a_shuffler_whose_clock_is_ahead(shuffler, connect, clock, sqlite_store):
+    present, client = shuffler.serve(standing(grace_ms=DAY_MS)), connect(store=sqlite_store)
     payload = shuffler.device().seal("poll", present.invitation(), BLUE)
     ahead = shuffler.serve(standing(window=2, grace_ms=DAY_MS))
     shuffler.clock = lambda: clock.ms + 6 * DAY_MS

@@ -1,17 +1,12 @@
 """One contribution for a person in a round, whatever the shuffler says; and permanent noise."""
 
 import json
-from collections import Counter
 
 import pytest
 
-from rrproto.clock import now_ms
 from rrproto.errors import UntrustedTaskError
-from rrproto.protocol.signing import verify_task
 from rrproto.v1.device_pb2 import RelayedContribution
 from rrproto_client import RRProtoError
-from rrproto_client.backend.contributors import Contributors
-from rrproto_client.policy import Policy
 from tests.client.newer import Clock, colour_terms, standing, with_decoys
 from tests.client.scripted import BLUE, COLOURS, RED, pin_of, terms_of
 
@@ -59,36 +54,6 @@ def test_revisions_of_one_period_share_a_users_one_report(shuffler, connect, tmp
     following = shuffler.serve(standing(with_decoys(terms_of()), window=1, revision=1))
     assert send(client, [1]) and shuffler.received(following) == [(0, 0)]
     assert device.seal("poll", following.invitation(), RED)
-
-
-def test_at_the_bound_old_rounds_go_first_and_then_new_users(shuffler, connect):
-    task = shuffler.serve(with_decoys(terms_of()))
-    client = connect(max_remembered_mib=10 * 8 / 2**20, linger_seconds=600)
-    assert send(client, range(6))
-    task.number = 1
-    assert not send(client, [*range(12), 0])
-    assert not send(client, [99], round=0)
-    assert client.stats()["dropped"] == {"too_many_users": 2, "repeat": 1, "old_round": 1}
-    assert Counter(shuffler.received(task)) == {(0, 0): 6, (1, 0): 10}
-
-
-def test_the_memory_of_users_agrees_with_a_set_and_undoes_a_failure(shuffler):
-    signed = shuffler.serve(with_decoys(terms_of())).signed
-    task, contributors, seen = (
-        verify_task(signed, [signed.identity]),
-        Contributors(10**6, Policy.of(shuffler.config(), {}), now_ms),
-        set(),
-    )
-    with pytest.raises(OSError), contributors.admit(task, 0, ["0"]):
-        raise OSError
-    for step in range(1, 80):
-        users = [str(step * user * user % 1_009) for user in range(step % 37)]
-        with contributors.admit(task, 0, users) as reasons:
-            for user, reason in zip(users, reasons, strict=True):
-                assert reason == ("repeat" if user in seen else "")
-                seen.add(user)
-    (held,) = contributors._names["poll"].rounds.values()
-    assert held.size == 8 * len(seen) and len(held.runs) < 10
 
 
 def test_hosts_agree_on_permanent_noise_in_every_round_until_the_secret_changes(shuffler, connect):

@@ -16,6 +16,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
+from rrproto_client.backend.files import FileLock
 
 from rrproto.errors import InputError
 from rrproto.protocol.durations import DAY_MS
@@ -23,7 +24,6 @@ from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto_client import AsyncClient, Client, UnavailableError
 from rrproto_client.backend import sealing
 from rrproto_client.backend.durable import DurableClient
-from rrproto_client.backend.files import FileLock
 from rrproto_client.backend.recording import log, recorder, summaries
 from rrproto_client.events import event_json
 from tests.client.newer import EVENT_PIN, START_MS, daily, event_terms, standing, with_decoys

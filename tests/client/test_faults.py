@@ -135,7 +135,7 @@ def test_an_upload_that_grpc_finds_too_large_is_not_taken_for_a_busy_shuffler(sh
     upload = SealedUpload.of(bytes(32), 0)
     upload.add(bytes(16), bytes(MAX_MESSAGE_BYTES))
     with closing(Transport(shuffler.address, [shuffler.authority], TOKEN)) as transport:
-        assert transport.upload(upload, 60) == {"invalid_upload": 1}
+        assert transport.upload(upload, 60) == {"invalid_upload": [0]}
 
 
 def test_a_task_whose_uploads_fail_does_not_hold_up_another(shuffler, connect):
@@ -297,12 +297,12 @@ def test_no_log_count_error_or_repr_holds_a_secret(shuffler, connect, caplog, mo
     eventually(lambda: client.stats()["retries"])
     client.report("missing", user, RED)
     queue = client._pipeline().queue
-    with queue.lock:
-        held = [each for lane in queue.lanes() for each in (*lane.entries, *lane.uploads)]
-        shown += [client.stats(), client, shuffler.config(), queue.lanes(), held]
-        shown += [getattr(each, "report", None) or each.upload for each in held]
+    with queue.tally.changed:
+        held = [each for waiting in queue.routes.values() for each in waiting.entries]
+        shown += [client.stats(), client, shuffler.config(), queue.routes, held]
+        shown += [each.report for each in held]
     del shuffler.before["Upload"]
-    monkeypatch.setattr(client._pipeline()._sealer._sealing, "_seal_rows", Hostile()._raise)
+    monkeypatch.setattr(client._pipeline().sealing, "_seal_rows", Hostile()._raise)
     client.report("poll", f"{user}-2", secret)
     eventually(lambda: "internal_error" in client.stats()["dropped"])
     text = repr([*shown, client.stats(), caplog.text])

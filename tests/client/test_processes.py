@@ -14,20 +14,18 @@ from rrproto_client.backend import forks
 from tests.client.scripted import RED, terms_of
 
 
-@pytest.mark.parametrize("durable", [False, True])
-def test_a_fork_repeats_no_draw_and_leaves_the_queue_to_the_parent(shuffler, tmp_path, durable):
+def test_a_fork_repeats_no_draw_and_seals_nobody_twice(shuffler, store):
     poll, noise = shuffler.serve(), shuffler.serve(terms_of("noise", local_epsilon=0.01))
-    outbox = str(tmp_path / "outbox") if durable else None
-    settings = shuffler.settings(linger_seconds=600, close_seconds=30, outbox=outbox)
+    settings = shuffler.settings(linger_seconds=600, close_seconds=30, store=store)
     script = Path(__file__).with_name("forking.py")
     subprocess.run([sys.executable, script, json.dumps(settings)], check=True, timeout=120)
 
-    assert Counter(shuffler.received(poll)) == {(0, 0): 40, (0, 1): 40, (0, 2): 80}
-    assert len(shuffler.requests("Upload")) == len(shuffler.stored) == 8
-    draws = [value for _, value in shuffler.received(noise)]
-    assert len({tuple(draws[start : start + 40]) for start in range(0, 160, 40)}) == 4
+    assert Counter(shuffler.received(poll)) == {(0, 0): 40, (0, 1): 40, (0, 2): 4 * 40 + 1}
+    uploads = [each for each in shuffler.stored.values() if each.task_id == noise.id]
+    draws = [[noise.open(0, each.sealed) for each in sent.contributions[:40]] for sent in uploads]
+    assert len(set(map(tuple, draws))) == len(draws) == 6
     reports = [each.sealed for upload in shuffler.stored.values() for each in upload.contributions]
-    assert len({report[:32] for report in reports}) == 320  # no ephemeral key came twice
+    assert len({report[:32] for report in reports}) == 482  # no ephemeral key came twice
 
 
 @pytest.mark.parametrize(("module", "name"), [(policy, "verify_task"), (backend, "seal_rows")])
@@ -50,8 +48,8 @@ def test_importing_the_sdk_loads_nothing_heavy_and_starts_nothing():
     code = """
 import sys, threading
 from rrproto_client import Client, ClientConfig
-Client(ClientConfig(tag_secret=bytes(32)))
-heavy = {"scipy", "sqlalchemy", "sqlite3", "typer", "rich", "rrproto.seeded"} & set(sys.modules)
+Client(ClientConfig(tag_secret=bytes(32), store="memory"))
+heavy = {"scipy", "sqlalchemy", "psycopg", "typer", "rich", "rrproto.seeded"} & set(sys.modules)
 assert not heavy and threading.active_count() == 1, heavy
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

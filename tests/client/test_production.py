@@ -50,16 +50,14 @@ def client_with(config, **settings):
     return Client(config.model_copy(update=settings))
 
 
-def test_an_outbox_does_not_seal_for_rounds_that_will_be_over(
-    deployment, config, tmp_path, monkeypatch
-):
+def test_a_client_does_not_seal_for_rounds_that_will_be_over(deployment, config, monkeypatch):
     monkeypatch.setattr(sealing, "_LARGEST_UPLOAD", 100)
     monkeypatch.setattr(sealer, "_CLOSING_SECONDS", 60)
     monkeypatch.setattr(sealer, "_LOOK_UP_SECONDS", 60)
     schedule = Schedule(min_batch=2, rounds=4, close_at=100)
     deployment.add_task(replace(terms_of("limited", rounds=4), schedule=schedule))
     token = add_source(deployment.shuffler_db, "limited", rate=100)
-    with client_with(config, token=token, outbox=tmp_path, linger_seconds=600) as client:
+    with client_with(config, token=token, linger_seconds=600) as client:
         client.report_many("limited", range(400), {"colour": [COLOURS[0]] * 400})
         assert client.flush(120)
     assert [deployment.wait_for_release("limited", n)["reports"] for n in range(4)] == [100] * 4
@@ -67,7 +65,7 @@ def test_an_outbox_does_not_seal_for_rounds_that_will_be_over(
 
 def test_names_without_a_task_take_no_room_from_a_live_one(deployment, config):
     deployment.add_task(terms_of("live"))
-    with closing(client_with(config, max_queued_mib=2, close_seconds=0.01)) as client:
+    with closing(client_with(config, max_queued_mib=1, close_seconds=0.01)) as client:
         for name in range(9):
             client.report_many(f"absent{name}", range(1_700), {})
         eventually(lambda: len(client.stats()["problems"]) == 9)

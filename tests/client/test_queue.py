@@ -102,13 +102,13 @@ def test_a_large_answer_does_not_hasten_an_upload(shuffler, connect):
     client.task("poll")
     client.report("poll", 1, LARGE["text"](400_000))
     client.report("poll", 2, RED)
-    (lane,) = client._pipeline().queue.lanes()
-    assert lane.due > 0 and len(lane.entries) == 2
+    (waiting,) = client._pipeline().queue.routes.values()
+    assert waiting.due > 0 and len(waiting.entries) == 2
 
 
 @pytest.mark.parametrize("kind", LARGE)
 def test_large_answers_are_all_queued_in_bounded_memory(connect, kind):
-    client = connect(max_queued_mib=0.5)
+    client = connect(max_queued_mib=0.25)
     client.report("poll", "first", RED)
     eventually(lambda: client.stats()["problems"])
     tracemalloc.start()
@@ -119,21 +119,21 @@ def test_large_answers_are_all_queued_in_bounded_memory(connect, kind):
     finally:
         tracemalloc.stop()
     assert client.stats()["queued"] == 61
-    # Many small names can be cut to fill each report's room: half the queue over 1, 2, ... 60.
+    # Many small names can be cut to fill each report's room: the room over 1, 2, ... 60.
     assert held < 0.5 * MIB * (sum(0.5 / n for n in range(1, 61)) if kind == "names" else 1)
 
 
 def test_answers_that_each_fill_their_room_stay_within_the_stated_bound(connect):
-    client = connect(max_queued_mib=64)
+    client = connect(max_queued_mib=32)
     for user in range(60_000):
         client.report("poll", user, {})
-    (lane,) = client._pipeline().queue.lanes()
-    assert len(lane.entries) > 50_000
-    assert sum(entry.room for entry in lane.entries) < 7 * 64 * MIB
+    (waiting,) = client._pipeline().queue.routes.values()
+    assert len(waiting.entries) > 50_000
+    assert sum(entry.room for entry in waiting.entries) < 13 * 32 * MIB
 
 
 def test_no_vector_that_is_sent_was_cut_though_the_task_came_late(shuffler, connect):
-    client = connect(max_queued_mib=2, linger_seconds=600)
+    client = connect(max_queued_mib=1, linger_seconds=600)
     for user in range(40):
         client.report("poll", user, {"v": np.ones(20_000)} if user else LARGE["vector"](9 * MIB))
     shuffler.serve(vector_terms(20_000, "sampled_coordinate"))

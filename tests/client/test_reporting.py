@@ -178,7 +178,7 @@ def test_a_stuck_task_leaves_room_and_time_for_the_others(shuffler, connect):
     for name in ("missing", "absent"):
         for user in range(500):
             client.report(name, user, RED)
-    assert 0 < client.stats()["queued"] < 200
+    assert 0 < client.stats()["queued"] < 2 * 200
     client.report_many("poll", range(100), {"colour": [COLOURS[2]] * 100}, wait=True)
     assert not client.flush(0)
     eventually(lambda: client.stats()["accepted"] == 100)

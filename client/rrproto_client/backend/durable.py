@@ -13,6 +13,7 @@ from rrproto_client.backend.queue import Route
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.backend.sealer import POLL_SECONDS
 from rrproto_client.backend.sealing import largest_upload
+from rrproto_client.backend.sender import DROPS
 from rrproto_client.backend.store.claims import Round
 from rrproto_client.backend.store.connection import Transaction
 from rrproto_client.backend.store.keys import RequestKey
@@ -106,7 +107,7 @@ class DurableClient(Client):
             if (round_id := _first_try(transaction, key, persons)) is not None:
                 return round_id  # another host was faster
             for draft in drafts:
-                if not (round_id := pipeline.sealing.keep(transaction, draft)):
+                if not (round_id := pipeline.sealing.keep(transaction, draft).round_id):
                     raise UnavailableError("the shuffler offers a round that is long over")
             assert round_id
             if key:
@@ -143,7 +144,7 @@ def _first_try(transaction: Transaction, key: RequestKey | None, persons: list[i
             "the first try with this Idempotency-Key was cut off, so its reports may or may not "
             "have counted; under a new key they go to the present round"
         )
-    if round_id and _losses(transaction, round_id, persons).total() == len(persons):
+    if round_id and _were_all_refused(_losses(transaction, round_id, persons), len(persons)):
         return None
     return round_id
 
@@ -151,6 +152,11 @@ def _first_try(transaction: Transaction, key: RequestKey | None, persons: list[i
 def _losses(transaction: Transaction, round_id: int, persons: list[int]) -> Counter[str]:
     claimed = Round.read(transaction, round_id).claimed(transaction, persons) if round_id else None
     return Counter(filter(None, (claimed or {}).values()))
+
+
+def _were_all_refused(losses: Counter[str], count: int) -> bool:
+    """An upload that was dropped may have arrived on a try whose answer was lost."""
+    return losses.total() == count and DROPS.isdisjoint(losses)
 
 
 def _loss_error(name: str, losses: Counter[str], count: int, *, keyed: bool) -> RRProtoError:
@@ -161,6 +167,8 @@ def _loss_error(name: str, losses: Counter[str], count: int, *, keyed: bool) -> 
         for reason in losses
     ]
     message = f"{losses.total():,} of {count:,} reports were refused: {'; '.join(causes)}"
-    if keyed and losses.total() < count:
-        return ConflictError(f"{message}. The others counted, so this request cannot be repeated")
+    if keyed and not _were_all_refused(losses, count):
+        return ConflictError(
+            f"{message}. Others may have counted, so this request cannot be repeated"
+        )
     return UnavailableError(message)

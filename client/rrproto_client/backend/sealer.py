@@ -91,7 +91,7 @@ class Sealer:
         Before a stop, a report that may be refused later is better than one that is lost.
         """
         if self._pipeline.store.is_memory:
-            return
+            return None
         newest = self._queue.serial
         for waiting in list(self._queue.routes.values()):
             if known := self._pipeline.catalog.last_known(waiting.route.task):

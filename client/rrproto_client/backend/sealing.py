@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from rrproto.clock import Clock
 from rrproto.protocol.identifiers import Sealed, TaskId
@@ -44,9 +44,14 @@ class Draft:
 
     round: Round
     count: int  # of all the answers that were given
-    persons: list[int]  # one for each contribution
+    persons: dict[int, str]  # with their user ids, one for each contribution
     upload: SealedUpload
     flawed: Counter[str]  # sealed, but not as they were given
+
+
+class Kept(NamedTuple):
+    round_id: int  # 0 if the round is refused for good
+    user_ids: list[str]  # of those who were new
 
 
 def largest_upload(task: Task) -> int:
@@ -101,16 +106,17 @@ class AnswerSealing:
             persons = self._new(transaction, target, list(firsts)) or []
         upload = SealedUpload.of(task.id, number)
         new = [firsts[person] for person in persons]
+        user_ids = {person: firsts[person].user_id for person in persons}
         flawed = self._fill(upload, task, new) if new else Counter()
-        return Draft(target, len(answers), persons, upload, flawed)
+        return Draft(target, len(answers), user_ids, upload, flawed)
 
-    def keep(self, transaction: Transaction, draft: Draft, *, queued: bool = False) -> int:
-        """Claim those who are still new, and store their bytes. Return the round's id, or 0.
+    def keep(self, transaction: Transaction, draft: Draft, *, queued: bool = False) -> Kept:
+        """Claim those who are still new, and store their bytes.
 
         The queue has counted what was `queued` as reported.
         """
         # Rule 19: bytes reach the sender only in the transaction that claims their people.
-        new = self._new(transaction, draft.round, draft.persons)
+        new = self._new(transaction, draft.round, list(draft.persons))
         round_id = 0 if new is None else draft.round.claim(transaction, new, self._clock())
         if new:
             upload, kept = draft.upload, set(new)
@@ -127,7 +133,7 @@ class AnswerSealing:
         transaction.after_commit.append(
             lambda: self._tally.count(reported=reported, dropped=dropped, flawed=draft.flawed)
         )
-        return round_id
+        return Kept(round_id, [draft.persons[person] for person in new or ()])
 
     def _new(self, transaction: Transaction, target: Round, persons: list[int]) -> list[int] | None:
         if self._policy.is_for_one_task(target.name):

@@ -32,7 +32,7 @@ _SCANNED = 200
 # The round was seen open, so only a replica whose clock lags can say otherwise, and not for long.
 _NOT_OPEN_TRIES = 6
 _OTHERS = ""  # in place of a name, for the uploads of other processes
-_DROPS = {"expired", "outbox_damaged", "disabled"}  # the losses that are no refusals
+DROPS = {"expired", "outbox_damaged", "disabled"}  # the losses that are no refusals
 
 
 @dataclass(slots=True)
@@ -217,8 +217,8 @@ class Sender:
                 self._tally.count(
                     recovered=count if name == _OTHERS else 0,
                     accepted=count - losses.total(),
-                    dropped={reason: losses[reason] for reason in losses.keys() & _DROPS},
-                    refused={reason: losses[reason] for reason in losses.keys() - _DROPS},
+                    dropped={reason: losses[reason] for reason in losses.keys() & DROPS},
+                    refused={reason: losses[reason] for reason in losses.keys() - DROPS},
                 )
         self.on_change()
 
