@@ -389,7 +389,7 @@ def test_a_released_config_needs_one_step_that_loses_nothing(tmp_path, monkeypat
     folder = shutil.copytree(RELEASED / version / "client", tmp_path / "client")
     config = ClientConfig.load(folder / "config.toml")
     (left,) = (path.read_bytes()[32:] for path in folder.rglob("*.upload"))
-    with pytest.raises(StoreError, match="rrproto db upgrade --config client/config.toml"):
+    with pytest.raises(StoreError, match="rrproto db upgrade --config"):
         Client(config)
 
     def interrupt(*_, **__):

@@ -91,7 +91,7 @@ class Sealer:
         Before a stop, a report that may be refused later is better than one that is lost.
         """
         if self._pipeline.store.is_memory:
-            return None
+            return
         newest = self._queue.serial
         for waiting in list(self._queue.routes.values()):
             if known := self._pipeline.catalog.last_known(waiting.route.task):
@@ -101,7 +101,8 @@ class Sealer:
                         if not self._seal(waiting, newest, known, fresh=False):
                             break
                 except StoreError as error:
-                    return self.worker.note_failure("sealer", error)
+                    self.worker.note_failure("sealer", error)
+                    return
                 except RRProtoError:
                     continue
 

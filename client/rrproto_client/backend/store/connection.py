@@ -201,7 +201,8 @@ class Store:
             self._connection.executescript(
                 f"PRAGMA secure_delete = ON; PRAGMA cache_size = -8192; "
                 f"PRAGMA synchronous = {'NORMAL' if mode == 'unsynced' else 'FULL'}; "
-                f"BEGIN {'DEFERRED' if mode == 'read' else 'IMMEDIATE'}; SELECT 1 FROM sqlite_master"
+                f"BEGIN {'DEFERRED' if mode == 'read' else 'IMMEDIATE'}; "
+                "SELECT 1 FROM sqlite_master"  # where a reader may find the file busy
             )
         except sqlite3.OperationalError as error:
             if self._connection:
