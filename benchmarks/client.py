@@ -2,24 +2,29 @@
 
     python benchmarks/client.py
 
-It starts a local deployment, and exits with status 1 if a figure is past its limit.
+Under scripts/with-postgres it measures a store on PostgreSQL too. It starts a local deployment,
+and exits with status 1 if a figure is past its limit.
 """
 
+import argparse
 import gc
 import logging
+import math
+import os
+import resource
 import statistics
 import sys
 import time
 import tracemalloc
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.protocol.sealing import encrypt, report_info
 from rrproto_cli.local import LocalDeployment
-from rrproto_client import Client, ClientConfig
+from rrproto_client import Client, ClientConfig, upgrade_store
 
 TASK_FILE = Path(__file__).parents[1] / "examples" / "flask_backend" / "task.toml"
 THEMES = ("light", "dark", "system")
@@ -64,7 +69,7 @@ def cpu_seals(client: Client) -> float:
     for _ in range(BURSTS):
         seal = seal_seconds()
         started = time.process_time()
-        for user in range(first := next(USERS) * BURST, first + BURST):
+        for user in islice(USERS, BURST):
             client.report("usage", user, {"theme": THEMES[user % 3]})
         if not client.flush(300):
             sys.exit(f"reports were lost: {client.stats()}")
@@ -85,22 +90,48 @@ def outage_mib(client: Client, reports: int) -> list[float]:
     return sizes
 
 
+def peak_mib(client: Client, users: int) -> float:
+    """The process's peak memory, once it has sealed for so many more users."""
+    for _ in range(users // BURST):
+        sum(report(client, BURST))
+        if not client.flush(300):
+            sys.exit(f"reports were lost: {client.stats()}")
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--users", type=int, default=1_000_000, help="for the figure of memory")
+    users = parser.parse_args().users
     logging.disable()
     rows: list[tuple[str, float, float]] = []
     with LocalDeployment() as deployment:
         deployment.add_task(TASK_FILE)
         plain = ClientConfig.load(deployment.client_config)
-        durable = plain.model_copy(update={"outbox": Path("outbox")})
         print(f"one seal: {seal_seconds() * 1e6:.0f} µs")
-        for kind, config in (("in memory", plain), ("with the outbox", durable)):
+        stores = {"SQLite": plain.store, "memory": "memory"}
+        if url := os.environ.get("TEST_POSTGRES_URL"):
+            stores["PostgreSQL"] = url
+        for kind, store in stores.items():
+            upgrade_store(config := plain.model_copy(update={"store": store}))
             with Client(config) as client:
                 client.task("usage")
-                rows.append((f"CPU a report, {kind}", cpu_seals(client), 1.4))
+                limit = math.inf if kind == "PostgreSQL" else 1.4
+                rows.append((f"CPU a report, {kind}", cpu_seals(client), limit))
+        with Client(plain) as client:
+            early, late = peak_mib(client, users // 10), peak_mib(client, users - users // 10)
+            print(
+                f"peak memory, MiB: {early:.0f} at {users // 10:,} users, {late:.0f} at {users:,}"
+            )
+            rows.append(("peak memory at all users over that at a tenth", late / early, 1.15))
+            rows.append(("CPU a report, SQLite with all those claims", cpu_seals(client), 1.4))
         with Client(plain) as client:
             rows.append(("hold, shuffler up, 1 ms apart", held_seals(client, pause=0.001), 0.5))
             rows.append(("hold, shuffler up, back to back", held_seals(client), 0.5))
             client.flush(300)
+        # With so little room in the store, the outage fills the queue.
+        with Client(plain.model_copy(update={"max_outbox_mib": 0.01})) as client:
+            client.task("usage")
             deployment.stop("shuffler")
             rows.append(("hold, shuffler down, 1 ms apart", held_seals(client, pause=0.001), 0.5))
             rows.append(("hold, shuffler down, back to back", held_seals(client), 0.5))

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from rrproto.planning import read_task_file
 from rrproto.planning.question_planner import planner_for
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto_analyzer.tasks.registry import task_status
-from rrproto_client import Device
+from rrproto_client import ClientConfig, Device
+from rrproto_client.backend.store.connection import Store
 from tests.client.scripted import TRUTHFUL, eventually, reserved_address, terms_with
 from tests.client.services import counts, received, release
 
@@ -65,11 +66,11 @@ def serving(deployment, example, address, command, **settings):
         server.wait(60)
 
 
-def test_gunicorn_survives_an_outage_and_a_killed_worker(deployment, address, tmp_path):
+def test_gunicorn_survives_an_outage_and_a_killed_worker(deployment, address):
     (question,) = read_task_file(EXAMPLES / "flask_backend" / "task.toml").questions
     truthful = Questionnaire((question,), (*planner_for(question).candidates(TRUTHFUL, "krr"),))
     deployment.add_task(terms_with("usage", truthful, rounds=1))
-    outbox, sent = tmp_path / "outbox", Counter()
+    store, sent = Store(ClientConfig.load(deployment.client_config)), Counter()
 
     def send(theme):
         """Make 40 requests, all of which must succeed, and return the workers that took them."""
@@ -81,12 +82,11 @@ def test_gunicorn_survives_an_outage_and_a_killed_worker(deployment, address, tm
         return {json.loads(body)["worker"] for _, body in answers}
 
     def committed():
-        # Unlike rglob, this allows for a folder that is adopted meanwhile.
-        names = [name for _, _, names in os.walk(outbox) for name in names]
-        return sum(int(name.split("-")[1]) for name in names if name.endswith(".upload"))
+        with closing(store), store.transaction("read") as transaction:
+            return transaction.run("SELECT SUM(count) FROM uploads WHERE losses IS NULL")[0][0]
 
     command = f"gunicorn --preload --workers 4 --no-control-socket --bind {address} app:app"
-    with serving(deployment, "flask_backend", address, command, RRPROTO_OUTBOX=str(outbox)):
+    with serving(deployment, "flask_backend", address, command):
         workers = set()
         eventually(lambda: workers.update(send("light")) or len(workers) == 4)
         eventually(lambda: received(deployment, "usage") == sent.total() and not committed())

@@ -169,7 +169,7 @@ def test_an_outage_loses_nothing_though_the_round_moves_on(shuffler, connect):
 
 def test_a_stalled_shuffler_meets_deadlines_and_a_bounded_queue(shuffler, connect):
     shuffler.serve()
-    client, resume = connect(deadline_seconds=0.3, max_queued_mib=0.1), threading.Event()
+    client, resume = connect(deadline_seconds=0.3, max_queued_mib=0.05), threading.Event()
     client.task("poll", 60)
     shuffler.before["Upload"] = lambda *_: resume.wait(30) and None
     try:

@@ -45,8 +45,8 @@ def test_without_a_grace_nothing_is_sealed_as_a_period_ends(shuffler, connect, c
     assert client.flush(60) and shuffler.received(task) == [(1, 0)]
 
 
-def test_an_outbox_takes_nothing_for_a_period_that_is_over(shuffler, connect, clock, tmp_path):
-    task, client = shuffler.serve(standing(grace_ms=60_000)), connect(outbox=tmp_path)
+def test_a_store_takes_nothing_for_a_period_that_is_over(shuffler, connect, clock, sqlite_store):
+    task, client = shuffler.serve(standing(grace_ms=60_000)), connect(store=sqlite_store)
     clock.ms = START_MS + DAY_MS
     client.task("poll", 60)
     shuffler.fail("GetRound", grpc.StatusCode.UNAVAILABLE)
@@ -58,9 +58,9 @@ def test_an_outbox_takes_nothing_for_a_period_that_is_over(shuffler, connect, cl
 
 
 def test_an_outage_loses_no_relayed_report_of_a_window_not_yet_seen(
-    shuffler, connect, clock, tmp_path
+    shuffler, connect, clock, sqlite_store
 ):
-    client = connect(outbox=tmp_path)
+    client = connect(store=sqlite_store)
     shuffler.serve(standing())
     client.task("poll", 60)
     shuffler.fail("GetRound", grpc.StatusCode.UNAVAILABLE)

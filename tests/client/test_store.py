@@ -351,6 +351,15 @@ def test_a_refused_report_is_no_repeat_of_a_stored_one(shuffler, relays, key):
     assert shuffler.received(task) == [(1, 2)]
 
 
+def test_reporting_a_refused_user_again_is_no_success(shuffler, connect, store):
+    shuffler.serve()
+    shuffler.before["Upload"] = refusing(QUOTA)
+    assert not send(connect(store=store, linger_seconds=600), "refused", "taken")
+    again = connect(store=store)
+    assert send(again, "taken") and not send(again, "refused")
+    assert again.stats()["dropped"] == {"repeat": 1, "lost_before": 1}
+
+
 def test_a_request_that_counted_in_part_is_never_repeated(shuffler, relays):
     task, reports = shuffler.serve(), [("refused", RED), ("taken", RED)]
     shuffler.before["Upload"] = refusing(QUOTA)

@@ -38,7 +38,8 @@ def test_the_light_distribution_declares_the_libraries_that_the_sdk_imports():
     assert not [name for name in others if name.startswith(("rrproto.present", "pandas"))]
     # SciPy is imported inside the functions that estimate and plan, which no client calls.
     libraries = {name.partition(".")[0] for name in reached} - {"rrproto", "scipy", "pandas"}
-    declared = {canonicalize_name(Requirement(line).name) for line in LIGHT["dependencies"]}
+    lines = [*LIGHT["dependencies"], *LIGHT["optional-dependencies"]["postgres"]]
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
     providers = packages_distributions()
     for library in libraries - sys.stdlib_module_names - {"pydantic_core"}:
         assert declared & set(map(canonicalize_name, providers[library])), library

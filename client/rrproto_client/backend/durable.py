@@ -168,7 +168,5 @@ def _loss_error(name: str, losses: Counter[str], count: int, *, keyed: bool) -> 
     ]
     message = f"{losses.total():,} of {count:,} reports were refused: {'; '.join(causes)}"
     if keyed and not _were_all_refused(losses, count):
-        return ConflictError(
-            f"{message}. Others may have counted, so it cannot be repeated"
-        )
+        return ConflictError(f"{message}. Others may have counted, so it cannot be repeated")
     return UnavailableError(message)

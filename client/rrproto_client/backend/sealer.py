@@ -67,7 +67,7 @@ class Sealer:
         """
         self._check_time(route, current)
         if not fresh:
-            return not (_since_period_ms(route, current) >= 0 or self._is_full(route, current))
+            return not (_is_past(route, current) or self._is_full(route, current))
         if self._is_full(route, current):
             filling = self._filling(current)
             if not self._pipeline.sender.is_sending(route.task):
@@ -287,15 +287,17 @@ def _is_timely(route: Route, current: Current, now_ms: int) -> bool:
     return not current.is_ahead_of(now_ms)
 
 
-def _since_period_ms(route: Route, current: Current) -> float:
-    """How long ago the period ended, for answers that a standing task's next round would take."""
-    if route == Route(route.task) and current.task.terms.window and current.round.period_end_ms:
-        return current.shuffler_ms - current.round.period_end_ms
-    return -math.inf
+def _is_past(route: Route, known: Current) -> bool:
+    """Whether a later round may be taking the route's answers, by the time that has passed."""
+    has_next = known.task.terms.window or known.round.number + 1 < len(known.task.round_keys)
+    is_over = 0 < known.round.period_end_ms <= known.shuffler_ms
+    return route == Route(route.task) and bool(has_next) and is_over
 
 
 def _is_switching(route: Route, current: Current) -> bool:
-    length_ms = current.round.period_end_ms - current.round.period_start_ms
-    margin_ms = min(_SWITCH_MS, length_ms // 4)
-    graced = current.task.terms.schedule.grace.longest_ms >= margin_ms
-    return not graced and abs(_since_period_ms(route, current)) < margin_ms
+    """Whether a standing task's period ends about now, with no grace for an upload in flight."""
+    terms, end_ms = current.task.terms, current.round.period_end_ms
+    margin_ms = min(_SWITCH_MS, (end_ms - current.round.period_start_ms) // 4)
+    if route != Route(route.task) or not terms.window:
+        return False
+    return max(terms.schedule.grace.longest_ms, abs(current.shuffler_ms - end_ms)) < margin_ms

@@ -16,7 +16,7 @@ from rrproto_client.answers import Row, unknown_names
 from rrproto_client.backend.forks import between_forks
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.backend.sender import Sender
-from rrproto_client.backend.store.claims import Round
+from rrproto_client.backend.store.claims import Claimed, Round
 from rrproto_client.backend.store.connection import Store, Transaction
 from rrproto_client.config import ClientConfig
 from rrproto_client.policy import Policy
@@ -44,6 +44,7 @@ class Draft:
 
     round: Round
     count: int  # of all the answers that were given
+    lost_before: int  # people whose first report is known not to count
     persons: dict[int, str]  # with their user ids, one for each contribution
     upload: SealedUpload
     flawed: Counter[str]  # sealed, but not as they were given
@@ -103,12 +104,13 @@ class AnswerSealing:
             firsts.setdefault(self.person(terms.name, each.user_id), each)
         with self._store.transaction("read") as transaction:
             self._sender.check_room(transaction)
-            persons = self._new(transaction, target, list(firsts)) or []
+            claimed = self._claimed(transaction, target, list(firsts))
+        persons = [] if claimed is None else [each for each in firsts if each not in claimed]
         upload = SealedUpload.of(task.id, number)
         new = [firsts[person] for person in persons]
         user_ids = {person: firsts[person].user_id for person in persons}
         flawed = self._fill(upload, task, new) if new else Counter()
-        return Draft(target, len(answers), user_ids, upload, flawed)
+        return Draft(target, len(answers), _count_lost(claimed), user_ids, upload, flawed)
 
     def keep(self, transaction: Transaction, draft: Draft, *, queued: bool = False) -> Kept:
         """Claim those who are still new, and store their bytes.
@@ -116,7 +118,8 @@ class AnswerSealing:
         The queue has counted what was `queued` as reported.
         """
         # Rule 19: bytes reach the sender only in the transaction that claims their people.
-        new = self._new(transaction, draft.round, list(draft.persons))
+        claimed = self._claimed(transaction, draft.round, list(draft.persons))
+        new = None if claimed is None else [each for each in draft.persons if each not in claimed]
         round_id = 0 if new is None else draft.round.claim(transaction, new, self._clock())
         if new:
             upload, kept = draft.upload, set(new)
@@ -128,18 +131,20 @@ class AnswerSealing:
                     if person in kept:
                         upload.request.contributions.append(each)
             self._sender.put(transaction, draft.round.name, upload, round_id, new)
-        dropped = {"old_round" if new is None else REPEAT: draft.count - len(new or ())}
+        # A repeat is no loss, so it must not stand for a report that the shuffler refused.
+        lost = draft.lost_before + _count_lost(claimed)
+        others = draft.count - len(new or ()) - lost
+        dropped = {"old_round" if new is None else REPEAT: others, "lost_before": lost}
         reported = 0 if queued else draft.count
         transaction.after_commit.append(
             lambda: self._tally.count(reported=reported, dropped=dropped, flawed=draft.flawed)
         )
         return Kept(round_id, [draft.persons[person] for person in new or ()])
 
-    def _new(self, transaction: Transaction, target: Round, persons: list[int]) -> list[int] | None:
+    def _claimed(self, transaction: Transaction, target: Round, persons: list[int]) -> Claimed:
         if self._policy.is_for_one_task(target.name):
             target.check_is_only_task(transaction)
-        claimed = target.claimed(transaction, persons)
-        return None if claimed is None else [each for each in persons if each not in claimed]
+        return target.claimed(transaction, persons)
 
     def _fill(self, upload: SealedUpload, task: Task, answers: list[RawAnswers]) -> Counter[str]:
         terms, number = task.terms, upload.request.round
@@ -160,3 +165,7 @@ class AnswerSealing:
             if flawed[flaw]:
                 self._problems.warn_once(flaw, message)
         return flawed
+
+
+def _count_lost(claimed: Claimed) -> int:
+    return sum(map(bool, (claimed or {}).values()))

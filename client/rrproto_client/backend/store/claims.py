@@ -6,7 +6,7 @@ and against an analyzer that signs a period again.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 from rrproto.protocol.durations import DAY_MS
 from rrproto.protocol.task import Task
@@ -19,6 +19,10 @@ from rrproto_client.rounds import span_of
 _KEPT_MS = 14 * DAY_MS
 _DELETED_AT_ONCE = 20_000
 _OPEN, _FORGOTTEN, _EMPTIED = range(3)
+
+# Those who have a claim, each with why their report was lost, if it was. None if the round's
+# claims are forgotten, and so it is refused for good.
+Claimed: TypeAlias = dict[int, str | None] | None
 
 
 class Round(NamedTuple):
@@ -51,13 +55,7 @@ class Round(NamedTuple):
         if transaction.run(query, self.name) not in ([], [(self.task_id,)]):
             raise successor_error(self.name)
 
-    def claimed(
-        self, transaction: Transaction, persons: Sequence[int]
-    ) -> dict[int, str | None] | None:
-        """Those who have a claim, each with why their report was lost, if it was.
-
-        None if the round's claims are forgotten, and so it is refused for good.
-        """
+    def claimed(self, transaction: Transaction, persons: Sequence[int]) -> Claimed:
         # Rule 19: a person enters a name's period once, under whichever task it is offered.
         sharing = transaction.run(
             """SELECT id, forgotten FROM rounds WHERE task_id = ? AND number = ? UNION
