@@ -121,7 +121,7 @@ def main() -> int:
         with Client(plain) as client:
             early, late = peak_mib(client, users // 10), peak_mib(client, users - users // 10)
             print(
-                f"peak memory, MiB: {early:.0f} at {users // 10:,} users, {late:.0f} at {users:,}"
+                f"peak MiB: {early:.0f} at {users // 10:,} users, {late:.0f} at {users:,}"
             )
             rows.append(("peak memory at all users over that at a tenth", late / early, 1.15))
             rows.append(("CPU a report, SQLite with all those claims", cpu_seals(client), 1.4))

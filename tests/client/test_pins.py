@@ -202,8 +202,8 @@ def test_the_second_releases_own_state_gains_its_claims(tmp_path):
 
 
 @pytest.mark.parametrize("terms", [terms_of(rounds=9), standing(terms_of(rounds=9))])
-def test_no_listing_locks_a_full_client_out_of_the_present_round(shuffler, connect, clock, terms):
-    task, client = shuffler.serve(terms), connect(max_remembered_mib=2 * 8 / 2**20)
+def test_no_listing_locks_a_client_out_of_the_present_round(shuffler, connect, clock, terms):
+    task, client = shuffler.serve(terms), connect()
     clock.set(4)
     for task.number in (3, 2, 1, 0) if terms.window else (8, 7, 6, 5):
         client.report("poll", 1, RED)
@@ -347,14 +347,14 @@ def test_a_backend_needs_a_pin_to_draw_permanent_noise_but_not_to_relay(
         assert pinned.choose_round("poll", None, 60).task.id == task.id
 
 
-def test_events_need_a_pin_and_stored_ones_wait_for_it(shuffler, connect, clock, tmp_path):
+def test_events_need_a_pin_and_stored_ones_wait_for_it(shuffler, connect, clock, sqlite_store):
     task = shuffler.serve(standing(event_terms(), grace_ms=DAY_MS))
-    pinned = {"events": tmp_path, "tasks": [pin_of(task.terms)]}
+    pinned = {"store": sqlite_store, "tasks": [pin_of(task.terms)]}
     with connect(**pinned) as client:
         client.record("poll", 1, BLUE)
     task.earlier, task.number = [task.round()], 1
     clock.set(1)
-    with connect(events=tmp_path) as client:
+    with connect(store=sqlite_store) as client:
         client.record("poll", 2, RED)
         client.flush(60)
         assert client.stats()["events_dropped"] == {"not_pinned": 1} and not shuffler.stored
