@@ -124,7 +124,7 @@ class Transport:
             raise FailedCallError("the shuffler's answer does not account for the whole upload")
         return refused
 
-    def notify(self, request: "shuffler_pb2.NotifyRequest", timeout: float) -> None:
+    def notify(self, request: shuffler_pb2.NotifyRequest, timeout: float) -> None:
         with self._call(request.task_name) as stub:
             try:
                 stub.Notify(request, timeout=timeout, metadata=self._metadata)
