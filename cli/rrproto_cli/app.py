@@ -72,7 +72,9 @@ def _group(name: str, summary: str, example: str) -> typer.Typer:
 analyzer = _group("analyzer", "Set up and run the analyzer.", "analyzer init DIR")
 shuffler = _group("shuffler", "Set up and run the shuffler.", "shuffler init DIR")
 task = _group("task", "Draft, add, revise, watch and stop tasks.", "task draft people.csv")
-db = _group("db", "Look after a service's database.", "db upgrade --config FILE")
+db = _group(
+    "db", "Look after a service's database or a client's store.", "db upgrade --config FILE"
+)
 source = _group("source", "Admit and revoke app backends.", "source list --config FILE")
 budget = _group(
     "budget", "Make budgets.", "budget add staff --epsilon 4 --delta 1e-5 --config FILE"

@@ -4,12 +4,14 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 from typer.testing import CliRunner
 
 from rrproto.clock import now_ms
 from rrproto.service.clocks import ServiceClock
+from rrproto.v1.shuffler_pb2 import UploadRequest
 from rrproto_cli.app import app
 from rrproto_cli.databases import either_database
 from rrproto_cli.doctor import callers
@@ -62,6 +64,29 @@ def test_a_sound_party_passes(deployment, role):
     if role == "analyzer":
         eventually(lambda: "shuffler" in found(config, "ok"))
     assert found(config) == {}
+
+
+def test_a_lost_store_is_named_and_only_db_upgrade_makes_one(trial):
+    config = trial / "client/config.toml"
+    assert "client-store" in found(config, "ok")["store"]
+    shutil.rmtree(trial / "client-store")
+    assert "db upgrade" in found(config)["store"] and not (trial / "client-store").exists()
+    assert "Took over" not in rrproto(f"db upgrade --config {config}")
+    assert "store" in found(config, "ok")
+    for store, risk in (("memory", "a crash"), ("inside.db", "a copy")):
+        rrproto(f"db upgrade --config {altered(config, store=store)}")
+        assert risk in found(altered(config, store=store), "warning")["store"]
+
+
+def test_an_outbox_fails_the_check_until_db_upgrade_takes_it_over(trial):
+    config = altered(trial / "client/config.toml", outbox="outbox")
+    request = UploadRequest(task_id=bytes(32), contributions=[{}]).SerializeToString()
+    upload = trial / f"client/outbox/process-{'0' * 32}/1-1-{'0' * 32}.upload"
+    upload.parent.mkdir(parents=True)
+    upload.write_bytes(sha256(request).digest() + request)
+    assert "db upgrade" in found(config)["store"]
+    assert "Sealed uploads: 1." in rrproto(f"db upgrade --config {config}")
+    assert "store" in found(config, "ok")
 
 
 def test_a_wrong_token_is_named_and_not_shown(deployment):

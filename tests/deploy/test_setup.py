@@ -68,6 +68,7 @@ def test_a_trial_has_the_default_budget_and_only_loopback_listeners(tmp_path):
 
 def test_a_trial_ignores_a_database_in_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("RRPROTO_DATABASE_URL", f"sqlite:///{tmp_path}/real.db")
+    monkeypatch.setenv("RRPROTO_STORE", f"{tmp_path}/real.db")
     rrproto("init trial")
     assert not (tmp_path / "real.db").exists()
 
@@ -99,7 +100,7 @@ def test_nothing_is_overwritten(tmp_path):
         with pytest.raises(InputError, match="never overwritten"):
             rrproto(command)
         assert contents(tmp_path) == before
-        assert [path.name for path in tmp_path.iterdir()] == ["client"]
+        assert {path.name for path in tmp_path.iterdir()} == {"client", "client-store"}
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,7 @@ def test_nothing_is_overwritten(tmp_path):
         ("analyzer init a/b --key key.pem", "together"),
         ("shuffler init a/b --results-listen 127.0.0.1:1", "only the analyzer"),
         ("client init a/b --source a;b", "name"),
+        ("client init a/b --store mysql://x", "postgresql://"),
     ],
 )
 def test_bad_input_leaves_nothing(tmp_path, command, cause):

@@ -61,7 +61,7 @@ def _results_option(*, hidden: bool = False) -> object:
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the three folders go.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the parties' folders go.")],
     analyzer_address: _Address = _ADDRESSES["analyzer"],
     shuffler_address: _Address = _ADDRESSES["shuffler"],
     results_listen: Annotated[str | None, _results_option()] = None,
@@ -146,19 +146,28 @@ def for_service(role: "Role") -> Callable[..., None]:
 def client_init(
     folder: _Folder,
     source: Annotated[str, typer.Option(metavar="NAME", help="This backend's name.")] = "app",
+    store: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="A PostgreSQL database for several hosts, or a SQLite file's path from DIR.",
+            show_default="../DIR-store/store.db",
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a source's secrets and config."""
+    """Make a source's secrets, config and store."""
     from rrproto_cli.setup.parties import init_client
 
-    device_key = init_client(folder, source)
+    device_key, store_name = init_client(folder, source, store)
     config = folder / "config.toml"
     if as_json:
         print_json({"config": str(config), "source": source, "device_key": device_key})
         return
     quoted = shlex.quote(str(config))
     say(
-        f"Set up the client in {folder}. Ask the shuffler's operator to run\n\n"
+        f"Set up the client in {folder}, with {store_name}.\n"
+        "Ask the shuffler's operator to run\n\n"
         f"  rrproto source add {source} --device-key {device_key}\n\n"
         "Store the token that it prints, and pin each service's bundle:\n\n"
         f"  rrproto client set-token --config {quoted}\n"

@@ -1,12 +1,13 @@
 """`db upgrade`, and each service's `recover`."""
 
 import json
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from rrproto_cli.output.terminal import (
     AnalyzerConfigOption,
-    ServiceConfigOption,
     ShufflerConfigOption,
+    config_option,
     say,
 )
 
@@ -15,8 +16,40 @@ if TYPE_CHECKING:
     from rrproto.service.restores import GiveUp
 
 
-def upgrade(config: ServiceConfigOption) -> None:
-    """Create a service's tables, or bring them up to this version."""
+def upgrade(config: Annotated[Path, config_option("A service's or the client's")]) -> None:
+    """Create a service's tables or a client's store, or bring them up to this version.
+
+    A client's folders `outbox` and `events` are moved into its store. Stop what uses them first.
+    """
+    from rrproto.config import read_toml
+
+    if read_toml(config).get("role") == "client":
+        _upgrade_client(config)
+    else:
+        _upgrade_service(config)
+
+
+def _upgrade_client(config: Path) -> None:
+    from rrproto_client import ClientConfig, upgrade_store
+    from rrproto_client.backend.store.upgrade import outbox_files
+
+    settings = ClientConfig.load(config)
+    folders = [settings.folder / settings.events] if settings.events else []
+
+    def waiting() -> tuple[int, int]:
+        files = sum(path.is_file() for folder in folders for path in folder.rglob("*"))
+        return len(outbox_files(settings)), files
+
+    before = waiting()
+    say(f"The schema of {upgrade_store(settings)} is current.")
+    uploads, files = (then - now for then, now in zip(before, waiting(), strict=True))
+    if uploads:
+        say(f"Took over the outbox {settings.outbox}. Sealed uploads: {uploads:,}.")
+    if files:
+        say(f"Took over the events and idempotency keys in {folders[0]}. Files: {files:,}.")
+
+
+def _upgrade_service(config: Path) -> None:
     from rrproto.service.database.connection import Database, resolve_url
     from rrproto_cli.databases import load_either
     from rrproto_shuffler.config import ShufflerConfig

@@ -15,10 +15,10 @@ from rrproto_cli.doctor.findings import (
     check_authorities,
     check_pinned,
     check_private,
-    check_writable,
 )
-from rrproto_client import Reader
-from rrproto_client.config import ClientConfig, ReaderConfig
+from rrproto_client import Reader, check_store
+from rrproto_client.backend.store.upgrade import outbox_files
+from rrproto_client.config import MEMORY, ClientConfig, ReaderConfig
 from rrproto_client.errors import UnknownTaskError
 from rrproto_client.pins import read_pins
 from rrproto_client.policy import Policy
@@ -30,8 +30,7 @@ _SKEW_SECONDS = 60
 def examine_client(exam: Examination, config: ClientConfig, path: Path) -> None:
     exam.run("permissions", lambda: check_private([path]))
     exam.run("reporting", lambda: _check_enabled(config))
-    if outbox := config.outbox:
-        exam.run("outbox", lambda: check_writable(config.folder / outbox, "outbox"))
+    exam.run("store", lambda: _check_store(config))
     exam.run("token", lambda: _check_token(config))
     exam.run("pins", lambda: check_pinned("analyzer", config.analyzer_identities))
     exam.run("authority", lambda: check_authorities(config.shuffler_authorities, "shuffler"))
@@ -51,6 +50,25 @@ def _check_enabled(config: ClientConfig) -> str:
     if not config.enabled:
         raise WarningError("it is off; set enabled = true, and check RRPROTO_ENABLED")
     return "it is on"
+
+
+def _check_store(config: ClientConfig) -> str:
+    if config.store == MEMORY:
+        raise WarningError(
+            "it is in memory, so a crash loses what is queued, the shuffler is trusted with "
+            "repeats, and events are refused; name a file or a PostgreSQL URL in `store`"
+        )
+    name = check_store(config)
+    if outbox_files(config):
+        raise InputError(f"nothing sends what {config.outbox} holds; run `rrproto db upgrade`")
+    if isinstance(place := config.store_place, Path):
+        check_private([place])
+        if config.folder.resolve() in place.resolve().parents:
+            raise WarningError(
+                f"{name} is in the config's folder, so a copy of that would begin a second "
+                "store; move it out, and set `store`"
+            )
+    return f"{name} is current"
 
 
 def _check_token(config: ClientConfig) -> str:

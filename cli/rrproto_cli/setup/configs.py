@@ -37,6 +37,8 @@ _COMMENTS = {
     "token": "Secret: lets this backend upload. From `rrproto source add`.",
     "tag_secret": "Secret: turns user ids into tags. The same on every replica, and never changed\n"
     "during a round, or a user could count twice. A change also draws permanent noise again.",
+    "store": "Who was sealed for, what is unsent, and events. Never copy it. For several hosts,\n"
+    "name one postgresql://USER:PASSWORD@HOST/NAME, and run `rrproto db upgrade` once.",
     "device_key": "Secret: signs the short-lived tokens with which devices upload.",
     "shuffler_names": "Only a certificate with one of these names can deliver batches.",
     "analyzer_identities": "Pinned by `rrproto trust add`: who may sign tasks.",

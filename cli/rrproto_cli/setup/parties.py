@@ -23,6 +23,7 @@ from rrproto_cli.setup.configs import CONFIG_FILE, Settings, without_overrides, 
 from rrproto_cli.setup.files import PUBLIC, editing, new_folder, read_file, write_file
 from rrproto_cli.setup.handshakes import check_caller, check_server
 from rrproto_cli.setup.trust import add_bundle
+from rrproto_client import ClientConfig, upgrade_store
 from rrproto_shuffler.config import ShufflerConfig
 from rrproto_shuffler.ingest.sources import add_source
 
@@ -87,10 +88,10 @@ def init_service(folder: Path, service: Service, budget: Budget) -> Bundle:
         return bundle
 
 
-def init_client(folder: Path, source: str) -> str:
-    """Return the public half of the device key, which the shuffler's operator needs."""
+def init_client(folder: Path, source: str, store: str | None = None) -> tuple[str, str]:
+    """Return the device key's public half, for the shuffler's operator, and the store's name."""
     with new_folder(folder):
-        return _write_client(folder, source, {})
+        return _write_client(folder, source, {"store": store} if store else {}), _make_store(folder)
 
 
 def store_token(config: Path, token: str) -> None:
@@ -139,6 +140,7 @@ def init_trial(
             )
         with editing(configs["client"]) as document:
             document["token"] = client.get("token", token)
+        _make_store(folder / "client")
 
 
 def _write_service(folder: Path, service: Service) -> Bundle:
@@ -230,6 +232,7 @@ def _write_client(folder: Path, source: str, overrides: Settings) -> str:
         "token": "",
         "tag_secret": secrets.token_hex(32),
         "device_key": secrets.token_hex(32),
+        "store": str(Path("..", f"{folder.resolve().name}-store", "store.db")),
         "tasks": [],
         "require_decoys": True,
         "allow_secure_aggregation": False,
@@ -239,3 +242,10 @@ def _write_client(folder: Path, source: str, overrides: Settings) -> str:
     }
     write_config(folder / CONFIG_FILE, {**settings, **overrides})
     return public_key(str(overrides.get("device_key") or settings["device_key"]))
+
+
+def _make_store(folder: Path) -> str:
+    written = read_toml(folder / CONFIG_FILE)
+    # The whole config is valid only once the shuffler is pinned.
+    needed = {name: written[name] for name in ("source", "store", "tag_secret")}
+    return upgrade_store(ClientConfig(folder=folder, **needed))
