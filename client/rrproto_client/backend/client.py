@@ -68,11 +68,12 @@ class Client:
 
     def __init__(self, config: ClientConfig, *, strict: bool = False) -> None:
         try:
-            _ = config.store_place
+            place = config.store_place  # once, since the working directory may change
         except InputError:
             if config.enabled:
                 raise
-            config = config.model_copy(update={"store": MEMORY})
+            place = MEMORY
+        config = config.model_copy(update={"store": str(place)})
         self._config = config
         pins = read_pins(config.tasks, config.folder) if config.enabled else {}
         self._policy = Policy.of(config, pins)

@@ -256,7 +256,8 @@ class Store:
                 raise
         except psycopg.Error as error:
             # Rule 12: the server's words may quote a row, and the driver's the URL.
-            cause = type(error).__name__ if error.sqlstate else "check the server, and `store`"
+            advice = "check that the server is up, and the database, user and password in `store`"
+            cause = type(error).__name__ if error.sqlstate else advice
             raise StoreError(f"cannot use {self.name}: {cause}") from None
         finally:
             self._lock.release()

@@ -21,6 +21,7 @@ TABLES = [
         id BIGINT PRIMARY KEY, name TEXT, task_id BLOB, number INTEGER, count INTEGER,
         made_ms BIGINT, tries INTEGER, losses TEXT
     )""",
+    "CREATE INDEX unsettled_uploads ON uploads (id) WHERE losses IS NULL",
     """CREATE TABLE upload_bytes (
         id BIGINT PRIMARY KEY, round BIGINT, persons BLOB, checksum BLOB, request BLOB
     )""",
