@@ -11,7 +11,7 @@ from rrproto.estimation.estimator import Estimator
 from rrproto.estimation.frequencies import tally_evidence
 from rrproto.estimation.permanence import Permanence
 from rrproto.estimation.tally import Cells, Tally
-from rrproto.estimation.unsupported import marked
+from rrproto.estimation.unsupported import mark_unreadable, marked
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.protocol.release import Figures, GroupInterval, Interval
@@ -22,7 +22,7 @@ GroupedT = TypeVar("GroupedT", bound=GroupedQuestion)
 
 
 class GroupedEstimator(Estimator[GroupedT]):
-    """The grid has a row for each group: the cells of the answers, then those of "no answer"."""
+    """The grid has a row for each group: the cells of the answers, then those of the blanks."""
 
     def _tally(self, mechanism: Mechanism, evidence: Evidence) -> Tally:
         self.question.check(mechanism)
@@ -60,22 +60,31 @@ class GroupedEstimator(Estimator[GroupedT]):
         overall = marked(tally.share_estimates(pooled, labels, tally.contributors), supported[0])
         return {"estimates": estimates, "overall": overall}
 
-    def _population_figures(self, tally: Tally, answer_cells: int) -> Figures:
-        """Give the sizes of the groups, and the share that gave no answer."""
+    def _with_population(self, figures: Figures, tally: Tally, answer_cells: int) -> Figures:
+        """Add the sizes of the groups, and the shares that are missing and unreadable."""
         grid = self._grid(tally)
         everything = grid.reshape(1, -1)
         anybody = tally.inhabited(everything)
-        figures: Figures = {}
         if self.question.by:
             figures["groups"] = marked(
                 self._by_group(tally.within(grid[None], everything).intervals()), anybody
             )
+        blanks = np.hsplit(grid[:, answer_cells:], self.question.blanks or 1)
+
+        def share(cells: Cells) -> Interval:
+            parts = cells.reshape(1, 1, -1)
+            found = tally.within(parts, everything)
+            (interval,) = marked(found.intervals(), anybody)
+            for stderr in tally.permanent_stderrs(parts, everything, found):
+                interval["permanent_stderr"] = stderr
+            return interval
+
         if self.question.optional:
-            blanks = grid[:, answer_cells:].reshape(1, 1, -1)
-            found = tally.within(blanks, everything)
-            figures["missing"] = marked(found.intervals(), anybody)[0]
-            for stderr in tally.permanent_stderrs(blanks, everything, found):
-                figures["missing"]["permanent_stderr"] = stderr
+            figures["missing"] = share(blanks[0])
+        if self.question.unreadable:
+            figures["unreadable"] = share(blanks[-1])
+            if tally.surely_inhabited(blanks[-1].reshape(1, -1)):
+                mark_unreadable(figures)
         return figures
 
     def _by_group(self, intervals: list[Interval]) -> list[GroupInterval]:

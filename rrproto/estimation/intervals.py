@@ -20,6 +20,8 @@ _FADE = 0.08
 
 # Noise alone passes this many standard errors about once in 700 times.
 _STANDING_OUT = 3.0
+# A normal and a Laplace variable pass these less than once in 100,000 times.
+_BEYOND_DOUBT, _BEYOND_DOUBT_LAPLACE = 4.3, 7.7
 
 
 def tail_factor(kurtosis: float) -> float:
@@ -50,6 +52,19 @@ def stands_out(size: Floats, stderr_if_zero: Floats, step: float | Floats) -> ND
     # A few stray reports have Poisson's long tail; this is Cornish and Fisher's term for it.
     skew = (_STANDING_OUT**2 - 1) / 6 * step
     return size > _STANDING_OUT * stderr_if_zero + skew
+
+
+def beyond_doubt(
+    size: float, variance: float, noise_variance: float, kurtosis: float, step: float
+) -> bool:
+    """Like `stands_out`, but for an alarm that is tried on many questions every day.
+
+    `variance` holds if the size is zero. `noise_variance` is its part that has this kurtosis.
+    """
+    heavy = min(max(kurtosis / LAPLACE_KURTOSIS, 0), 1) ** 0.5
+    heavy *= noise_variance / variance if variance > 0 else 0
+    errors = _BEYOND_DOUBT + (_BEYOND_DOUBT_LAPLACE - _BEYOND_DOUBT) * heavy
+    return bool(size > errors * max(variance, 0) ** 0.5 + (_BEYOND_DOUBT**2 - 1) / 6 * step)
 
 
 def _upper_end(

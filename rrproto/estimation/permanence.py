@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from rrproto.mechanisms.base import Floats
 from rrproto.questions.base import Question
-from rrproto.randomness import CERTAIN
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Permanence:
         noise = question.permanent_noise
         if noise is None:
             return None
-        return cls(noise.positions, (1 - noise.weight / CERTAIN) / (noise.positions - 1))
+        return cls(noise.positions + noise.unreadable, noise.other_chance)
 
     @property
     def signal(self) -> float:

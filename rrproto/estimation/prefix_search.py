@@ -70,6 +70,11 @@ def find_strings(mechanism: PrefixExtension, read: ReportStream) -> tuple[list[M
     return [each for each in measured if each.reports], empty
 
 
+def measure(mechanism: PrefixExtension, read: ReportStream, string: bytes) -> Measured:
+    """Measure a string that is known beforehand, and so needs no reports to confirm it."""
+    return _count_support(mechanism, read, range(mechanism.positions), [string])[0]
+
+
 def findable_share(mechanism: PrefixExtension, reports: float) -> float | None:
     """Return the least share at which a string of `max_bytes` is found nine times in ten.
 

@@ -9,7 +9,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.estimation.intervals import LAPLACE_KURTOSIS, score_interval, stands_out, tail_factor
+from rrproto.estimation.intervals import (
+    LAPLACE_KURTOSIS,
+    beyond_doubt,
+    score_interval,
+    stands_out,
+    tail_factor,
+)
 from rrproto.estimation.permanence import Permanence
 from rrproto.estimation.shrinkage import normalised
 from rrproto.mechanisms.base import Floats
@@ -68,6 +74,10 @@ class Tally(ABC):
     @abstractmethod
     def inhabited(self, wholes: Cells) -> NDArray[np.bool_]:
         """Say for each g whether the data show that somebody is in the cells wholes[g]."""
+
+    def surely_inhabited(self, cells: Cells) -> bool:
+        """Say whether somebody is in the cells of this one whole beyond doubt."""
+        return bool(self.inhabited(cells)[0])
 
     def permanent_stderrs(self, parts: Cells, wholes: Cells, found: Estimates) -> list[float]:
         """Return the part that permanent noise, if any, has in the errors that `within` found."""
@@ -142,6 +152,16 @@ class RandomizedTally(Tally):
             return np.full(len(wholes), self.reports > 0)
         stderr = self._stderr_if_empty(wholes, self.noise_variance / self.reports * self._tail)
         return stands_out(self.shares[wholes].sum(axis=1), stderr, self._step(wholes[None])).ravel()
+
+    def surely_inhabited(self, cells: Cells) -> bool:
+        if not self.reports:
+            return False
+        plain, noisy = (
+            self._stderr_if_empty(cells, noise).item() ** 2
+            for noise in (0.0, self.noise_variance / self.reports)
+        )
+        size, step = float(self.shares[cells].sum()), float(np.max(self._step(cells[None])))
+        return beyond_doubt(size, noisy, noisy - plain, self.noise_kurtosis, step)
 
     def permanent_stderrs(self, parts: Cells, wholes: Cells, found: Estimates) -> list[float]:
         if not self.permanence:

@@ -1,14 +1,20 @@
 """Marking the figures that the data cannot support. docs/questions.md says which they are."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rrproto.protocol.release import Interval, Quantile, ShareEstimate, VectorMean
+from rrproto.protocol.release import Figures, Interval, Quantile, ShareEstimate, VectorMean
 
 _Entry = TypeVar("_Entry", bound=Interval | Quantile | ShareEstimate | VectorMean)
+
+_OF_ANSWERS = ("estimates", "overall", "mean", "group_means", "quantiles", "groups", "missing")
+_UNREADABLE_CAUSE = (
+    "some users' events had an unknown name or a value that could not be read, and the rest may "
+    "not be like them; see the clients' logs"
+)
 
 
 def marked(entries: Sequence[_Entry], supported: ArrayLike) -> list[_Entry]:
@@ -17,3 +23,22 @@ def marked(entries: Sequence[_Entry], supported: ArrayLike) -> list[_Entry]:
     for position in np.flatnonzero(~flags.repeat(len(entries) // len(flags))).tolist():
         entries[position]["unsupported"] = True
     return list(entries)
+
+
+def mark_all(questions: Iterable[Figures]) -> None:
+    """Mark every figure of these questions, in place."""
+    for figures in questions:
+        _mark(figures, (*_OF_ANSWERS, "unreadable"))
+
+
+def mark_unreadable(figures: Figures) -> None:
+    """Mark, in place, the figures of a question whose `unreadable` share is clearly above zero."""
+    _mark(figures, _OF_ANSWERS)
+    figures["unsupported"] = _UNREADABLE_CAUSE
+
+
+def _mark(figures: Figures, keys: Iterable[str]) -> None:
+    for key in keys:
+        found: Any = figures.get(key, [])
+        for entry in found if isinstance(found, list) else [found]:
+            entry["unsupported"] = True

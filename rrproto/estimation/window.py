@@ -41,7 +41,7 @@ def worst_variance(mechanism: WindowResponse, noise: float = 0.0) -> float:
     return float(_worst_variance(levels, window, mechanism.groups, cells, signal, noise)[0])
 
 
-def best_shape(local_epsilon: float, groups: int, optional: bool) -> tuple[int, int]:
+def best_shape(local_epsilon: float, groups: int, optional: int) -> tuple[int, int]:
     """Return the levels and window with the least worst-case variance."""
     check_epsilon(local_epsilon)
     check_range("groups", groups, 1, MAX_GROUPS)

@@ -175,7 +175,7 @@ def _without_blanks(question: Question) -> Question:
     for breakdown in question.by:
         listed = tuple(value for value in breakdown.values if value != breakdown.other)
         if len(listed) > 1:
-            by.append(Breakdown(breakdown.name, listed))
+            by.append(Breakdown(breakdown.name, listed, keep=breakdown.keep))
     bare = replace(question, optional=False, by=tuple(by), permanent_weight=0)
     epsilon = question.permanent_epsilon
     return bare if epsilon is None else bare.with_permanent_epsilon(epsilon)

@@ -50,7 +50,7 @@ def frequency_candidates(
 
 
 def window_mechanism(
-    local_epsilon: float, groups: int, optional: bool, name: str = "auto"
+    local_epsilon: float, groups: int, optional: int, name: str = "auto"
 ) -> WindowResponse:
     """Return the mechanism for a mean. Its shape hardly changes what shuffling gains."""
     if name == "duchi":
@@ -73,7 +73,7 @@ def countable_candidates(domain_size: int, local_epsilon: float, name: str) -> l
 def coarser_windows(finest: WindowResponse, local_epsilon: float) -> list[Mechanism]:
     """List it with shapes of fewer outputs, each of which gets decoys, down to two levels."""
     steps = {round(levels) for levels in np.geomspace(2, finest.levels, 12).tolist()}
-    groups, optional = finest.groups, bool(finest.optional)
+    groups, optional = finest.groups, finest.optional
     coarser = (
         WindowResponse.with_shape(local_epsilon, levels, 1, groups, optional)
         for levels in sorted(steps)

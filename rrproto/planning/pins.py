@@ -27,6 +27,7 @@ def pin_of(task_file: TaskFile) -> Pin:
         period=task_file.schedule.period,
         max_local_epsilon=Asking(task_file, "all").ceiling,
         questions=pinned_questions(task_file.questions, task_file.name),
+        grace=task_file.schedule.grace,
     )
 
 

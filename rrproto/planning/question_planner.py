@@ -10,6 +10,7 @@ from rrproto.estimation.grouped import GroupedT
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.laplace import TallyNoise
+from rrproto.questions.answers import UNREADABLE
 from rrproto.questions.base import Question, QuestionT
 
 # One client's answer and breakdowns.
@@ -86,7 +87,7 @@ class QuestionPlanner(ABC, Generic[QuestionT]):
 
     def places_unknown_answers(self) -> bool:
         """Say whether an absent or unlisted answer is kept apart from the real ones."""
-        return self.question.optional or self.question.aggregate not in (None, "last")
+        return self.question.blanks > 0 or self.question.aggregate not in (None, "last")
 
     def trial(self, mechanism: str) -> Mechanism:
         """Return any mechanism that fits, to check a task file with. It must not need SciPy."""
@@ -138,8 +139,13 @@ class GroupedPlanner(QuestionPlanner[GroupedT]):
 
 
 def opposite_probes(question: Question, low: object, high: object) -> list[tuple[Probe, Probe]]:
-    """Pair two extreme answers in the first and last group, and one of them with a blank."""
+    """Pair two extreme answers in the first and last group, and one of them with each blank."""
     first = {question.name: low} | {by.name: by.values[0] for by in question.by}
     last = {question.name: high} | {by.name: by.values[-1] for by in question.by}
-    blank = [(first, first | {question.name: None})] if question.optional else []
-    return [(first, last), *blank]
+    blanks = [(first, first | {question.name: blank}) for blank in blank_answers(question)]
+    return [(first, last), *blanks]
+
+
+def blank_answers(question: Question) -> list[object]:
+    """Return an answer for each of the question's `blanks`."""
+    return [*[None] * question.optional, *[UNREADABLE] * question.unreadable]

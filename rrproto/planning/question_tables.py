@@ -9,7 +9,7 @@ from rrproto.config import suggest
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.planning.question_planner import NO_NOISE, planner_for
-from rrproto.planning.task_file_keys import PrivacyTable, parse
+from rrproto.planning.task_file_keys import PrivacyTable, QuestionTable, parse
 from rrproto.questions.base import Question
 from rrproto.questions.registry import QUESTION_TYPES
 
@@ -40,7 +40,9 @@ class Request:
         return self.fixed or planner_for(self.question).trial(self.mechanism)
 
 
-def read_question(content: dict[str, Any], folder: Path, privacy: PrivacyTable) -> Request:
+def read_question(
+    content: dict[str, Any], folder: Path, privacy: PrivacyTable, *, events: bool = False
+) -> Request:
     """Validate one table. `folder` is where a relative `values_file` starts from."""
     kind = content.get("type")
     if not isinstance(kind, str) or kind not in QUESTION_TYPES:
@@ -52,12 +54,17 @@ def read_question(content: dict[str, Any], folder: Path, privacy: PrivacyTable) 
     written = table.optional
     if privacy.per is not None:
         table = table.for_standing_task()
-    question = table.question(folder)
-    if table.permanent_epsilon:
-        question = question.with_permanent_epsilon(table.permanent_epsilon)
+    elif events:
+        table = table.for_events()
+    question = _question(table, folder, events=events)
     try:
         fixed = table.fixed_mechanism(question, privacy.truth_probability)
     except InputError as error:
+        if events:
+            raise InputError(
+                f'{error}. In a task of events, "unreadable" is one more value, and so is "no '
+                'answer" unless you write optional = false'
+            ) from None
         if table.optional == written:
             raise
         raise InputError(
@@ -76,3 +83,14 @@ def read_question(content: dict[str, Any], folder: Path, privacy: PrivacyTable) 
         if not request.trial.single_symbol:
             raise InputError(NO_NOISE)
     return request
+
+
+def _question(table: QuestionTable, folder: Path, *, events: bool) -> Question:
+    question = table.question(folder)
+    if events and question.aggregates:
+        question = replace(question, unreadable=True)
+    if not events and any(breakdown.keep for breakdown in question.by):
+        raise InputError("keep is for a task of events; remove it, or give a question an aggregate")
+    if table.permanent_epsilon:
+        question = question.with_permanent_epsilon(table.permanent_epsilon)
+    return question

@@ -150,14 +150,14 @@ def read_task_file(path: str | Path) -> TaskFile:
         privacy = parse(PrivacyTable, file.privacy, "privacy.")
         collection = parse(CollectionTable, file.collection, "collection.")
         requests: list[Request] = []
+        events = any("aggregate" in table for table in file.question)
         for position, table in enumerate(file.question, start=1):
             name = table.get("name")
             with located(f"question {repr(name[:64]) if isinstance(name, str) else position}"):
-                requests.append(read_question(table, path.parent, privacy))
+                requests.append(read_question(table, path.parent, privacy, events=events))
                 if any(earlier.question.name == name for earlier in requests[:-1]):
                     raise InputError("an earlier question has this name; rename one")
         with located("[collection]"):
-            events = any(request.question.aggregate for request in requests)
             schedule = _schedule(collection, privacy.per, events=events)
         task_file = TaskFile(
             path=path,

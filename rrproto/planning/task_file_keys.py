@@ -19,7 +19,7 @@ from rrproto.protocol.limits import (
     MAX_QUESTIONS,
     MAX_ROUNDS,
 )
-from rrproto.questions.base import Aggregate, Breakdown, Question
+from rrproto.questions.base import Aggregate, Breakdown, Keep, Question
 from rrproto.questions.registry import QUESTION_TYPES
 
 DEFAULT_MAX_LOCAL_EPSILON = 8.0
@@ -139,6 +139,16 @@ class QuestionTable(Table):
             return self
         return self.model_copy(update={"optional": True})
 
+    def for_events(self) -> Self:
+        """Do the same for a task of events that is not standing."""
+        placed = self.for_standing_task()
+        # Rule 22: one more value would draw the permanent noise again.
+        return (
+            placed.model_copy(update={"optional": self.optional})
+            if self.permanent_epsilon
+            else placed
+        )
+
     def _common(self) -> dict[str, Any]:
         return {
             "name": self.name,
@@ -157,6 +167,7 @@ def _name_or_false(value: object) -> object:
 class BreakdownTable(Table):
     values: Values
     other: Annotated[str | Literal[False], BeforeValidator(_name_or_false)] | None = None
+    keep: Keep | None = None
 
     def for_standing_task(self) -> Self:
         if self.other is not None:
@@ -167,7 +178,7 @@ class BreakdownTable(Table):
     def breakdown(self, name: str) -> Breakdown:
         other = None if self.other is False else self.other
         added = () if other is None or other in self.values else (other,)
-        return Breakdown(name, (*self.values, *added), other)
+        return Breakdown(name, (*self.values, *added), other, self.keep)
 
 
 def _breakdown_table(value: object) -> BreakdownTable:

@@ -1,13 +1,15 @@
 """What an app ships about a task, and holds every signed task of that name against."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
 from rrproto.protocol.decoys import DecoySetting
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.task import Terms
 from rrproto.questions.base import Aggregate, Question
+from rrproto.questions.category.encoding import CategoryQuestion
+from rrproto.questions.number.encoding import NumberQuestion
 from rrproto.questions.set.encoding import SetQuestion
 from rrproto.rounding import round_up
 
@@ -33,16 +35,31 @@ class PinnedQuestion:
     items: tuple[str, ...] | None
     # The digest of its permanent noise.
     permanent: str | None
+    # The rest is what events are checked against, and a signed task may differ in it.
+    # Under `sum`, the least that one event may add.
+    min: float | None = None
+    # The values of a category that has no `other`.
+    values: tuple[str, ...] | None = None
+    # The names of its breakdowns.
+    by: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, question: Question, task_name: str) -> Self:
         noise = question.permanent_noise
+        least, values = None, None
+        if isinstance(question, NumberQuestion) and question.aggregate == "sum":
+            least = float(question.minimum)
+        if isinstance(question, CategoryQuestion) and question.other is None:
+            values = question.values
         return cls(
             name=question.name,
             type=question.type,
             aggregate=question.aggregate,
             items=question.values if isinstance(question, SetQuestion) else None,
             permanent=noise.pin(task_name) if noise else None,
+            min=least,
+            values=values,
+            by=tuple(breakdown.name for breakdown in question.by),
         )
 
     def answers(self, asked: Self) -> bool:
@@ -66,6 +83,8 @@ class Pin:
     # For one round.
     max_local_epsilon: float
     questions: tuple[PinnedQuestion, ...]
+    # What the file says. A signed task may differ in it.
+    grace: Duration = field(default_factory=Duration)
 
     @classmethod
     def of_terms(cls, terms: Terms, max_local_epsilon: float = 0) -> Self:
@@ -79,6 +98,7 @@ class Pin:
             period=terms.schedule.period,
             max_local_epsilon=max(max_local_epsilon, terms.questionnaire.local_epsilon),
             questions=pinned_questions(terms.questionnaire.questions, terms.name),
+            grace=terms.schedule.grace,
         )
 
     def consents_to(self, decoys: DecoySetting) -> bool:
@@ -154,9 +174,14 @@ class Pin:
             "per_months": per.months,
             "period_ms": period.ms,
             "period_months": period.months,
+            "grace_ms": self.grace.ms,
+            "grace_months": self.grace.months,
             "max_local_epsilon": self.max_local_epsilon,
             "questions": [
-                asdict(question) | {"items": question.items and list(question.items)}
+                {
+                    key: list(value) if isinstance(value, tuple) else value
+                    for key, value in asdict(question).items()
+                }
                 for question in self.questions
             ],
         }

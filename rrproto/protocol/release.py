@@ -19,7 +19,7 @@ class Interval(TypedDict):
     # For a mean: the people behind it, and its error as the mean of a population that they sample.
     count: NotRequired[float]
     population_stderr: NotRequired[float]
-    # For `missing`: as in a share.
+    # For `missing` and `unreadable`: as in a share.
     permanent_stderr: NotRequired[float]
 
 
@@ -69,6 +69,8 @@ class Figures(TypedDict, total=False):
     overall: list[ShareEstimate]  # with breakdowns: the same shares over all groups
     groups: list[GroupInterval]  # with breakdowns: each group's share of the contributors
     missing: Interval  # the share of contributors who gave no answer
+    unreadable: Interval  # the share of contributors whose events could not be read
+    unsupported: str  # why all its other figures are marked so
     mean: Interval | VectorMean
     group_means: list[GroupInterval]
     quantiles: list[Quantile]
@@ -122,6 +124,16 @@ class PromiseSpan(TypedDict):
     privacy: Privacy
 
 
+class Health(TypedDict):
+    """How a round was collected. It depends on who took part, and on no answer."""
+
+    # The share of contributors who came more than once.
+    repeated: float
+    # The sources' stores that were active in the period, and those that never finished sending.
+    stores: int
+    unfinished_stores: int
+
+
 class Release(TypedDict):
     """One round's outcome, or a roll-up of several."""
 
@@ -133,6 +145,9 @@ class Release(TypedDict):
     reason: NotRequired[str]
     # Why it may lack reports that were acknowledged.
     incomplete: NotRequired[str]
+    health: NotRequired[Health]
+    # Why all its figures are marked so.
+    unsupported: NotRequired[str]
     period_start: NotRequired[str]
     window_start: NotRequired[str]
     revision: NotRequired[int]

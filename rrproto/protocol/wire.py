@@ -14,7 +14,7 @@ from rrproto.protocol.durations import Duration
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.limits import MAX_QUESTIONS, MAX_TASK_BYTES, MIB
 from rrproto.protocol.task import Promise, Schedule, Task, Terms, Window
-from rrproto.questions.base import Aggregate, Breakdown, Question
+from rrproto.questions.base import Aggregate, Breakdown, Keep, Question
 from rrproto.questions.questionnaire import Ask, Questionnaire
 from rrproto.questions.registry import QUESTION_TYPES
 from rrproto.v1 import task_pb2
@@ -29,6 +29,14 @@ _AGGREGATES: dict[task_pb2.Aggregate.ValueType, Aggregate | None] = {
     task_pb2.AGGREGATE_MAX: "max",
     task_pb2.AGGREGATE_UNION: "union",
     task_pb2.AGGREGATE_LAST: "last",
+    task_pb2.AGGREGATE_SAMPLE: "sample",
+    task_pb2.AGGREGATE_MEAN: "mean",
+    task_pb2.AGGREGATE_FIRST: "first",
+}
+_KEEPS: dict[task_pb2.Keep.ValueType, Keep | None] = {
+    task_pb2.KEEP_UNSPECIFIED: None,
+    task_pb2.KEEP_FIRST: "first",
+    task_pb2.KEEP_LAST: "last",
 }
 _DECOY_SETTINGS: dict[task_pb2.Decoys.ValueType, DecoySetting] = {
     task_pb2.DECOYS_UNSPECIFIED: "off",
@@ -104,7 +112,7 @@ def parse_task(task_bytes: bytes) -> Task:
 
 
 def _terms(message: task_pb2.Task) -> Terms:
-    if message.protocol_version not in (1, 2) or message.suite != _SUITE:
+    if message.protocol_version not in (1, 2, 3) or message.suite != _SUITE:
         raise InputError("its protocol version or cipher suite is unknown; upgrade rrproto")
     # Rule 16: an older party would overlook newer fields, so it must refuse their version.
     if message.protocol_version != _version(message):
@@ -150,6 +158,8 @@ def _terms(message: task_pb2.Task) -> Terms:
         _read_decoys(message),
         Window(standing.series, standing.revision, standing.window_end_ms) if standing else None,
     )
+    if message.protocol_version == 3 and not terms.questionnaire.takes_events:
+        raise InputError("`unreadable` and `keep` are for a task with an aggregate")
     if terms.questionnaire.takes_events and terms.schedule.period and not schedule.start_ms:
         raise InputError("a task with an aggregate and a period needs a start")
     # Rule 7: the signed task holds one key for each round, so every client gets the same one.
@@ -159,7 +169,14 @@ def _terms(message: task_pb2.Task) -> Terms:
 
 
 def _version(message: task_pb2.Task) -> int:
-    """Return 2 if a party that knows only version 1 would misread the task."""
+    """Return the lowest version whose parties would not misread the task."""
+    if any(
+        question.unreadable
+        or question.aggregate > task_pb2.AGGREGATE_LAST
+        or any(by.keep for by in question.by)
+        for question in message.questions
+    ):
+        return 3
     schedule = message.schedule
     newer = (
         message.HasField("standing"),
@@ -223,8 +240,14 @@ def _question_message(question: Question, mechanism: Mechanism) -> task_pb2.Ques
         name=question.name,
         column=question.column,
         optional=question.optional,
+        unreadable=question.unreadable,
         by=[
-            task_pb2.Breakdown(name=by.name, values=by.values, other=by.other or "")
+            task_pb2.Breakdown(
+                name=by.name,
+                values=by.values,
+                other=by.other or "",
+                keep=next(key for key, name in _KEEPS.items() if name == by.keep),
+            )
             for by in question.by
         ],
         aggregate=next(key for key, name in _AGGREGATES.items() if name == question.aggregate),
@@ -246,12 +269,18 @@ def _question(message: task_pb2.Question) -> Question:
         raise InputError("a question's type is unknown; upgrade rrproto")
     if message.aggregate not in _AGGREGATES:
         raise InputError("a question's aggregate is unknown; upgrade rrproto")
+    if any(by.keep not in _KEEPS for by in message.by):
+        raise InputError("a breakdown's `keep` is unknown; upgrade rrproto")
     return QUESTION_TYPES[kind].from_wire(
         getattr(message, kind),
         name=message.name,
         column=message.column,
         optional=message.optional,
-        by=tuple(Breakdown(by.name, tuple(by.values), by.other or None) for by in message.by),
+        unreadable=message.unreadable,
+        by=tuple(
+            Breakdown(by.name, tuple(by.values), by.other or None, _KEEPS[by.keep])
+            for by in message.by
+        ),
         aggregate=_AGGREGATES[message.aggregate],
         permanent_weight=message.permanent_weight,
     )

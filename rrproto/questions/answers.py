@@ -18,6 +18,15 @@ from rrproto.errors import InputError
 BLANK = -1
 UNLISTED = -2
 
+
+class _Unreadable:
+    def __reduce__(self) -> str:
+        return "UNREADABLE"  # so that a copy, or another process, has the same object
+
+
+# The answer of a user whose events could not be read.
+UNREADABLE = _Unreadable()
+
 # An answer to a set question.
 Items: TypeAlias = frozenset[str]
 
@@ -84,14 +93,19 @@ def items_of(answer: object) -> Items | None:
             answer = np.asanyarray(answer)
         if isinstance(answer, list | tuple | Set | np.ndarray):
             return frozenset(map(_item, unboxed(answer))) - {""}
-        return None if is_blank(answer) else frozenset([_tidy(_text(answer))])
+        return None if is_blank(answer) else frozenset([text_of(answer)])
     except Exception:  # an answer's own methods may raise anything
         return None
 
 
+def text_of(answer: object) -> str:
+    """Spell an answer as a list of values would. Raises for what has no spelling."""
+    return _tidy(_text(answer))
+
+
 def _item(part: object) -> str:
     try:
-        return _tidy(_text(part))
+        return text_of(part)
     except Exception:  # an answer's own methods may raise anything
         return _NO_VALUE
 
@@ -149,7 +163,7 @@ class Vocabulary:
     def position(self, answer: object) -> int:
         """Return one answer's position in the list, BLANK or UNLISTED."""
         try:
-            text = _tidy(_text(answer))
+            text = text_of(answer)
         except Exception:  # an answer's own methods may raise anything
             return UNLISTED
         if not text:

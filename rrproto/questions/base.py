@@ -24,7 +24,13 @@ if TYPE_CHECKING:
 Answers: TypeAlias = Mapping[str, Sequence[object] | NDArray[Any]]
 
 # How a user's events in one period become one answer.
-Aggregate: TypeAlias = Literal["any", "count", "sum", "max", "union", "last"]
+Aggregate: TypeAlias = Literal[
+    "any", "count", "sum", "max", "union", "last", "first", "sample", "mean"
+]
+# Those that keep one event's value.
+ONE_EVENT: tuple[Aggregate, ...] = ("last", "first", "sample")
+# Which value of a breakdown counts for a user who had several in one period.
+Keep: TypeAlias = Literal["first", "last"]
 
 # What a Decimal takes in memory, or an array without its numbers.
 NUMBER_BYTES = 128
@@ -40,6 +46,7 @@ class Breakdown:
     values: tuple[str, ...]
     # The entry of `values` that stands for every unlisted or absent value.
     other: str | None = None
+    keep: Keep | None = None
 
     def __post_init__(self) -> None:
         if self.other is not None and self.other not in self.values:
@@ -55,7 +62,8 @@ class Encoded:
     """A mechanism's inputs, not yet randomized."""
 
     inputs: NDArray[Any] = field(repr=False)
-    # Which clients' answers were outside the domain with nowhere to go, and were replaced.
+    # Which clients' answers were outside the domain with nowhere to go but "unreadable" or a
+    # random replacement.
     bad: NDArray[np.bool_] = field(repr=False)
 
 
@@ -64,11 +72,13 @@ class Question(ABC):
     """What is asked. Making one validates it, and raises InputError."""
 
     type: ClassVar[str]
-    aggregates: ClassVar[tuple[Aggregate, ...]] = ("last",)
+    aggregates: ClassVar[tuple[Aggregate, ...]] = ONE_EVENT
 
     name: str
     column: str
     optional: bool = False
+    # Whether "unreadable" is one more value. It takes every answer that has no other place.
+    unreadable: bool = False
     by: tuple[Breakdown, ...] = ()
     aggregate: Aggregate | None = None
     # The weight with which permanent noise keeps the true answer; 0 for no permanent noise.
@@ -92,6 +102,11 @@ class Question(ABC):
                 f"the {self.type} question {self.name!r} cannot have permanent_epsilon, which is "
                 "for boolean and category questions; remove it"
             )
+
+    @property
+    def blanks(self) -> int:
+        """How many values stand for no real answer: "no answer", and then "unreadable"."""
+        return self.optional + self.unreadable
 
     @property
     def permanent_noise(self) -> PermanentNoise | None:

@@ -1,6 +1,7 @@
 """What boolean, category and number questions share: blanks, breakdowns and a grid of cells.
 
-The grid has a row for each group. A row holds the cells of the answers, then those of "no answer".
+The grid has a row for each group. A row holds the cells of the answers, then those of "no answer",
+then those of "unreadable".
 """
 
 import math
@@ -54,7 +55,7 @@ class GroupedQuestion(Question):
     @property
     def domain_size(self) -> int:
         """The inputs of a frequency mechanism for this question."""
-        return self.group_count * (self.answer_cells + self.optional)
+        return self.group_count * (self.answer_cells + self.blanks)
 
     def _check_frequency(self, mechanism: Mechanism) -> None:
         if not isinstance(mechanism, CountingMechanism) or isinstance(mechanism, WindowResponse):

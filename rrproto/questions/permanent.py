@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import InputError
+from rrproto.randomness import CERTAIN
 
 MIN_SECRET_BYTES = 16
 _LABEL = b"rrproto/v1/permanent"
@@ -48,6 +49,8 @@ class PermanentNoise:
     # Where an unlisted answer goes. It is `positions` if there is no place for one.
     fallback: int
     weight: int
+    # Whether position `positions` is "unreadable". It is in no draw's message and in no pin.
+    unreadable: bool = False
 
     def pin(self, task_name: str) -> str:
         """Name these draws. Whatever would draw again, or move an answer, has another pin."""
@@ -61,8 +64,27 @@ class PermanentNoise:
         for user_id, truth in zip(respondents.user_ids, truths.tolist(), strict=True):
             own = keyed.copy()
             own.update(_text(user_id) + _u32(truth))
-            drawn.append(self._respond(truth, own.digest()))
+            digest = own.digest()
+            hidden = self.unreadable and self._is_unreadable(truth, digest)
+            drawn.append(self.positions if hidden else self._respond(truth, digest))
         return np.array(drawn, dtype=np.int64)
+
+    @property
+    def other_chance(self) -> float:
+        """The chance that an answer is drawn as one given other."""
+        lie = CERTAIN - self.weight
+        return lie / ((self.positions - 1) * CERTAIN + self.unreadable * lie)
+
+    def _is_unreadable(self, truth: int, digest: bytes) -> bool:
+        """Widen the draw to randomized response over one more position, at the same epsilon.
+
+        For a readable answer this coin ignores the answer, so it tells nothing beyond the draw.
+        """
+        # The remainder of 96 bits is uniform to within a factor of 1 + 2^-44.
+        coin = int.from_bytes(digest[20:], "big") % (self.positions * CERTAIN - self.weight)
+        if truth == self.positions:
+            return coin < self.weight * (self.positions - 1)
+        return coin < CERTAIN - self.weight
 
     def _respond(self, truth: int, digest: bytes) -> int:
         # The remainder of 128 bits is uniform to within 2^-107.

@@ -58,6 +58,9 @@ class Questionnaire:
         object.__setattr__(self, "questions", tuple(each.sent_by(by) for each, by in pairs))
         if self.masked_bytes and len(self.questions) > 1:
             raise InputError("a question with secure aggregation needs a task of its own")
+        keeps = {(by.name, by.keep) for question in self.questions for by in question.by}
+        if len(keeps) > len(self._breakdown_names):
+            raise InputError("a breakdown needs the same `keep` in every question that has it")
         for question in self.questions:
             if self.takes_events and not question.aggregates:
                 raise InputError(

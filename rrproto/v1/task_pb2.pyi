@@ -63,15 +63,21 @@ class _AggregateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     AGGREGATE_SUM: _Aggregate.ValueType  # 3
     """Number: the sum of the events' numbers, or 0."""
     AGGREGATE_MAX: _Aggregate.ValueType  # 4
-    """Number: the largest of the events' numbers, or 0."""
+    """Number: the largest of the events' numbers, or no answer."""
     AGGREGATE_UNION: _Aggregate.ValueType  # 5
     """Set: every value that any event names."""
     AGGREGATE_LAST: _Aggregate.ValueType  # 6
     """Any type but vector: the latest value, or no answer."""
+    AGGREGATE_SAMPLE: _Aggregate.ValueType  # 7
+    """Version 3. Any type but vector: one event's value, picked uniformly, or no answer."""
+    AGGREGATE_MEAN: _Aggregate.ValueType  # 8
+    """Version 3. Number: the mean of the events' numbers, or no answer."""
+    AGGREGATE_FIRST: _Aggregate.ValueType  # 9
+    """Version 3. Any type but vector: the earliest value, or no answer."""
 
 class Aggregate(_Aggregate, metaclass=_AggregateEnumTypeWrapper):
     """How a user's events in one period become one answer. If any question of a task has
-    one, the others take the last value, as every breakdown does.
+    one, the others take the last value.
     """
 
 AGGREGATE_UNSPECIFIED: Aggregate.ValueType  # 0
@@ -83,12 +89,38 @@ AGGREGATE_COUNT: Aggregate.ValueType  # 2
 AGGREGATE_SUM: Aggregate.ValueType  # 3
 """Number: the sum of the events' numbers, or 0."""
 AGGREGATE_MAX: Aggregate.ValueType  # 4
-"""Number: the largest of the events' numbers, or 0."""
+"""Number: the largest of the events' numbers, or no answer."""
 AGGREGATE_UNION: Aggregate.ValueType  # 5
 """Set: every value that any event names."""
 AGGREGATE_LAST: Aggregate.ValueType  # 6
 """Any type but vector: the latest value, or no answer."""
+AGGREGATE_SAMPLE: Aggregate.ValueType  # 7
+"""Version 3. Any type but vector: one event's value, picked uniformly, or no answer."""
+AGGREGATE_MEAN: Aggregate.ValueType  # 8
+"""Version 3. Number: the mean of the events' numbers, or no answer."""
+AGGREGATE_FIRST: Aggregate.ValueType  # 9
+"""Version 3. Any type but vector: the earliest value, or no answer."""
 global___Aggregate = Aggregate
+
+class _Keep:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _KeepEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Keep.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    KEEP_UNSPECIFIED: _Keep.ValueType  # 0
+    """None: the user goes to `other`, or without one to the last value."""
+    KEEP_FIRST: _Keep.ValueType  # 1
+    KEEP_LAST: _Keep.ValueType  # 2
+
+class Keep(_Keep, metaclass=_KeepEnumTypeWrapper):
+    """Which value of a breakdown counts for a user who had several in one period."""
+
+KEEP_UNSPECIFIED: Keep.ValueType  # 0
+"""None: the user goes to `other`, or without one to the last value."""
+KEEP_FIRST: Keep.ValueType  # 1
+KEEP_LAST: Keep.ValueType  # 2
+global___Keep = Keep
 
 class _Ask:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -183,8 +215,8 @@ class Task(google.protobuf.message.Message):
     STANDING_FIELD_NUMBER: builtins.int
     DECOY_TABLES_FIELD_NUMBER: builtins.int
     protocol_version: builtins.int
-    """2 if any field or type marked "Version 2" is used, and otherwise 1. Refuse
-    any other number, and a task of version 1 that uses one of those.
+    """The highest version that any field, type or value in use is marked with, and
+    otherwise 1. Refuse any other number.
     """
     name: builtins.str
     """Clients follow the name, which may pass to a later task. Refuse a task
@@ -409,6 +441,7 @@ class Question(google.protobuf.message.Message):
     UNIFORM_DECOYS_FIELD_NUMBER: builtins.int
     PERMANENT_WEIGHT_FIELD_NUMBER: builtins.int
     AGGREGATE_FIELD_NUMBER: builtins.int
+    UNREADABLE_FIELD_NUMBER: builtins.int
     name: builtins.str
     column: builtins.str
     """The column that holds the answer when reports are sent from a file."""
@@ -424,7 +457,11 @@ class Question(google.protobuf.message.Message):
     """
     aggregate: global___Aggregate.ValueType
     """Version 2. With a period, the task has a start, and round i takes the summaries
-    of period i alone, until that period's end plus the grace.
+    of period i.
+    """
+    unreadable: builtins.bool
+    """Version 3. Whether "unreadable" is one more value, after "no answer". Only in a
+    task with an aggregate.
     """
     @property
     def by(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Breakdown]:
@@ -464,9 +501,10 @@ class Question(google.protobuf.message.Message):
         uniform_decoys: builtins.int = ...,
         permanent_weight: builtins.int = ...,
         aggregate: global___Aggregate.ValueType = ...,
+        unreadable: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["boolean", b"boolean", "category", b"category", "decoy_table", b"decoy_table", "decoys", b"decoys", "mechanism", b"mechanism", "number", b"number", "set", b"set", "text", b"text", "type", b"type", "uniform_decoys", b"uniform_decoys", "vector", b"vector"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["aggregate", b"aggregate", "boolean", b"boolean", "by", b"by", "category", b"category", "column", b"column", "decoy_table", b"decoy_table", "decoys", b"decoys", "mechanism", b"mechanism", "name", b"name", "number", b"number", "optional", b"optional", "permanent_weight", b"permanent_weight", "set", b"set", "text", b"text", "type", b"type", "uniform_decoys", b"uniform_decoys", "vector", b"vector"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aggregate", b"aggregate", "boolean", b"boolean", "by", b"by", "category", b"category", "column", b"column", "decoy_table", b"decoy_table", "decoys", b"decoys", "mechanism", b"mechanism", "name", b"name", "number", b"number", "optional", b"optional", "permanent_weight", b"permanent_weight", "set", b"set", "text", b"text", "type", b"type", "uniform_decoys", b"uniform_decoys", "unreadable", b"unreadable", "vector", b"vector"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["decoys", b"decoys"]) -> typing.Literal["decoy_table", "uniform_decoys"] | None: ...
     @typing.overload
@@ -483,11 +521,14 @@ class Breakdown(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     VALUES_FIELD_NUMBER: builtins.int
     OTHER_FIELD_NUMBER: builtins.int
+    KEEP_FIELD_NUMBER: builtins.int
     name: builtins.str
     other: builtins.str
     """Version 2. The entry of `values` that stands for every unlisted or absent value;
     empty for none.
     """
+    keep: global___Keep.ValueType
+    """Version 3. Only in a task with an aggregate, and the same wherever its name appears."""
     @property
     def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
@@ -496,8 +537,9 @@ class Breakdown(google.protobuf.message.Message):
         name: builtins.str = ...,
         values: collections.abc.Iterable[builtins.str] | None = ...,
         other: builtins.str = ...,
+        keep: global___Keep.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "other", b"other", "values", b"values"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keep", b"keep", "name", b"name", "other", b"other", "values", b"values"]) -> None: ...
 
 global___Breakdown = Breakdown
 

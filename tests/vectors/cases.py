@@ -26,13 +26,28 @@ TENTHS = {**UNIT, "edges": [*(step * 0.1 for step in range(10)), 1]}
 FEW = {"values": values(4), "max_items": 2}
 EVENTS = [
     [],
-    [{}],
     [{"q": value} for value in (False, True, False)],
     [{"q": value} for value in (2, "1.5", None, "no", "", "v1", 0)],
     [{"q": -3}, {"q": -2}],
     [{"q": value} for value in ("inf", "-inf", 2)],
-    [{"q": ["v0"], "os": "iOS"}, {"q": "V2", "os": "Android"}, {"q": ["v9", "v0"], "os": " "}],
+    [{"q": ["v0"], "os": "iOS"}, {"q": "V2", "os": "Android"}, {"q": ["v1", "v0"], "os": " "}],
+    [{"q": ["v9", "v0"]}],
     [{"q": ["v3"], "unknown": 1}, {"q": []}],
+    [{"q": value} for value in ("f", "0.00", " T ", None)],
+    [{"q": value} for value in (2, "1.5", 4)],
+    [{"q": -9}, {"q": 1}],
+    [{"q": "v1"}, {"q": "V3 "}],
+    [{"q": "v9"}],
+]
+# The context of each of a user's marks.
+CONTEXTS = [
+    [{"os": "iOS"}],
+    [{"os": "Android"}, {"os": " Android "}, {"os": ""}, {}],
+    [{"os": "iOS"}, {"os": "Android"}],
+    [{"os": "Android"}, {"os": "iOS"}, {"os": "Android"}],
+    [{"os": "Linux"}],
+    [{"unknown": "iOS"}],
+    [{"q": "v1"}],
 ]
 
 
@@ -85,6 +100,14 @@ def permanent(name, answers, asked):
 def events(aggregate, kind, given, fields=None, **common):
     asked = question(kind, given, fields, aggregate=f"AGGREGATE_{aggregate.upper()}", **common)
     return newer(f"{aggregate}-{kind}", [asked], summaries=EVENTS)
+
+
+def unreadable(name, aggregate, kind, given, fields=None, optional=True, **common):
+    common |= {"aggregate": f"AGGREGATE_{aggregate.upper()}", "optional": optional}
+    asked = question(kind, given, fields, unreadable=True, **common)
+    # A sample of several values depends on how a client orders its draws.
+    summaries = [each[:1] for each in EVENTS] if aggregate == "sample" else EVENTS
+    return Case(f"unreadable-{name}", [asked], summaries=summaries, task={"version": 3})
 
 
 def periodic(name, **schedule):
@@ -189,4 +212,40 @@ SUMMARIES = [
     periodic("quarters", start_ms=1_830_243_600_000, period_months=3, grace_ms=1_000),
 ]
 
-CASES = MECHANISMS + ANSWERS + SUMMARIES
+LISTED, RANGE = {"values": values(4)}, {"min": -8, "max": 8}
+NOISE = {"permanent_weight": 9 << 28}
+PREFIX = mechanism("prefix", max_bytes=1, symbol_bits=12)
+UNREADABLE = [
+    unreadable("any", "any", "boolean", krr(12), by=[OS_OR_OTHER]),
+    unreadable("required", "first", "boolean", krr(3), optional=False),
+    unreadable("no-other", "any", "boolean", krr(8), by=[OS]),
+    *(
+        unreadable(keep, "any", "boolean", krr(12), by=[OS_OR_OTHER | {"keep": keep}])
+        for keep in ("KEEP_FIRST", "KEEP_LAST")
+    ),
+    *(
+        unreadable(aggregate, aggregate, "number", window(17, 2, 1, 2), RANGE)
+        for aggregate in ("count", "sum", "max", "mean", "sample")
+    ),
+    unreadable("required-max", "max", "number", window(17, 2, 1, 1), RANGE, optional=False),
+    unreadable("bins", "last", "number", krr(6), {**RANGE, "edges": [-8, 0, 8]}),
+    unreadable("category", "first", "category", krr(6), LISTED),
+    unreadable("other", "last", "category", krr(6), {**LISTED, "other": "v0"}),
+    unreadable("bits", "union", "set", ball(6, 1), LISTED),
+    unreadable("required-bits", "last", "set", ball(5, 1), LISTED, optional=False),
+    unreadable("bits-wide", "union", "set", ball(66, 20), {"values": values(64)}),
+    unreadable("one-item", "union", "set", krr(7), FEW),
+    unreadable("text", "last", "text", PREFIX, {"max_bytes": 1}),
+    *(
+        unreadable(f"permanent-{number}", "last", "category", krr(6), LISTED, **NOISE)
+        for number in range(4)
+    ),
+    unreadable("permanent-required", "any", "boolean", krr(3), optional=False, **NOISE),
+    newer(
+        "permanent-events",
+        [boolean(optional=True, aggregate="AGGREGATE_ANY", **NOISE)],
+        summaries=EVENTS,
+    ),
+]
+
+CASES = MECHANISMS + ANSWERS + SUMMARIES + UNREADABLE

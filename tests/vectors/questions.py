@@ -1,16 +1,18 @@
 """Makes proto/vectors/questions.json with the product's own code."""
 
 import hashlib
+from functools import reduce
 
 import numpy as np
 
 from rrproto.mechanisms.set.ball import HammingBall
+from rrproto.protocol.pin import Pin
 from rrproto.protocol.wire import parse_task
-from rrproto.questions.events import Fold
+from rrproto.questions.events import Fold, answers, merge
 from rrproto.questions.permanent import Respondents
 from rrproto.randomness import Randomness
 from tests.mechanisms.contract import exact_law
-from tests.vectors.cases import CASES
+from tests.vectors.cases import CASES, CONTEXTS
 from tests.vectors.messages import task_bytes
 from tests.vectors.protocol import key_for
 
@@ -64,11 +66,20 @@ def law(terms, answers):
     }
 
 
-def summary(terms, events, word):
-    fold, held = Fold(terms.questionnaire.questions), {}
-    for event in events:
-        fold.add(held, event)
-    return {"events": events, **report(terms, fold.answers(held), word)}
+def summary(terms, contexts, events, word):
+    fold = Fold(Pin.of_terms(terms).questions)
+    parts = [fold.mark(context, at) for at, context in enumerate(contexts)]
+    parts += [fold.event(event, at) for at, event in enumerate(events)]
+    row = answers(reduce(merge, (part for part, _ in parts)), terms.questionnaire.questions)
+    return {"contexts": contexts, "events": events, **report(terms, row, word)}
+
+
+def summaries(case, terms, word):
+    grouped = case.summaries and terms.questionnaire.questions[0].by
+    return [
+        *(summary(terms, [{}], events, word) for events in case.summaries),
+        *(summary(terms, each, [{"q": True}], word) for each in (CONTEXTS if grouped else ())),
+    ]
 
 
 def periods(schedule):
@@ -96,7 +107,7 @@ def task_vector(case):
             {"answers": row, **report(terms, row, word)} for row in case.reports for word in words
         ],
         "laws": [law(terms, row) for row in case.laws],
-        "summaries": [summary(terms, events, words[0]) for events in case.summaries],
+        "summaries": summaries(case, terms, words[0]),
         "periods": list(periods(terms.schedule)),
         "pins": [{"question": name, "digest": digest} for name, digest in pins.items()],
     }
@@ -104,6 +115,7 @@ def task_vector(case):
         "name": case.name,
         "task": task.hex(),
         "local_epsilon": terms.questionnaire.local_epsilon,
+        **({"pinned": Pin.of_terms(terms).to_json()["questions"]} if case.summaries else {}),
         **{key: entries for key, entries in lists.items() if entries},
     }
 

@@ -15,6 +15,8 @@ from tests.vectors.messages import (
 
 KEY, DAY_MS = bytes(range(32)), 86_400_000
 ANY = boolean(aggregate="AGGREGATE_ANY")
+UNREADABLE = question("boolean", krr(3), aggregate="AGGREGATE_ANY", unreadable=True)
+MEAN = question("number", window(2, 1, 1, 1), UNIT, optional=True, aggregate="AGGREGATE_MEAN")
 PERMANENT = boolean(permanent_weight=3 << 30)
 DECOYS = {"promise": {"decoys": "DECOYS_BOTH"}}
 TABLE = {"decoy_tables": [{"weights": [1 << 47, 1 << 49, 1 << 47]}]}
@@ -24,6 +26,10 @@ DAILY = {"start_ms": DAY_MS, "period_ms": DAY_MS}
 
 def newer(*questions, **fields):
     return task_bytes(*questions, version=2, **fields)
+
+
+def kept(keep, aggregate="AGGREGATE_ANY", **common):
+    return question("boolean", krr(4), by=[{**OS, "keep": keep}], aggregate=aggregate, **common)
 
 
 def listing(*listed, **fields):
@@ -58,6 +64,15 @@ VERSION_2 = {
     "a period in months": ([boolean()], {"schedule": {"period_months": 1}}),
     "a grace in months": ([boolean()], {"schedule": {"grace_months": 1}}),
     "a lifetime in months": ([boolean()], {"schedule": {"lifetime_months": 1}}),
+}
+
+# Each is valid under version 3, and refused under version 2.
+VERSION_3 = {
+    "unreadable": UNREADABLE,
+    "keep": kept("KEEP_FIRST"),
+    "mean": MEAN,
+    "first": boolean(aggregate="AGGREGATE_FIRST"),
+    "sample": boolean(aggregate="AGGREGATE_SAMPLE"),
 }
 
 SQUARE = mechanism("matrix", domain_size=2, weights=[3 << 30, 1 << 30, 1 << 30, 3 << 30])
@@ -119,7 +134,7 @@ QUESTIONS = {
 }
 
 NEWER_QUESTIONS = {
-    "an unknown aggregate": boolean(aggregate=9),
+    "an unknown aggregate": boolean(aggregate=10),
     "the sum of a boolean": boolean(aggregate="AGGREGATE_SUM"),
     "the union of a category": {**listing("a", "b"), "aggregate": "AGGREGATE_UNION"},
     "a breakdown's other that is not listed": question(
@@ -146,7 +161,28 @@ NEWER_QUESTIONS = {
 
 TASKS = {
     "bytes that are no Task": b"\xff",
-    "version 3": task_bytes(ANY, version=3),
+    "version 3 with nothing of version 3": task_bytes(ANY, version=3),
+    "version 4": task_bytes(UNREADABLE, version=4),
+    "unreadable with no aggregate": task_bytes(
+        question("boolean", krr(3), unreadable=True), version=3
+    ),
+    "keep with no aggregate": task_bytes(kept("KEEP_LAST", aggregate=0), version=3),
+    "an unknown keep": task_bytes(kept(3), version=3),
+    "two keeps for one breakdown": task_bytes(kept("KEEP_LAST"), kept(0, name="p"), version=3),
+    "unreadable with no cell": task_bytes({**ANY, "unreadable": True}, version=3),
+    "a window with no place for unreadable": task_bytes({**MEAN, "unreadable": True}, version=3),
+    "the mean of a boolean": task_bytes(boolean(aggregate="AGGREGATE_MEAN"), version=3),
+    "a ball of over 2^64 rows": task_bytes(
+        question(
+            "set",
+            ball(66, 32),
+            {"values": values(64)},
+            optional=True,
+            unreadable=True,
+            aggregate="AGGREGATE_UNION",
+        ),
+        version=3,
+    ),
     "version 2 with nothing of version 2": newer(boolean()),
     "an unknown suite": task_bytes(boolean(), suite=2),
     "no ask": task_bytes(boolean(), ask=0),
@@ -185,9 +221,11 @@ def make_vectors():
             f"{part} under version 1": task_bytes(*asked, **fields)
             for part, (asked, fields) in VERSION_2.items()
         },
+        **{f"{part} under version 2": newer(asked) for part, asked in VERSION_3.items()},
     }
     accepted = [task_bytes(each) for each in (boolean(name="é" * 64), text(), binned(0, 1))]
     accepted += [newer(*asked, **fields) for asked, fields in VERSION_2.values()]
+    accepted += [task_bytes(asked, version=3) for asked in VERSION_3.values()]
     return {
         "accepted": [task.hex() for task in accepted],
         "refused": [{"fault": fault, "task": task.hex()} for fault, task in refused.items()],

@@ -37,8 +37,8 @@ def round_randomly(positions: Floats, randomness: Randomness) -> NDArray[np.int6
 class WindowResponse(ScalarParameters, CountingMechanism):
     """Rounds a number to one of `levels`, and favours the `window` outputs that start there.
 
-    Each of `groups` has its own run of outputs, with one more window for "no answer" if
-    `optional` is 1. Two levels and a window of one make the mechanism of Duchi et al.
+    Each of `groups` has its own run of outputs, with `optional` more windows for "no answer" and
+    "unreadable". Two levels and a window of one make the mechanism of Duchi et al.
     """
 
     name: ClassVar[str] = "window"
@@ -54,12 +54,12 @@ class WindowResponse(ScalarParameters, CountingMechanism):
         check_range("levels", self.levels, 2, MAX_DOMAIN_SIZE)
         check_range("window", self.window, 1, MAX_DOMAIN_SIZE)
         check_range("groups", self.groups, 1, MAX_GROUPS)
-        check_range("optional", self.optional, 0, 1)
+        check_range("optional", self.optional, 0, 2)
         check_range("the number of outputs", self.cells, 2, MAX_DOMAIN_SIZE)
         check_weight(self.truth_weight, self.window, self.cells - self.window)
 
     @classmethod
-    def for_epsilon(cls, local_epsilon: float, groups: int = 1, optional: bool = False) -> Self:
+    def for_epsilon(cls, local_epsilon: float, groups: int = 1, optional: int = 0) -> Self:
         """Choose the levels and window with the least worst-case variance."""
         from rrproto.estimation.window import best_shape
 
@@ -69,7 +69,7 @@ class WindowResponse(ScalarParameters, CountingMechanism):
 
     @classmethod
     def with_shape(
-        cls, local_epsilon: float, levels: int, window: int, groups: int = 1, optional: bool = False
+        cls, local_epsilon: float, levels: int, window: int, groups: int = 1, optional: int = 0
     ) -> Self:
         others = groups * (levels + window - 1 + optional * window) - window
         weight = largest_weight(local_epsilon, window, others)
@@ -113,10 +113,13 @@ class WindowResponse(ScalarParameters, CountingMechanism):
         return pack(randomness.below(self.cells, count), self.width)
 
     def randomize(self, inputs: NDArray[Any], randomness: Randomness = SYSTEM) -> Reports:
-        """Take numbers in [-1, 1], or rows of a number and its group. NaN is "no answer"."""
+        """Take numbers in [-1, 1], or rows of a number and its group.
+
+        NaN is the first of the `optional` windows, and infinity the second.
+        """
         numbers, groups = self._checked(np.asarray(inputs))
-        blank = np.isnan(numbers)
-        positions = np.where(blank, self.answer_cells, (numbers + 1) / 2 * (self.levels - 1))
+        blank = self.answer_cells + self.window * np.isinf(numbers)
+        positions = np.where(np.isfinite(numbers), (numbers + 1) / 2 * (self.levels - 1), blank)
         starts = groups * (self.cells // self.groups) + round_randomly(positions, randomness)
         sent = window_offsets(self.truth_weight, self.window, self.cells, len(starts), randomness)
         return pack((starts + sent) % self.cells, self.width)
@@ -132,7 +135,8 @@ class WindowResponse(ScalarParameters, CountingMechanism):
             raise InputError("inputs must be numbers, or rows of a number and its group")
         numbers, groups = inputs.T if inputs.ndim == 2 else (inputs, np.zeros(len(inputs)))
         numbers = numbers.astype(np.float64)
-        if (np.abs(numbers) > 1).any() or (not self.optional and np.isnan(numbers).any()):
+        blank = np.isnan(numbers) & (self.optional > 0) | np.isposinf(numbers) & (self.optional > 1)
+        if not ((np.abs(numbers) <= 1) | blank).all():
             raise InputError("inputs must be numbers from -1 to 1")
         whole = (np.abs(groups) < self.groups) & (groups == np.floor(groups))
         return numbers, check_indices(np.where(whole, groups, -1).astype(np.int64), self.groups)

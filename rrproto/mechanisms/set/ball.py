@@ -20,7 +20,7 @@ from rrproto.mechanisms.weights import check_weight, largest_weight, realised_ep
 from rrproto.protocol.limits import MAX_DOMAIN_SIZE
 from rrproto.randomness import CERTAIN, SYSTEM, Randomness
 
-MAX_BITS = 65  # 64 values and "answered"
+MAX_BITS = 66  # 64 values, "answered" and "unreadable"
 # A 32-bit weight cannot favour a smaller part of the outputs.
 MAX_OUTPUTS_PER_FAVOURED = 1 << 30
 
@@ -158,6 +158,8 @@ def _sides(bits: int, groups: int, radius: int) -> tuple[int, int]:
     inside, outputs = ball_size(bits, radius), groups << bits
     if outputs > inside * MAX_OUTPUTS_PER_FAVOURED:
         raise InputError("radius is too small for 32-bit probabilities to express")
+    if inside > 1 << 64:
+        raise InputError("radius is too large: a ball has at most 2^64 rows")
     return inside, outputs - inside
 
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.weights import check_weight
-from rrproto.questions.answers import BLANK, Vocabulary, column_of
-from rrproto.questions.base import Aggregate, Answers, Encoded
+from rrproto.questions.answers import BLANK, UNLISTED, UNREADABLE, Vocabulary, column_of
+from rrproto.questions.base import ONE_EVENT, Aggregate, Answers, Encoded
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.questions.permanent import PermanentNoise, Respondents
 from rrproto.randomness import SYSTEM, Randomness
@@ -68,6 +68,7 @@ class ListedQuestion(GroupedQuestion):
             positions=self.positions,
             fallback=self._fallback,
             weight=self.permanent_weight,
+            unreadable=self.unreadable,
         )
 
     @property
@@ -80,7 +81,8 @@ class ListedQuestion(GroupedQuestion):
     def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:
         positions = self._read(answers, count)
         bad = positions == self.positions
-        positions[bad] = randomness.below(len(self.values), int(bad.sum()))
+        if not self.unreadable:
+            positions[bad] = randomness.below(len(self.values), int(bad.sum()))
         return self._in_groups(Encoded(positions, bad), answers, randomness)
 
     def encode_permanently(
@@ -92,15 +94,27 @@ class ListedQuestion(GroupedQuestion):
         return self._in_groups(Encoded(drawn, truths == self.positions), answers, randomness)
 
     def _read(self, answers: Answers, count: int) -> NDArray[np.int64]:
-        positions = self.vocabulary.positions(column_of(answers, self.name, count))
+        """Return each answer's position, which is `positions` for one that has no place."""
+        column = column_of(answers, self.name, count)
+        positions = self.vocabulary.positions(column)
+        unlisted = np.flatnonzero(positions == UNLISTED)
         if self.optional:
             positions[positions == BLANK] = len(self.values)
         positions[positions < 0] = self._fallback
+        if self.unreadable and self.other is None:
+            positions[unlisted] = self.positions
+        elif unlisted.size:
+            # Rule 22: it has one permanent draw, whether or not the task has "unreadable".
+            apart = self.unreadable or self.permanent_weight
+            marked = np.array([answer is UNREADABLE for answer in column])
+            positions[marked] = self.positions if apart else len(self.values)
         return positions
 
     def _in_groups(self, alone: Encoded, answers: Answers, randomness: Randomness) -> Encoded:
         groups, bad_group = self._read_groups(answers, len(alone.inputs), randomness)
-        return Encoded(groups * self.positions + alone.inputs, alone.bad | bad_group)
+        return Encoded(
+            groups * (self.positions + self.unreadable) + alone.inputs, alone.bad | bad_group
+        )
 
     @cached_property
     def _fallback(self) -> int:
@@ -136,7 +150,7 @@ class BooleanQuestion(ListedQuestion):
     """Asks for yes or no."""
 
     type: ClassVar[str] = "boolean"
-    aggregates: ClassVar[tuple[Aggregate, ...]] = ("any", "last")
+    aggregates: ClassVar[tuple[Aggregate, ...]] = ("any", *ONE_EVENT)
 
     values: tuple[str, ...] = field(default=("false", "true"), init=False)
     other: str | None = field(default=None, init=False)

@@ -20,11 +20,10 @@ class ListedEstimator(GroupedEstimator[ListedQuestion]):
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
         encoded = self.question.encode(answers, len(counts))
-        people = np.bincount(
-            encoded.inputs, counts * ~encoded.bad, minlength=self.question.domain_size
-        )
+        placed = ~encoded.bad | self.question.unreadable
+        people = np.bincount(encoded.inputs, counts * placed, minlength=self.question.domain_size)
         return self._figures(ExactTally.of(people.astype(np.float64)))
 
     def _figures(self, tally: Tally) -> Figures:
         shares = self._share_figures(tally, self.question.values)
-        return shares | self._population_figures(tally, self.question.answer_cells)
+        return self._with_population(shares, tally, self.question.answer_cells)

@@ -1,6 +1,5 @@
 """Mechanisms for a boolean or category question, their error, and the audit's probes."""
 
-import itertools
 import math
 
 import numpy as np
@@ -12,7 +11,7 @@ from rrproto.mechanisms.counting import CountingMechanism
 from rrproto.mechanisms.frequency.krr import KaryResponse
 from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.planning.mechanism_choice import countable_candidates, frequency_candidates
-from rrproto.planning.question_planner import Bounds, Extras, GroupedPlanner, Probe
+from rrproto.planning.question_planner import Bounds, Extras, GroupedPlanner, Probe, blank_answers
 from rrproto.questions.category.encoding import ListedQuestion
 
 _MISS = 0.05  # the chance that an error passes its distribution-free bound
@@ -101,7 +100,7 @@ def _cell_pairs(mechanism: Mechanism, cells: int) -> list[tuple[int, int]]:
 
 def _cell_probe(question: ListedQuestion, cell: int) -> Probe:
     axes = {by.name: by.values for by in question.by} | {
-        question.name: (*question.values, *itertools.repeat(None, question.optional))
+        question.name: (*question.values, *blank_answers(question))
     }
     places = np.unravel_index(cell, [len(values) for values in axes.values()])
     return {name: axes[name][place] for name, place in zip(axes, places, strict=True)}

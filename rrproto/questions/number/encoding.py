@@ -16,8 +16,15 @@ from rrproto.errors import InputError
 from rrproto.mechanisms.base import Floats, Mechanism
 from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.number.window import WindowResponse, round_randomly
-from rrproto.questions.answers import column_of, read_numbers
-from rrproto.questions.base import MAX_MAGNITUDE, NUMBER_BYTES, Aggregate, Answers, Encoded
+from rrproto.questions.answers import column_of, is_blank, read_numbers
+from rrproto.questions.base import (
+    MAX_MAGNITUDE,
+    NUMBER_BYTES,
+    ONE_EVENT,
+    Aggregate,
+    Answers,
+    Encoded,
+)
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.questions.number.bins import Bins
 from rrproto.randomness import CERTAIN, SYSTEM, Randomness
@@ -31,7 +38,7 @@ class NumberQuestion(GroupedQuestion):
     """Asks for a number, which is clamped to [minimum, maximum]."""
 
     type: ClassVar[str] = "number"
-    aggregates: ClassVar[tuple[Aggregate, ...]] = ("count", "sum", "max", "last")
+    aggregates: ClassVar[tuple[Aggregate, ...]] = ("count", "sum", "max", "mean", *ONE_EVENT)
 
     minimum: float
     maximum: float
@@ -76,7 +83,7 @@ class NumberQuestion(GroupedQuestion):
                 raise InputError(f"mechanism {mechanism.name} cannot estimate a mean")
         elif not isinstance(mechanism, WindowResponse):
             raise InputError(f"{self.name!r} has no bins, so it needs the window mechanism")
-        elif (mechanism.groups, mechanism.optional) != (self.group_count, self.optional):
+        elif (mechanism.groups, mechanism.optional) != (self.group_count, self.blanks):
             raise InputError(f"the mechanism of {self.name!r} is for other breakdowns or blanks")
 
     def encode(self, answers: Answers, count: int, randomness: Randomness = SYSTEM) -> Encoded:
@@ -95,13 +102,22 @@ class NumberQuestion(GroupedQuestion):
     def read(
         self, answers: Answers, count: int, randomness: Randomness
     ) -> tuple[Floats, NDArray[np.int64], NDArray[np.bool_]]:
-        """Return clamped numbers with NaN for no answer, groups, and who was replaced."""
-        numbers = read_numbers(column_of(answers, self.name, count))
+        """Return clamped numbers, groups, and whose answer was bad.
+
+        NaN is the first of the `blanks`, and infinity the second.
+        """
+        column = column_of(answers, self.name, count)
+        numbers = np.clip(read_numbers(column), self.minimum, self.maximum)
         bad = np.isnan(numbers) & (not self.optional)
-        fractions = randomness.below(CERTAIN, int(bad.sum())) / CERTAIN
-        numbers[bad] = self.minimum + fractions * (self.maximum - self.minimum)
+        if not self.blanks:
+            fractions = randomness.below(CERTAIN, int(bad.sum())) / CERTAIN
+            replaced = self.minimum + fractions * (self.maximum - self.minimum)
+            numbers[bad] = np.clip(replaced, self.minimum, self.maximum)
+        elif self.blanks == 2:
+            bad = np.isnan(numbers) & ~np.fromiter(map(is_blank, column), np.bool_, count)
+            numbers[bad] = np.inf
         groups, bad_group = self._read_groups(answers, count, randomness)
-        return np.clip(numbers, self.minimum, self.maximum), groups, bad | bad_group
+        return numbers, groups, bad | bad_group
 
     def unit(self, numbers: Floats) -> Floats:
         return (numbers - self.minimum) / (float(self.maximum) - float(self.minimum))
@@ -114,7 +130,7 @@ class NumberQuestion(GroupedQuestion):
         self, numbers: Floats, groups: NDArray[np.int64]
     ) -> tuple[NDArray[np.int64], Floats]:
         """Return the cell of each number's lower edge, and how far up its bin it lies."""
-        blank = np.isnan(numbers)
+        blank = ~np.isfinite(numbers)
         bins, fractions = self.bins.locate(numbers)
-        cells = np.where(blank, self.answer_cells, 2 * bins)
-        return groups * (self.answer_cells + self.optional) + cells, np.where(blank, 0, fractions)
+        cells = np.where(blank, self.answer_cells + np.isinf(numbers), 2 * bins)
+        return groups * (self.answer_cells + self.blanks) + cells, np.where(blank, 0, fractions)

@@ -55,16 +55,16 @@ class NumberEstimator(GroupedEstimator[NumberQuestion]):
             rows = [weights.sum(axis=0), *(weights if self.question.by else [])]
             figures["quantiles"] = self._quantiles(list(map(self._interpolate, rows)), supported)
             figures |= self._share_figures(tally, self.question.bins.labels)
-        return figures | self._population_figures(tally, len(values))
+        return self._with_population(figures, tally, len(values))
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
         numbers, groups, bad = self.question.read(answers, len(counts), SYSTEM)
-        people = np.where(bad, 0.0, counts)
+        people = np.where(bad & (not self.question.unreadable), 0.0, counts)
         cells, _ = self.question.locate(numbers, groups)
         tally = ExactTally.of(
             np.bincount(cells, people, self.question.domain_size).astype(np.float64)
         )
-        answered = np.flatnonzero(~np.isnan(numbers) & (people > 0))
+        answered = np.flatnonzero(np.isfinite(numbers) & (people > 0))
         members = [answered]
         if self.question.by:
             ordered = answered[np.argsort(groups[answered])]
@@ -82,7 +82,7 @@ class NumberEstimator(GroupedEstimator[NumberQuestion]):
         if self.question.edges:
             figures["quantiles"] = self._quantiles(list(summaries[:, 1:]), supported)
             figures |= self._share_figures(tally, self.question.bins.labels)
-        return figures | self._population_figures(tally, self.question.answer_cells)
+        return self._with_population(figures, tally, self.question.answer_cells)
 
     def _means(
         self, tally: SymmetricTally, wholes: Cells, values: Floats, dither: Floats

@@ -24,14 +24,14 @@ class NumberPlanner(GroupedPlanner[NumberQuestion]):
             return [*frequency_candidates(self.question.domain_size, local_epsilon, mechanism)]
         return [
             window_mechanism(
-                local_epsilon, self.question.group_count, self.question.optional, mechanism
+                local_epsilon, self.question.group_count, self.question.blanks, mechanism
             )
         ]
 
     def decoy_candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
         if self.question.edges:
             return countable_candidates(self.question.domain_size, local_epsilon, mechanism)
-        groups, optional = self.question.group_count, self.question.optional
+        groups, optional = self.question.group_count, self.question.blanks
         finest = window_mechanism(local_epsilon, groups, optional, mechanism)
         return coarser_windows(finest, local_epsilon)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from rrproto.estimation.intervals import score_interval, stands_out, tail_factor
+from rrproto.estimation.intervals import beyond_doubt, score_interval, stands_out, tail_factor
 from rrproto.estimation.tally import Estimates
 from rrproto.mechanisms.base import Floats
 from rrproto.mechanisms.packing import blocks
@@ -38,6 +38,10 @@ class Members(NamedTuple):
     holding: Number = 0.0
     lacking: Number = 0.0
     blank: Number = 0.0
+
+
+def _without_answer(share: Number) -> tuple[Contrast, Members]:
+    return Contrast(0.5, 0.0, -0.5), Members(lacking=1 - share, blank=share)
 
 
 @dataclass(frozen=True)
@@ -81,12 +85,12 @@ class BallTally:
 
     sizes: Floats = field(repr=False)  # groups × 1
     holding: Floats = field(repr=False)  # groups × bits
-    optional: bool
+    blanks: int
     signals: Signals
     evidence: Evidence
 
     @classmethod
-    def of(cls, mechanism: HammingBall, evidence: Evidence, optional: bool) -> Self:
+    def of(cls, mechanism: HammingBall, evidence: Evidence, blanks: int) -> Self:
         groups, bits, signals = mechanism.groups, mechanism.bits, Signals.of(mechanism)
         members, ones = np.zeros(groups, dtype=np.int64), np.zeros(groups * bits, dtype=np.int64)
         for reports in evidence.read():
@@ -99,7 +103,7 @@ class BallTally:
         counts, real = members[:, None], max(evidence.reports, 1)
         sizes = 1 / groups + (counts - counts.mean()) / (real * signals.group)
         signs = (2 * ones.reshape(groups, bits) - counts) / (real * signals.bit)
-        return cls(sizes, (sizes + signs) / 2, optional, signals, evidence)
+        return cls(sizes, (sizes + signs) / 2, blanks, signals, evidence)
 
     def pooled(self) -> Self:
         """Forget the groups, which leaves reports of the same law with one group."""
@@ -108,8 +112,13 @@ class BallTally:
         return replace(self, sizes=np.ones((1, 1)), holding=holding, signals=signals)
 
     @property
+    def optional(self) -> bool:
+        """Whether there is a bit for "answered"."""
+        return self.blanks > 0
+
+    @property
     def holders(self) -> Floats:
-        return self.holding[:, :-1] if self.optional else self.holding
+        return self.holding[:, : -self.blanks] if self.optional else self.holding
 
     def shares(self) -> Estimates:
         """Estimate each value's share of those in each group who answered."""
@@ -134,10 +143,32 @@ class BallTally:
 
     def missing(self) -> Estimates:
         """Estimate, from a pooled tally, the share that gave no answer."""
+        if self.blanks == 1:
+            return self.last_blank()
+        # "Answered" stands to "not unreadable" as a value does to "answered".
+        unreadable = self._last_blank.clip(0, 1)
         return self._of_everybody(
-            1 - self._answered,
-            lambda blank: (Contrast(0.5, 0.0, -0.5), Members(lacking=1 - blank, blank=blank)),
+            1 - self._answered - self._last_blank,
+            lambda missing: (
+                Contrast(0.0, -0.5, 0.5),
+                Members(1 - missing - unreadable, missing, unreadable),
+            ),
         )
+
+    def last_blank(self) -> Estimates:
+        """Estimate, from a pooled tally, the share that the last bit sets apart."""
+        return self._of_everybody(self._last_blank, _without_answer)
+
+    def last_blank_is_sure(self) -> bool:
+        """Say whether that share is above zero beyond doubt."""
+        plain, noisy = (float(self._variance(*_without_answer(0.0), tail)) for tail in (0.0, 1.0))
+        return self.evidence.reports > 0 and beyond_doubt(
+            self._last_blank.item(), noisy, noisy - plain, self.evidence.decoys.kurtosis, self._step
+        )
+
+    @property
+    def _last_blank(self) -> Floats:
+        return self.holding[:, -1:] if self.blanks == 2 else 1 - self._answered
 
     def _of_everybody(
         self, part: Floats, at: Callable[[Number], tuple[Contrast, Members]]
@@ -191,7 +222,7 @@ class BallTally:
 
     @property
     def _answered(self) -> Floats:
-        return self.holding[:, -1:] if self.optional else self.sizes
+        return self.holding[:, -self.blanks, None] if self.optional else self.sizes
 
     @property
     def _reports(self) -> int:

@@ -17,15 +17,15 @@ from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.frequency.matrix import MatrixResponse
 from rrproto.mechanisms.set.ball import MAX_BITS, HammingBall
-from rrproto.questions.answers import UNLISTED, Items, Vocabulary, column_of, items_of
-from rrproto.questions.base import Aggregate, Answers, Encoded
+from rrproto.questions.answers import UNLISTED, Items, Vocabulary, column_of, is_blank, items_of
+from rrproto.questions.base import ONE_EVENT, Aggregate, Answers, Encoded
 from rrproto.questions.grouped import GroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
 
 if TYPE_CHECKING:
     from rrproto.questions.jobs import Jobs
 
-MAX_VALUES_AS_BITS = MAX_BITS - 1
+MAX_VALUES_AS_BITS = MAX_BITS - 2
 # A client's queue has room for this many items that a newer app has and the task does not.
 _SPARE_ITEMS = 16
 _POINTER_BYTES = 8
@@ -36,7 +36,8 @@ class Sets(NamedTuple):
 
     owners: NDArray[np.int64]
     items: NDArray[np.int64]
-    answered: NDArray[np.bool_]
+    # 0 for an answer, and otherwise which of the question's `blanks` it is, from 1.
+    blank: NDArray[np.int64]
     groups: NDArray[np.int64]
     bad: NDArray[np.bool_]
 
@@ -46,7 +47,7 @@ class SetQuestion(GroupedQuestion):
     """Asks which of `values` apply."""
 
     type: ClassVar[str] = "set"
-    aggregates: ClassVar[tuple[Aggregate, ...]] = ("union", "last")
+    aggregates: ClassVar[tuple[Aggregate, ...]] = ("union", *ONE_EVENT)
 
     values: tuple[str, ...]
     # Above 0, one item is sent of a set that is padded or cut to this size.
@@ -78,8 +79,8 @@ class SetQuestion(GroupedQuestion):
 
     @property
     def bits(self) -> int:
-        """A bit for each value, and then one for "answered"."""
-        return len(self.values) + self.optional
+        """A bit for each value, then with blanks one for "answered", and with both "unreadable"."""
+        return len(self.values) + self.blanks
 
     @property
     def answer_cells(self) -> int:
@@ -123,20 +124,23 @@ class SetQuestion(GroupedQuestion):
         return JOBS
 
     def read(self, answers: Answers, count: int, randomness: Randomness) -> Sets:
-        """Leave out unlisted items. Without `optional`, no answer is the empty set, and bad."""
-        given = [items_of(answer) for answer in column_of(answers, self.name, count)]
+        """Leave out unlisted items. Without `blanks`, no answer is the empty set, and bad."""
+        column = column_of(answers, self.name, count)
+        given = [items_of(answer) for answer in column]
         found = {items: self.positions(items) for items in set(given) if items is not None}
         listed = {items: [at for at in each if at >= 0] for items, each in found.items()}
         held = [() if items is None else listed[items] for items in given]
-        answered = np.array([items is not None for items in given], dtype=np.bool_)
+        blank = np.array([items is None for items in given], dtype=np.int64) * self.blanks
         groups, bad = self._read_groups(answers, count, randomness)
         if not self.optional:
             odd = [items is None or UNLISTED in found[items] for items in given]
             bad |= np.array(odd, dtype=np.bool_)
-            answered[:] = True
+        elif self.unreadable:
+            blank[np.fromiter(map(is_blank, column), np.bool_, count)] = 1
+            bad |= blank == 2
         owners = np.repeat(np.arange(count), np.fromiter(map(len, held), np.int64))
         items = np.fromiter((at for each in held for at in each), np.int64)
-        return Sets(owners, items, answered, groups, bad)
+        return Sets(owners, items, blank, groups, bad)
 
     def positions(self, items: Items) -> Sequence[int]:
         """Return the distinct positions of some items, in order, from UNLISTED if there is any."""
@@ -146,8 +150,10 @@ class SetQuestion(GroupedQuestion):
         inputs = np.zeros((len(sets.groups), 1 + self.bits), dtype=np.int32)
         inputs[:, 0] = sets.groups
         inputs[sets.owners, 1 + sets.items] = 1
-        if self.optional:
-            inputs[:, -1] = sets.answered
+        if self.blanks:
+            inputs[:, -self.blanks] = sets.blank == 0
+        if self.blanks == 2:
+            inputs[:, -1] = sets.blank == 2
         return Encoded(inputs, sets.bad)
 
     def _one_item(self, sets: Sets, randomness: Randomness) -> Encoded:
@@ -157,7 +163,7 @@ class SetQuestion(GroupedQuestion):
         for size in np.unique(padded).tolist():
             picks[padded == size] = randomness.below(size, int((padded == size).sum()))
         real = picks < sizes
-        cells = np.where(sets.answered, len(self.values), self.answer_cells)
+        cells = len(self.values) + sets.blank
         cells[real] = sets.items[(np.cumsum(sizes) - sizes + picks)[real]]
-        row = self.answer_cells + self.optional
+        row = self.answer_cells + self.blanks
         return Encoded(sets.groups * row + cells, sets.bad | (sizes > self.max_items))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from rrproto.estimation.grouped import GroupedEstimator
 from rrproto.estimation.intervals import Z
 from rrproto.estimation.tally import Cells, Estimates, ExactTally, Tally
-from rrproto.estimation.unsupported import marked
+from rrproto.estimation.unsupported import mark_unreadable, marked
 from rrproto.mechanisms.base import Floats, Mechanism
 from rrproto.mechanisms.set.ball import HammingBall
 from rrproto.protocol.release import Figures, ShareEstimate
@@ -32,7 +32,7 @@ class SetEstimator(GroupedEstimator[SetQuestion]):
 
     def estimate(self, mechanism: Mechanism, evidence: Evidence) -> Figures:
         if isinstance(mechanism, HammingBall):
-            return self._from_bits(BallTally.of(mechanism, evidence, self.question.optional))
+            return self._from_bits(BallTally.of(mechanism, evidence, self.question.blanks))
         return self._from_items(self._tally(mechanism, evidence))
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
@@ -41,12 +41,12 @@ class SetEstimator(GroupedEstimator[SetQuestion]):
         sets = question.read(answers, len(counts), SYSTEM)
         holders = np.zeros((question.group_count, len(question.values)))
         np.add.at(holders, (sets.groups[sets.owners], sets.items), counts[sets.owners])
-        people = np.zeros((question.group_count, 1 + question.optional))
-        np.add.at(people, (sets.groups, 1 - sets.answered), counts)
+        people = np.zeros((question.group_count, 1 + question.blanks))
+        np.add.at(people, (sets.groups, sets.blank), counts)
         answered = people[:, :1]
         overall = _exact(holders.sum(axis=0, keepdims=True), answered.sum(keepdims=True))
-        population = self._population_figures(ExactTally.of(people.ravel()), 1)
-        return self._figures(_exact(holders, answered), overall) | population
+        figures = self._figures(_exact(holders, answered), overall)
+        return self._with_population(figures, ExactTally.of(people.ravel()), 1)
 
     def _from_bits(self, tally: BallTally) -> Figures:
         pooled, anybody = tally.pooled(), tally.evidence.reports > 0
@@ -60,6 +60,10 @@ class SetEstimator(GroupedEstimator[SetQuestion]):
             figures["groups"] = marked(self._by_group(tally.group_sizes().intervals()), anybody)
         if self.question.optional:
             figures["missing"] = marked(pooled.missing().intervals(), anybody)[0]
+        if self.question.unreadable:
+            figures["unreadable"] = marked(pooled.last_blank().intervals(), anybody)[0]
+            if pooled.last_blank_is_sure():
+                mark_unreadable(figures)
         return figures
 
     def _from_items(self, tally: Tally) -> Figures:
@@ -71,7 +75,7 @@ class SetEstimator(GroupedEstimator[SetQuestion]):
             self._scaled(tally, parts.transpose(2, 1, 0), wholes.reshape(1, -1), supported[0]),
         )
         figures["max_items"] = self.question.max_items
-        return figures | self._population_figures(tally, cells)
+        return self._with_population(figures, tally, cells)
 
     def _scaled(self, tally: Tally, parts: Cells, wholes: Cells, supported: ArrayLike) -> _Shares:
         """Go from the items that were picked to the sets, and add the variance of the pick."""

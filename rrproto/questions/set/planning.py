@@ -97,7 +97,7 @@ class SetPlanner(GroupedPlanner[SetQuestion]):
 
     def _ball_variance(self, mechanism: HammingBall, decoys: float = 0.0) -> float:
         groups, share = mechanism.groups, self._share
-        contrast = Contrast.of_share(share, self.question.optional)
+        contrast = Contrast.of_share(share, self.question.blanks > 0)
         members = Members(share / groups, (1 - share) / groups)
         return groups**2 * float(Signals.of(mechanism).variance(contrast, members, decoys))
 

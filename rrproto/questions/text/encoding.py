@@ -10,7 +10,7 @@ from rrproto.errors import InputError
 from rrproto.mechanisms.base import Mechanism
 from rrproto.mechanisms.text.prefix import PrefixExtension, pad
 from rrproto.protocol.limits import MAX_TEXT_BYTES
-from rrproto.questions.answers import column_of
+from rrproto.questions.answers import column_of, is_blank
 from rrproto.questions.base import Answers, Encoded
 from rrproto.questions.ungrouped import UngroupedQuestion
 from rrproto.randomness import SYSTEM, Randomness
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # The most that `encode` reads, and a mark that text was cut, in the widest characters.
 _ANSWER_BYTES = getsizeof("\U0010ffff" * (MAX_TEXT_BYTES + 1))
+# No UTF-8 holds this byte.
+UNREADABLE_STRING = b"\xfe"
 _PRINTABLE = range(ord("!"), ord("~") + 1)
 
 
@@ -63,9 +65,10 @@ class TextQuestion(UngroupedQuestion):
         padded = bytearray().join(pad(string, self.max_bytes) for string in strings)
         inputs = np.frombuffer(padded, dtype=np.uint8).reshape(count, self.max_bytes)
         bad = np.array([not (string or self.optional) for string in strings], dtype=np.bool_)
+        unreadable = np.array([each == UNREADABLE_STRING for each in strings], dtype=np.bool_)
         letters = randomness.below(len(_PRINTABLE), int(bad.sum()) * self.max_bytes)
         inputs[bad] = _PRINTABLE.start + letters.reshape(-1, self.max_bytes)
-        return Encoded(inputs, bad)
+        return Encoded(inputs, bad | unreadable)
 
     @staticmethod
     def jobs() -> "Jobs[Any]":
@@ -74,9 +77,16 @@ class TextQuestion(UngroupedQuestion):
         return JOBS
 
     def read(self, answers: Answers, count: int) -> list[bytes]:
-        """Return each answer's UTF-8 after cutting it, which is empty for no valid answer."""
-        texts = list(map(_text, column_of(answers, self.name, count)))
-        return list(map({text: self._cut(text) for text in set(texts)}.__getitem__, texts))
+        """Return each answer's UTF-8 after cutting it, or else an empty or unreadable string."""
+        column = column_of(answers, self.name, count)
+        texts = list(map(_text, column))
+        strings = list(map({text: self._cut(text) for text in set(texts)}.__getitem__, texts))
+        if not self.unreadable:
+            return strings
+        return [
+            string or (b"" if self.optional and is_blank(answer) else UNREADABLE_STRING)
+            for string, answer in zip(strings, column, strict=True)
+        ]
 
     def _cut(self, text: str) -> bytes:
         try:

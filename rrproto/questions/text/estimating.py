@@ -7,23 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.estimation.estimator import Estimator
-from rrproto.estimation.intervals import score_interval, stands_out
+from rrproto.estimation.intervals import beyond_doubt, score_interval, stands_out
 from rrproto.estimation.prefix_search import (
     FALSE_DISCOVERY_LEVEL,
     Measured,
     find_strings,
+    measure,
     signal_of,
     stray_chance,
 )
+from rrproto.estimation.shrinkage import normalised
 from rrproto.estimation.tally import Estimates
-from rrproto.estimation.unsupported import marked
+from rrproto.estimation.unsupported import mark_unreadable, marked
 from rrproto.mechanisms.base import Floats, Mechanism
 from rrproto.mechanisms.text.prefix import PrefixExtension
 from rrproto.planning.scoring import QuestionAccuracy, ShareScore
 from rrproto.protocol.release import Figures, ShareEstimate
 from rrproto.questions.base import Answers
 from rrproto.questions.evidence import Evidence
-from rrproto.questions.text.encoding import TextQuestion
+from rrproto.questions.text.encoding import UNREADABLE_STRING, TextQuestion
 
 
 class TextEstimator(Estimator[TextQuestion]):
@@ -38,19 +40,27 @@ class TextEstimator(Estimator[TextQuestion]):
             if evidence.reports
             else 1.0
         )
-        found, empty = find_strings(prefix, evidence.read if evidence.reports else list)
+        read = evidence.read if evidence.reports else list
+        found, empty = find_strings(prefix, read)
         figures: Figures = {"false_discovery_level": FALSE_DISCOVERY_LEVEL}
-        answered, answered_variance, supported = 1.0, 0.0, True
+        blanks = [empty] * self.question.optional
+        if self.question.unreadable:
+            blanks.append(measure(prefix, read, UNREADABLE_STRING))
+        apart = _shares(prefix, blanks, people, real)
+        intervals = marked(apart.intervals(), [each.reports > 0 for each in blanks] or True)
         if self.question.optional:
-            missing = _shares(prefix, [empty], people, real)
-            figures["missing"] = marked(missing.intervals(), empty.reports > 0)[0]
-            supported = _somebody_answered(prefix, empty, people, real)
-            # Where nearly nobody answered, noise must not turn the denominator negative.
-            answered_variance = float(missing.stderr[0]) ** 2
-            answered = max(1 - float(missing.estimate[0]), float(missing.stderr[0]), 1e-9)
+            figures["missing"] = intervals[0]
+        # Where nearly nobody answered, noise must not turn the denominator negative.
+        answered_variance = float(apart.stderr @ apart.stderr)
+        answered = max(1 - float(apart.estimate.sum()), answered_variance**0.5, 1e-9)
+        supported = not blanks or _somebody_answered(prefix, blanks, apart, people, real)
         shares = _shares(prefix, found, people, real, answered, answered_variance)
         strings = [each.string for each in found]
         figures["estimates"] = marked(_listed(strings, shares, answered * people), supported)
+        if self.question.unreadable:
+            figures["unreadable"] = intervals[-1]
+            if _is_surely_held(prefix, blanks[-1], intervals[-1]["estimate"], real):
+                mark_unreadable(figures)
         return figures
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
@@ -60,13 +70,19 @@ class TextEstimator(Estimator[TextQuestion]):
         ):
             holders[string] += count
         people, blank = max(holders.total(), 1), holders.pop(b"", 0)
+        unreadable = holders.pop(UNREADABLE_STRING, 0)
         # Without `optional`, a client with no answer sends a random string and still counts.
-        answered = max(people - blank * self.question.optional, 1)
+        answered = max(people - blank * self.question.optional - unreadable, 1)
         shares = Estimates.exact(np.array(list(holders.values()), dtype=np.float64) / answered)
         figures: Figures = {"estimates": _listed(list(holders), shares, answered)}
         if self.question.optional:
             missing = Estimates.exact(np.array([blank / people]))
             figures["missing"] = marked(missing.intervals(), counts.any())[0]
+        if self.question.unreadable:
+            share = Estimates.exact(np.array([unreadable / people]))
+            figures["unreadable"] = marked(share.intervals(), counts.any())[0]
+            if unreadable:
+                mark_unreadable(figures)
         return figures
 
 
@@ -99,14 +115,23 @@ def string_variance(
     return binomial - share * (1 - share * real) / people
 
 
-def _somebody_answered(prefix: PrefixExtension, empty: Measured, people: int, real: float) -> bool:
-    if not empty.reports:
+def _somebody_answered(
+    prefix: PrefixExtension, blanks: list[Measured], shares: Estimates, people: int, real: float
+) -> bool:
+    reports = np.array([each.reports for each in blanks], dtype=np.float64)
+    if not reports.all():
         return False
-    reports = np.array(empty.reports, dtype=np.float64)
-    signal = signal_of(prefix) * real
-    answered = 1 - (empty.hits / reports - stray_chance(prefix)) / signal
-    stderr = np.sqrt(string_variance(prefix, 1.0, reports, people, real).clip(0))
-    return bool(stands_out(answered, stderr, 1 / (reports * signal)))
+    if_nobody = normalised(shares.estimate.clip(1e-9))
+    stderr = np.sqrt(string_variance(prefix, if_nobody, reports, people, real).clip(0).sum())
+    step = 1 / (reports.min() * signal_of(prefix) * real)
+    return bool(stands_out(1 - shares.estimate.sum(), stderr, step))
+
+
+def _is_surely_held(prefix: PrefixExtension, string: Measured, share: float, real: float) -> bool:
+    if not string.reports:
+        return False
+    variance = float(string_variance(prefix, 0.0, np.array(float(string.reports)), 1, real))
+    return beyond_doubt(share, variance, 0, 0, 1 / (string.reports * signal_of(prefix) * real))
 
 
 def _shares(
