@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal, TypeAlias, TypedDict
 
+from rrproto.analysis.doubts import Doubts
 from rrproto.analysis.groups import Contrast, Side, read_groups
 from rrproto.analysis.observations import Z_95, Kind, Observation, observations
 from rrproto.analysis.selecting import question_of
 from rrproto.errors import InputError
+from rrproto.presentation.words import counted
 from rrproto.protocol.release import QuestionRelease, Release
 
 _Key: TypeAlias = tuple[Kind, str]
@@ -119,17 +121,24 @@ class _Rounds:
         self._called = called
         self.name = name
         self.discovers = False
+        self.doubts = Doubts()
         self.summary: Compared = {"rounds": 0, "reports": 0, "opened_at": "", "closed_at": ""}
 
     def __iter__(self) -> Iterator[tuple[QuestionRelease, int]]:
         for release in self._releases:
-            if question := question_of(release, self.name):
+            question = question_of(release, self.name)
+            if question and self.doubts.add(question, release):
                 self.discovers |= "false_discovery_level" in question
                 self.summary["rounds"] += 1
                 self.summary["reports"] += release["reports"]
                 self.summary["opened_at"] = self.summary["opened_at"] or release["opened_at"]
                 self.summary["closed_at"] = release["closed_at"]
                 yield question, release["reports"]
+        if cause := self.doubts.cause:
+            raise InputError(
+                f"{self._called} has no supported figure of {self.name!r}: {cause}; choose other "
+                "rounds"
+            )
         if not self.summary["rounds"]:
             raise InputError(
                 f"{self._called} has no published round with a question {self.name!r}; "
@@ -220,6 +229,10 @@ def _comparison(
         notes.append(_REVISED)
     elif partly - left_out:
         notes.append(_UNLISTED)
+    for doubts in (first.doubts,) if first is second else (first.doubts, second.doubts):
+        if doubts.left_out:
+            rounds = counted(doubts.left_out, "unsupported round")
+            notes.append(f"Left out: {rounds}, since {doubts.why_left_out}.")
     if unmatched := len(pooled) - len(differences):
         notes.append(f"Left out, since a side has no estimate: {unmatched:,} of the figures.")
     if any(each["stderr"] is None for each in differences):

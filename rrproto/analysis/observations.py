@@ -7,11 +7,11 @@ from statistics import NormalDist
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from rrproto.presentation.support import Support
-from rrproto.protocol.release import QuestionRelease
+from rrproto.protocol.release import BLANKS, QuestionRelease
 
 Z_95 = NormalDist().inv_cdf(0.975)
 
-Kind: TypeAlias = Literal["share", "mean", "coordinate", "group_share", "missing"]
+Kind: TypeAlias = Literal["share", "mean", "coordinate", "group_share", "missing", "unreadable"]
 
 
 class Observation(NamedTuple):
@@ -56,8 +56,9 @@ def observations(question: QuestionRelease, contributors: int) -> Iterator[Obser
             yield from _coordinates(mean, support.of_answers(mean), contributors)
     for size in question.get("groups", ()):
         yield _observed("group_share", size, support.of_size(size), contributors, size["estimate"])
-    if blank := question.get("missing"):
-        yield _observed("missing", blank, support.of_size(blank), contributors, blank["estimate"])
+    for kind in BLANKS:
+        if blank := question.get(kind):
+            yield _observed(kind, blank, support.of_size(blank), contributors, blank["estimate"])
 
 
 def _mean(mean: Mapping[str, Any], supported: bool, sizes: "_Sizes") -> Observation:
@@ -109,7 +110,7 @@ class _Sizes:
 
     def __init__(self, question: QuestionRelease, contributors: int) -> None:
         self._question = question
-        blank = question["missing"]["estimate"] if "missing" in question else 0
+        blank = sum(question[kind]["estimate"] for kind in BLANKS if kind in question)
         self._answering = contributors * (1 - max(blank, 0))
 
     def answering(self, entry: Mapping[str, Any]) -> float:

@@ -1,11 +1,12 @@
 """Pooling rounds, across revisions, into figures of person-rounds. A roll-up reads as a release."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
 from typing import Any, cast
 
+from rrproto.analysis.doubts import Doubts
 from rrproto.analysis.observations import Kind, observations
 from rrproto.analysis.pools import Pool, Pools
 from rrproto.analysis.selecting import start_ms
@@ -15,11 +16,11 @@ from rrproto.planning.times import read_duration
 from rrproto.presentation.pieces import Selection, SplitRelease, split_release
 from rrproto.presentation.promises import merged, promises_of
 from rrproto.protocol.durations import DAY_MS, Duration
-from rrproto.protocol.release import SCHEMA_VERSION, PromiseSpan, QuestionRelease, Release
+from rrproto.protocol.release import BLANKS, SCHEMA_VERSION, PromiseSpan, QuestionRelease, Release
 
 _FIRST_MONDAY_MS = 4 * DAY_MS
 _LONGEST_MS = 100 * 366 * DAY_MS
-_SINGLE: tuple[Kind, ...] = ("mean", "missing")
+_SINGLE: tuple[Kind, ...] = ("mean", *BLANKS)
 _DESCRIBING = (
     *("name", "type", "mechanism", "description"),
     *("permanent_epsilon", "max_items", "false_discovery_level"),
@@ -58,6 +59,7 @@ def roll_up(releases: Iterable[Release], **fields: str) -> SplitRelease:
     questions: dict[tuple[str, str], _Question] = {}
     promises: list[PromiseSpan] = []
     gaps: dict[str, None] = {}
+    causes: list[str] = []
     for release in releases:
         promises = merged([*promises, *promises_of(release)])
         if release["state"] != "published":
@@ -65,18 +67,24 @@ def roll_up(releases: Iterable[Release], **fields: str) -> SplitRelease:
             continue
         if "incomplete" in release:
             gaps[release["incomplete"]] = None
+        if "unsupported" in release:
+            causes.append(release["unsupported"])
         totals["rounds"] += 1
         totals["reports"] += release["reports"]
         totals["invalid"] += release["invalid"]
         for question in release["questions"]:
             new = _Question(pools, len(questions), {})
             pooled = questions.setdefault((question["name"], question["type"]), new)
-            pooled.add(question, release["reports"])
+            pooled.add(question, release)
     outcome = {"state": "published"}
     if not totals["rounds"]:
         outcome = {"state": "withheld", "reason": "every round of this span was withheld"}
     if gaps:
         outcome["incomplete"] = "; ".join(gaps)
+    if causes:
+        totals["unsupported_rounds"] = len(causes)
+    if causes and len(causes) == totals["rounds"]:
+        outcome["unsupported"] = "; ".join(dict.fromkeys(causes))
     document = {
         "schema_version": SCHEMA_VERSION,
         "task": release["task"],
@@ -103,15 +111,22 @@ class _Question:
     described: dict[str, Any]
     rounds: int = 0
     reports: int = 0
+    doubts: Doubts = field(default_factory=Doubts)
 
-    def add(self, question: QuestionRelease, contributors: int) -> None:
+    def add(self, question: QuestionRelease, release: Release) -> None:
         self.described = {key: each for key, each in question.items() if key in _DESCRIBING}
         self.rounds += 1
         self.reports += question["reports"]
-        self.pools.add(self.number, observations(question, contributors))
+        self.doubts.add(question, release)
+        # An unsupported round's figures are marked, so it is listed and adds nothing.
+        self.pools.add(self.number, observations(question, release["reports"]))
 
     def document(self) -> dict[str, Any]:
         found = self.described | {"reports": self.reports, "rounds": self.rounds}
+        if self.doubts.left_out:
+            found["unsupported_rounds"] = self.doubts.left_out
+        if cause := self.doubts.cause:
+            found["unsupported"] = cause
         if self._discovers:
             found["estimates"] = []
         elif self.pools.fewest_listings(self.number) < self.rounds:
@@ -135,8 +150,9 @@ class _Question:
         return "false_discovery_level" in self.described
 
     def _entries(self, kind: Kind, *, grouped: bool) -> Iterator[dict[str, Any]] | None:
+        mark = {"unsupported": True} if self.doubts.cause and kind != "unreadable" else {}
         entries = (
-            _entry(kind, group, value, pool)
+            _entry(kind, group, value, pool) | mark
             for group, value, pool in self.pools.read(self.number, kind, grouped=grouped)
             if not (self._discovers and value and pool.listed < self.rounds)
         )

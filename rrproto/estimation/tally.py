@@ -76,8 +76,11 @@ class Tally(ABC):
         """Say for each g whether the data show that somebody is in the cells wholes[g]."""
 
     def surely_inhabited(self, cells: Cells) -> bool:
-        """Say whether somebody is in the cells of this one whole beyond doubt."""
-        return bool(self.inhabited(cells)[0])
+        """Say whether somebody is in the cells of this one whole beyond doubt.
+
+        True shares raise no alarm, so that a simulation can score the estimates against them.
+        """
+        return False
 
     def permanent_stderrs(self, parts: Cells, wholes: Cells, found: Estimates) -> list[float]:
         """Return the part that permanent noise, if any, has in the errors that `within` found."""

@@ -11,9 +11,9 @@ from rrproto.protocol.release import Figures, Interval, Quantile, ShareEstimate,
 _Entry = TypeVar("_Entry", bound=Interval | Quantile | ShareEstimate | VectorMean)
 
 _OF_ANSWERS = ("estimates", "overall", "mean", "group_means", "quantiles", "groups", "missing")
-_UNREADABLE_CAUSE = (
+UNREADABLE_CAUSE = (
     "some users' events had an unknown name or a value that could not be read, and the rest may "
-    "not be like them; see the clients' logs"
+    "not be like them (the clients' logs say which kind of fault it was)"
 )
 
 
@@ -34,7 +34,7 @@ def mark_all(questions: Iterable[Figures]) -> None:
 def mark_unreadable(figures: Figures) -> None:
     """Mark, in place, the figures of a question whose `unreadable` share is clearly above zero."""
     _mark(figures, _OF_ANSWERS)
-    figures["unsupported"] = _UNREADABLE_CAUSE
+    figures["unsupported"] = UNREADABLE_CAUSE
 
 
 def _mark(figures: Figures, keys: Iterable[str]) -> None:

@@ -59,9 +59,21 @@ def advise(task_file: TaskFile, terms: Terms) -> Advice:
 
 
 def schedule_warnings(terms: Terms, now_ms: int) -> list[str]:
-    """Say which rounds the task's times put at risk, if it were admitted at `now_ms`."""
+    """Say which rounds the task puts at risk, if it were admitted at `now_ms`."""
     expiry = expiry_warning(terms.schedule, now_ms, standing=bool(terms.promise.per))
-    return [warning for warning in (expiry, lateness_warning(terms)) if warning]
+    return [warning for warning in (expiry, lateness_warning(terms), _unchecked(terms)) if warning]
+
+
+def _unchecked(terms: Terms) -> str | None:
+    asked = terms.questionnaire
+    names = [repr(each.name) for each in asked.questions if not each.unreadable]
+    if not (asked.takes_events and names):
+        return None
+    return (
+        f'The given probabilities leave no place for "unreadable" in {", ".join(names)}, so a '
+        "misspelt name or a bad value in an event does not show in the results. Give an epsilon "
+        "in their place."
+    )
 
 
 def unknown_answer_warnings(questions: Iterable[Question]) -> list[str]:
@@ -135,7 +147,12 @@ def _as_one_set(task_file: TaskFile, terms: Terms) -> Iterator[Alternative]:
     with suppress(InputError):  # such a set cannot be planned
         optional = any(question.optional for question in joined)
         one = SetQuestion(
-            name=first.name, column=first.column, values=names, by=first.by, optional=optional
+            name=first.name,
+            column=first.column,
+            values=names,
+            by=first.by,
+            optional=optional,
+            unreadable=first.unreadable,
         )
         planned = predicted_rmse(plan_task(replace(task_file, requests=(Request(one), *others))))
         now = predicted_rmse(terms)

@@ -54,17 +54,10 @@ def read_question(
     written = table.optional
     if privacy.per is not None:
         table = table.for_standing_task()
-    elif events:
-        table = table.for_events()
     question = _question(table, folder, events=events)
     try:
         fixed = table.fixed_mechanism(question, privacy.truth_probability)
     except InputError as error:
-        if events:
-            raise InputError(
-                f'{error}. In a task of events, "unreadable" is one more value, and so is "no '
-                'answer" unless you write optional = false'
-            ) from None
         if table.optional == written:
             raise
         raise InputError(
@@ -75,6 +68,9 @@ def read_question(
             "privacy.truth_probability is for boolean and category questions with mechanism krr; "
             "give local_epsilon instead"
         )
+    # Given probabilities are for the values as written. With more they would be another epsilon.
+    if events and question.aggregates and not fixed:
+        question = replace(_question(table.for_events(), folder, events=True), unreadable=True)
     request = Request(question, table.mechanism, fixed, table.description)
     question.check(request.trial)
     if privacy.publish_epsilon:
@@ -87,8 +83,6 @@ def read_question(
 
 def _question(table: QuestionTable, folder: Path, *, events: bool) -> Question:
     question = table.question(folder)
-    if events and question.aggregates:
-        question = replace(question, unreadable=True)
     if not events and any(breakdown.keep for breakdown in question.by):
         raise InputError("keep is for a task of events; remove it, or give a question an aggregate")
     if table.permanent_epsilon:

@@ -140,7 +140,7 @@ class QuestionTable(Table):
         return self.model_copy(update={"optional": True})
 
     def for_events(self) -> Self:
-        """Do the same for a task of events that is not standing."""
+        """Do the same for a task of events."""
         placed = self.for_standing_task()
         # Rule 22: one more value would draw the permanent noise again.
         return (

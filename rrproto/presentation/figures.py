@@ -11,10 +11,10 @@ from statistics import NormalDist
 from typing import Literal, NamedTuple, TypeAlias
 
 from rrproto.presentation.support import Support
-from rrproto.protocol.release import Figures, Interval, Quantile, ShareEstimate, VectorMean
+from rrproto.protocol.release import BLANKS, Figures, Interval, Quantile, ShareEstimate, VectorMean
 
 Statistic: TypeAlias = Literal[
-    "share", "count", "adjusted", "group_share", "missing", "mean", "quantile"
+    "share", "count", "adjusted", "group_share", "missing", "unreadable", "mean", "quantile"
 ]
 Key: TypeAlias = tuple[Statistic, str, str]
 
@@ -43,7 +43,7 @@ class Figure(NamedTuple):
 
     @property
     def is_share(self) -> bool:
-        return self.statistic in ("share", "adjusted", "group_share", "missing")
+        return self.statistic in ("share", "adjusted", "group_share", *BLANKS)
 
     @property
     def label(self) -> str:
@@ -74,7 +74,7 @@ class Section:
     @property
     def axis(self) -> tuple[float, float]:
         """A range that holds zero and every interval."""
-        if self.figures[0].statistic == "missing":
+        if self.figures[0].statistic in BLANKS:
             return 0.0, 1.0  # alone on its axis, any share would look like all
         numbers = [x for figure in self.figures for x in (figure.estimate, *figure.ends)]
         low = 0.0 if self.figures[0].is_share else min(0.0, *numbers)
@@ -106,14 +106,18 @@ def all_figures(question: Figures, *, derived: bool = False) -> Iterator[Figure]
         yield _quantile(quantile, support)
     for size in question.get("groups", ()):
         yield _interval("group_share", size, support.of_size(size), size["group"])
-    if missing := question.get("missing"):
-        yield _interval("missing", missing, support.of_size(missing))
+    for statistic in BLANKS:
+        if blank := question.get(statistic):
+            yield _interval(statistic, blank, support.of_size(blank))
 
 
-def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section], str]:
+def sections(
+    question: Figures, *, rows: int, groups: int, cause: str = ""
+) -> tuple[list[Section], str]:
     """Arrange a question in sections of at most `rows` figures, for at most `groups` groups.
 
-    Unsupported figures are in none. Also returns a note on what was left out.
+    Unsupported figures are in none. Also returns a note on what was left out. `cause` is the
+    release's own `unsupported`.
     """
     sizes = enumerate(question.get("groups", ()))
     largest = sorted(heapq.nlargest(groups, sizes, key=lambda pair: pair[1]["estimate"]))
@@ -125,6 +129,7 @@ def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section
         charts["quantile", group] = _Largest(f"Quantiles{among}", rows)
     charts["group_share", ""] = _Largest("Size of each group", rows)
     charts["missing", ""] = _Largest("No answer", rows)
+    charts["unreadable", ""] = charts["missing", ""]
 
     unsupported: dict[str, None] = {}
     groups_left_out = False
@@ -137,10 +142,14 @@ def sections(question: Figures, *, rows: int, groups: int) -> tuple[list[Section
         else:
             groups_left_out = True
     notes = [_unsupported_note(question, list(unsupported))] if unsupported else []
+    if cause or "unsupported" in question:
+        why = "the round is unsupported" if cause else question["unsupported"]
+        notes = [f"No estimate: {why}."]
     if groups_left_out:
         total = sum(1 for _ in question["groups"])
         notes.append(f"Shares are shown for the {groups} largest of {total:,} groups.")
-    return [chart.section() for chart in charts.values() if chart.total], " ".join(notes)
+    filled = (chart for chart in dict.fromkeys(charts.values()) if chart.total)
+    return [chart.section() for chart in filled], " ".join(notes)
 
 
 class _Largest:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Reversible, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context, Decimal
@@ -65,11 +66,19 @@ def render(
             each.question["name"]: trends.headline_figures(each.sections, charts) for each in shown
         }
         followed = trends.follow(latest, charted, wanted)
+        for each in shown:
+            if (rounds := charted.unreadable[each.question["name"]]) and wanted[
+                each.question["name"]
+            ]:
+                each.notes.append(
+                    f"Trends leave out {words.counted(rounds, 'round')} with unreadable events."
+                )
     return _TEMPLATES.get_template("task.html").render(
         name=name,
         latest=latest,
         withheld=withheld,
         incomplete=charted.incomplete,
+        unsupported=charted.unsupported,
         shown=shown,
         trends=followed,
         pooled=_pooled(charted.recent),
@@ -89,12 +98,21 @@ class _Charted(Iterator[Release]):
         self.recent: list[Release] = []
         # The name of each that may lack reports, and why.
         self.incomplete: list[tuple[str, str]] = []
+        self.unsupported: list[tuple[str, str]] = []
+        # For each question, how many had an unreadable share clearly above zero.
+        self.unreadable: Counter[str] = Counter()
 
     def __next__(self) -> Release:
         release = next(self._releases)
         self.promises += reversed(promises_of(release))
         if release["state"] == "published" and (notice := words.incomplete_notice(release)):
             self.incomplete.append((words.round_name(release), notice))
+        if notice := words.unsupported_notice(release):
+            self.unsupported.append((words.round_name(release), notice))
+        else:
+            self.unreadable.update(
+                each["name"] for each in release.get("questions", ()) if "unsupported" in each
+            )
         is_round = release["state"] == "published" and "rollup" not in release
         if is_round and len(self.recent) < _POOLED_ROUNDS:
             self.recent.append(release)
@@ -106,7 +124,9 @@ def _shown(release: Release) -> list[_Shown]:
     groups = _allowance(release, 48, least=1, most=12)
     shown = []
     for question in release["questions"]:
-        parts, note = sections(question, rows=rows, groups=groups)
+        parts, note = sections(
+            question, rows=rows, groups=groups, cause=release.get("unsupported", "")
+        )
         notes = [words.printable(note, 1_000)] if note else []
         shown.append(_Shown(question, parts, notes + words.question_notes(question)))
     return shown

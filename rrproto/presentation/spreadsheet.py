@@ -42,8 +42,16 @@ def rows(
             yield *start, "", "", text(release.get("reason", "")), "withheld", *_BLANK, *end
         if "incomplete" in release:
             yield *start, "", "", text(release["incomplete"]), "incomplete", *_BLANK, *end
+        if "unsupported" in release:
+            yield *start, "", "", text(release["unsupported"]), "unsupported", *_BLANK, *end
+        for key, number in release.get("health", {}).items():
+            yield *start, "", "", "", key, number, *_BLANK[1:], *end
         for question in release.get("questions", ()):
             name = text(question["name"])
+            if "unsupported" in question:
+                yield *start, name, "", text(question["unsupported"]), "unsupported", *_BLANK, *end
+            if left_out := question.get("unsupported_rounds"):
+                yield *start, name, "", "", "unsupported_rounds", left_out, *_BLANK[1:], *end
             for statistic, group, value, *numbers, supported in all_figures(question, derived=True):
                 cells = numbers if supported else _BLANK
                 yield *start, name, text(group), text(value), statistic, *cells, *end

@@ -21,6 +21,9 @@ _AGGREGATES = {
     "max": "the largest among the events",
     "union": "every value that an event has",
     "last": "what the last event says",
+    "first": "what the first event says",
+    "sample": "what one event says, picked at random",
+    "mean": "the mean over the events",
 }
 _DEFEATED_BY = {
     "both": "Both services together",
@@ -112,6 +115,8 @@ def _details(question: Question) -> Iterator[str]:
     yield f"The answer is {answer}{', or none' * question.optional}."
     if question.aggregate:
         yield f"It sums up a person's events in the period: {_AGGREGATES[question.aggregate]}."
+    if question.unreadable:
+        yield 'If an event cannot be read, the answer is "unreadable", under the same protection.'
     for breakdown in question.by:
         yield (
             f"It is sent together with {_text(breakdown.name)}, which is "

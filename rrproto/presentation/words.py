@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 
 from rrproto.presentation.figures import Section
-from rrproto.protocol.release import Privacy, PromiseSpan, QuestionRelease, Release
+from rrproto.protocol.release import BLANKS, Privacy, PromiseSpan, QuestionRelease, Release
 from rrproto.rounding import round_up
 
 # Beyond this, "at most so many times as likely" tells a reader nothing.
@@ -189,6 +189,26 @@ def incomplete_notice(release: Release) -> str:
     return f"It may lack reports that were acknowledged: {release['incomplete'].rstrip('.')}."
 
 
+def unsupported_notice(release: Release) -> str:
+    """Say why none of its figures is supported, or how many rounds it leaves out, or nothing."""
+    if "unsupported" in release:
+        return f"Its figures are unsupported: {release['unsupported'].rstrip('.')}."
+    if left_out := release.get("unsupported_rounds"):
+        return f"Its figures leave out {counted(left_out, 'unsupported round')}."
+    return ""
+
+
+def health_summary(release: Release) -> str:
+    if "health" not in release:
+        return ""
+    health = release["health"]
+    summary = f"Health: {health['repeated']:.2%} of contributors came more than once"
+    if health["stores"]:
+        stores = counted(health["stores"], "store")
+        summary += f"; {health['unfinished_stores']:,} of {stores} never finished sending"
+    return f"{summary}."
+
+
 def promise_heading(promise: PromiseSpan) -> str:
     rounds = f"{moment(promise['opened_at'])} to {moment(promise['closed_at'])}"
     return f"From {rounds}, task {promise['task_id'][:8]}"
@@ -205,7 +225,8 @@ def counted(number: int, noun: str) -> str:
 
 def question_summary(question: QuestionRelease) -> str:
     summary = f"{question['type']}, {question['reports']:,} reports by {question['mechanism']}"
-    return summary + (", shares among those who answered" if "missing" in question else "")
+    some = any(kind in question for kind in BLANKS)
+    return summary + (", shares among those who answered" if some else "")
 
 
 def question_notes(question: QuestionRelease) -> list[str]:
@@ -217,6 +238,8 @@ def question_notes(question: QuestionRelease) -> list[str]:
             "Its values or groups changed. Each figure pools the rounds that list it, and one that "
             "stands for all others did not mean the same in each."
         )
+    if (left_out := question.get("unsupported_rounds")) and "unsupported" not in question:
+        notes.append(f"Its figures leave out {counted(left_out, 'unsupported round')}.")
     if most := question.get("max_items"):
         notes.append(f"Someone with more than {most} values counts for each only in part.")
     if permanent := question.get("permanent_epsilon"):

@@ -5,6 +5,8 @@ from typing import Literal, NotRequired, TypedDict
 from rrproto.protocol.decoys import DecoySetting
 
 SCHEMA_VERSION = 1
+# The shares of contributors who are in no other figure of a question.
+BLANKS: tuple[Literal["missing", "unreadable"], ...] = ("missing", "unreadable")
 
 
 class Interval(TypedDict):
@@ -81,6 +83,7 @@ class Figures(TypedDict, total=False):
     # Only in a roll-up: the rounds that asked it, and whether their values or groups differ.
     rounds: int
     revised: bool
+    unsupported_rounds: int  # those that are left out
 
 
 class QuestionRelease(Figures):
@@ -162,6 +165,7 @@ class Release(TypedDict):
     period_end: NotRequired[str]
     rounds: NotRequired[int]
     withheld: NotRequired[int]
+    unsupported_rounds: NotRequired[int]
     promises: NotRequired[list[PromiseSpan]]
 
 

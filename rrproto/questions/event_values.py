@@ -90,7 +90,7 @@ def _happened(value: object) -> int:
 def _seconds_in_unit(name: str) -> float:
     """Return the unit of time that a name such as `startup_ms` states, and otherwise a second."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
-    stated = (_UNITS[word] for word in reversed(words) if word in _UNITS)
+    stated = (_UNITS[word] for word in words if word in _UNITS)
     return next(stated, _LAST_WORD_UNITS.get(words[-1], 1.0))
 
 

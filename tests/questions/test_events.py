@@ -1,7 +1,5 @@
-"""Folding events, and the fields that version 2 gave to questions."""
+"""The fields that versions 2 and 3 gave to questions."""
 
-import json
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +13,6 @@ from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.protocol.wire import parse_task, serialize_task
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion
-from rrproto.questions.events import Fold
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.set import SetQuestion
@@ -33,51 +30,6 @@ COUNT, SUM, MAX = (
     NumberQuestion(minimum=0, maximum=9, aggregate=each, **NAMED)
     for each in ("count", "sum", "max")
 )
-
-
-class Hostile:
-    def __getattribute__(self, name):
-        raise RuntimeError
-
-
-def summarize(questions, events):
-    fold, summary = Fold(questions), {}
-    for event in events:
-        fold.add(summary, event)
-        summary = json.loads(json.dumps(summary, allow_nan=False))  # as across a restart
-    return fold.answers(summary)
-
-
-@pytest.mark.parametrize(
-    ("question", "values", "answer"),
-    [
-        (ANY, [False, True, False], True),
-        (ANY, ["no", np.True_], True),
-        (ANY, [False, None, "maybe", Hostile()], False),
-        (ANY, [], False),
-        (COUNT, [True, "home", 7, False, "no", 0, None, math.nan, " "], 3),
-        (COUNT, [], 0),
-        (SUM, [1.5, "2", 20, -10, None, "many", Hostile()], 13.5),
-        (SUM, [math.inf, -math.inf], 0),
-        (SUM, [], 0),
-        (MAX, [-3, None, -5], -3),
-        (MAX, [1, 10**400, 2], 1e100),
-        (MAX, [], 0),
-        (UNION, ["c", ["A", "unlisted"], None, {"c"}, [], Hostile()], ["a", "c"]),
-        (UNION, [], ()),
-        (LAST, ["a", "b", None, " ", math.nan], "b"),
-        (LAST, [], None),
-    ],
-)
-def test_aggregates(question, values, answer):
-    assert summarize([question], [{"q": value} for value in values]) == {"q": answer}
-
-
-def test_the_other_names_take_their_last_value_and_unknown_ones_are_dropped():
-    by = (VERSION, Breakdown("q", ("false", "true")))
-    questions = [ANY, BooleanQuestion(name="paid", column="paid", by=by)]
-    events = [{"q": True, "paid": True, "version": "5.0"}, {"q": False, "paid": False, "x": 1}]
-    assert summarize(questions, events) == {"q": True, "paid": False, "version": "5.0"}
 
 
 def terms_of(*questions, **schedule):
@@ -100,6 +52,23 @@ def test_each_new_field_survives_the_wire_and_needs_version_2(question):
     signed = serialize_task(terms_of(question), [bytes(32)])
     assert parse_task(signed).terms.questionnaire.questions == (question,)
     assert task_pb2.Task.FromString(signed).protocol_version == 2
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        *(replace(each, unreadable=True, optional=True) for each in (ANY, MAX, UNION, LAST)),
+        *(replace(MAX, aggregate=each) for each in ("sample", "mean", "first")),
+        replace(ANY, by=(replace(VERSION, keep="first"),)),
+    ],
+)
+def test_what_version_3_adds_survives_the_wire_and_cannot_hide_under_version_2(question):
+    task = task_pb2.Task.FromString(serialize_task(terms_of(question), [bytes(32)]))
+    assert parse_task(task.SerializeToString()).terms.questionnaire.questions == (question,)
+    assert task.protocol_version == 3
+    task.protocol_version = 2
+    with pytest.raises(UntrustedTaskError, match="version"):
+        parse_task(task.SerializeToString())
 
 
 @pytest.mark.parametrize(

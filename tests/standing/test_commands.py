@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from rrproto.errors import InputError, RRProtoError
-from rrproto.planning import read_task_file
+from rrproto.planning import read_task_file, task_file
 from rrproto.protocol.durations import Duration
 from rrproto.protocol.wire import join_pieces, parse_task
 from rrproto.service.database.signed_tasks import read_pieces
@@ -178,3 +178,31 @@ def test_running_services_pass_from_window_to_window_and_lose_nothing(deployment
     found = [((each["task_id"], each["round"]), each["reports"]) for each in releases]
     assert found == [each for each in accepted.items() if each[1]][: len(found)]
     assert rrproto("task", "stop", "quick", "--json")["state"] == "stopped"
+
+
+@pytest.mark.parametrize("standing", [True, False])
+def test_an_unchanged_file_of_events_over_a_task_of_version_2(
+    rrproto, tmp_path, monkeypatch, standing
+):
+    (path := tmp_path / "task.toml").write_text(
+        f'name = "events-{standing}"\n[[question]]\nname = "crashed"\ntype = "boolean"\n'
+        'aggregate = "any"\nby = { version = ["1", "2"] }\n'
+        '[collection]\nperiod = "1d"\nmin_batch = 10\n[privacy]\nepsilon = 0.1\n'
+        + 'per = "7d"\n'
+        * standing
+    )
+    with monkeypatch.context() as patched:
+        read = task_file.read_question
+        patched.setattr(task_file, "read_question", lambda *given, events: read(*given))
+        rrproto("task", "apply", path)
+    applied = rrproto("task", "apply", path, "--json")
+    (warning, *_) = (each for each in applied["warnings"] if "unreadable" in each)
+    if standing:
+        (step,) = applied["steps"]
+        (change,) = step["changes"]
+        assert step["starts"] is None and "adds the value \"unreadable\" to 'crashed'" in change
+        assert "Upgrade the shuffler and the clients" in warning
+    else:
+        assert applied["action"] == "nothing" and "runs on as it was signed" in warning
+        path.write_text(path.read_text().replace('"2"', '"2", "3"'))
+        assert rrproto("task", "apply", path, "--json", "--dry-run")["action"] == "succeed"

@@ -1,6 +1,6 @@
 """`task add` and `task apply`, with the analyzer's config."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
@@ -74,9 +74,10 @@ def apply(
         file, plan = _plan(db, task_file)
         with err.status("Comparing"):
             proposal = propose(db, plan, partial(plan_within, file), service_time(db))
+            proposal, kept = _without_needless_successor(proposal)
             reuse = _name_reuse(db, proposal)
             committed = _commit(db, config, proposal, dry_run=dry_run)
-        warnings = _warnings(db, proposal, committed, reuse)
+        warnings = kept + _warnings(db, proposal, committed, reuse)
         document = _document(db, proposal, committed, warnings, dry_run=dry_run)
         for warning in document["warnings"]:
             warn(warning)
@@ -106,6 +107,20 @@ def _plan(db: "Database", path: Path) -> tuple["TaskFile", "Plan"]:
     for warning in schedule_warnings(plan.terms, service_time(db)):
         warn(warning)
     return task_file, plan
+
+
+def _without_needless_successor(proposal: "Proposal") -> tuple["Proposal", list[str]]:
+    """A successor is charged anew and pinned clients refuse it, so no default may cause one."""
+    from rrproto_cli.output.changes import only_gains_unreadable
+
+    before = proposal.steps[0].before if proposal.action == "succeed" else None
+    if before is None or not only_gains_unreadable(before, proposal.plan):
+        return proposal, []
+    described = before.notes.descriptions == proposal.plan.notes.descriptions
+    return replace(proposal, action="nothing" if described else "describe", steps=()), [
+        'The task runs on as it was signed, without the value "unreadable": only a task with '
+        "privacy.per can gain that in a revision. A task under a new name has it."
+    ]
 
 
 def _commit(db: "Database", config: Path, proposal: "Proposal", *, dry_run: bool) -> "Committed":
@@ -163,12 +178,13 @@ def _name_reuse(db: "Database", proposal: "Proposal") -> list[str]:
 def _warnings(
     db: "Database", proposal: "Proposal", committed: "Committed", reuse: list[str]
 ) -> list[str]:
-    from rrproto_cli.output.changes import permanent_warnings, pin_warnings
+    from rrproto_cli.output.changes import permanent_warnings, pin_warnings, version_warnings
 
     steps = proposal.steps
     return [
         *permanent_warnings(steps),
         *pin_warnings(steps),
+        *version_warnings(steps),
         *reuse,
         *_cut_short(proposal, committed, service_time(db)),
     ]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TypedDict
 
@@ -97,6 +97,44 @@ def pin_warnings(steps: Sequence[Step]) -> Iterator[str]:
         )
 
 
+def version_warnings(steps: Sequence[Step]) -> Iterator[str]:
+    if any(step.before and _gaining_unreadable(step.before, step.after) for step in steps):
+        yield (
+            '"unreadable" needs version 3 of the protocol. Upgrade the shuffler and the clients '
+            "first: those that lack it refuse the task, and stop reporting."
+        )
+
+
+def only_gains_unreadable(before: Plan, after: Plan) -> bool:
+    """Whether a file differs from its signed task only in the defaults of a task of events."""
+    old, new = (plan.terms.questionnaire.questions for plan in (before, after))
+    settings = [_settings(plan.terms) | {"ask": None} for plan in (before, after)]
+    return (
+        bool(_gaining_unreadable(before, after))
+        and (len(old), before.notes.source, settings[0])
+        == (len(new), after.notes.source, settings[1])
+        and after.terms.schedule.start_ms in (None, before.terms.schedule.start_ms)
+        and all(_with_defaults_of(now, was) == was for was, now in zip(old, new, strict=True))
+    )
+
+
+def _with_defaults_of(new: Question, old: Question) -> Question:
+    """Take away the places that `old` lacks for blank, unreadable and unlisted values."""
+    without_other = {each.name: each for each in old.by if each.other is None}
+    by = []
+    for each in new.by:
+        was = without_other.get(each.name)
+        alike = was and not each.keep and each.values in (was.values, (*was.values, each.other))
+        by.append(was if was and alike else each)
+    return replace(new, unreadable=False, optional=old.optional and new.optional, by=tuple(by))
+
+
+def _gaining_unreadable(before: Plan, after: Plan) -> list[str]:
+    lacking = {each.name for each in before.terms.questionnaire.questions if not each.unreadable}
+    asked = after.terms.questionnaire.questions
+    return [each.name for each in asked if each.unreadable and each.name in lacking]
+
+
 def _digests(terms: Terms) -> dict[str, str]:
     return terms.questionnaire.pins(terms.name)
 
@@ -140,6 +178,11 @@ def _changes(before: Plan, after: Plan) -> Iterator[str]:
     )
     found = [f"adds the question {name!r}" for name in new if name not in old]
     found += [f"removes the question {name!r}" for name in old if name not in new]
+    if gaining := _gaining_unreadable(before, after):
+        found.append(
+            f'adds the value "unreadable" to {_not_in(gaining, ())}, so that a misspelt name or a '
+            'bad value in an event shows in the results and does not count as "no"'
+        )
     for name in (name for name in new if name in old):
         found += [f"{name!r}: {change}" for change in _question_changes(old[name], new[name])]
         if before.notes.descriptions.get(name) != after.notes.descriptions.get(name):
@@ -165,7 +208,7 @@ def _question_changes(old: Question, new: Question) -> Iterator[str]:
 def _keys(item: Question | Breakdown) -> dict[str, object]:
     keys = {field.name: getattr(item, field.name) for field in fields(item)}
     if isinstance(item, Question):
-        del keys["by"], keys["permanent_weight"]
+        del keys["by"], keys["permanent_weight"], keys["unreadable"]
         keys["permanent_epsilon"] = item.permanent_epsilon and round_up(item.permanent_epsilon)
     return keys
 

@@ -36,10 +36,16 @@ def print_release(release: Release, truths: Mapping[str, Figures] | None = None)
         print_text(words.ROLLUP, "dim")
     if release["state"] == "withheld":
         print_text(f"Withheld: {release.get('reason', '')}")
-    if notice := words.incomplete_notice(release):
+    for notice in filter(
+        None, (words.unsupported_notice(release), words.incomplete_notice(release))
+    ):
         print_text(notice)
+    if health := words.health_summary(release):
+        print_text(health, "dim")
     for question in release.get("questions", ()):
-        _print_question(question, (truths or {}).get(question["name"]))
+        _print_question(
+            question, (truths or {}).get(question["name"]), release.get("unsupported", "")
+        )
     promises = promises_of(release)
     for promise in promises:
         out.print()
@@ -50,12 +56,12 @@ def print_release(release: Release, truths: Mapping[str, Figures] | None = None)
         print_text(words.SEVERAL_PROMISES)
 
 
-def _print_question(question: QuestionRelease, truth: Figures | None) -> None:
+def _print_question(question: QuestionRelease, truth: Figures | None, cause: str) -> None:
     out.print()
     print_text(f"{question['name']} ({words.question_summary(question)})", "bold")
     if description := question.get("description"):
         print_text(description)
-    shown, note = sections(question, rows=_ROWS, groups=_GROUPS)
+    shown, note = sections(question, rows=_ROWS, groups=_GROUPS, cause=cause)
     exact = None
     if truth is not None:
         keys = {figure.key for section in shown for figure in section.figures}

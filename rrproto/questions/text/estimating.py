@@ -81,8 +81,6 @@ class TextEstimator(Estimator[TextQuestion]):
         if self.question.unreadable:
             share = Estimates.exact(np.array([unreadable / people]))
             figures["unreadable"] = marked(share.intervals(), counts.any())[0]
-            if unreadable:
-                mark_unreadable(figures)
         return figures
 
 
