@@ -172,7 +172,7 @@ def _version(message: task_pb2.Task) -> int:
     """Return the lowest version whose parties would not misread the task."""
     if any(
         question.unreadable
-        or question.aggregate > task_pb2.AGGREGATE_LAST
+        or _AGGREGATES.get(question.aggregate) in ("sample", "mean", "first")
         or any(by.keep for by in question.by)
         for question in message.questions
     ):

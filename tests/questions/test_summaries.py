@@ -113,7 +113,9 @@ def test_a_duration_is_in_the_unit_of_the_name(name, number):
         assert found == {name: pytest.approx(number)}
 
 
-@pytest.mark.parametrize("event", [{"misspelt": True}, {1: 1}, [("q", True)], pytest.param(Hostile(), id="hostile")])
+@pytest.mark.parametrize(
+    "event", [{"misspelt": True}, {1: 1}, [("q", True)], pytest.param(Hostile(), id="hostile")]
+)
 def test_an_unknown_name_makes_all_questions_unreadable(event):
     questions = [ANY, replace(SUM, name="other")]
     assert fold_of(*questions).event(event, 0)[1]
