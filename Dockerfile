@@ -23,14 +23,15 @@ RUN $INSTALL --no-deps --no-warn-script-location --root /package .
 
 FROM ${BASE}
 RUN useradd --uid 10001 --home-dir /data --shell /usr/sbin/nologin rrproto \
-    && install --directory --owner rrproto --group rrproto --mode 700 /data
+    && install --directory --owner rrproto --group rrproto --mode 700 /data /data-store
 USER 10001:10001
 WORKDIR /data
 ENV PATH=/opt/rrproto/bin:${PATH} \
     RRPROTO_CONFIG=/data/config.toml \
     RRPROTO_METRICS_LISTEN=127.0.0.1:9464
+# The relay has no port for metrics, and is given RRPROTO_PROBES_LISTEN.
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["python", "-S", "-c", \
-    "import http.client as h, os; c = h.HTTPConnection(os.environ['RRPROTO_METRICS_LISTEN']); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+    "import http.client as h, os; c = h.HTTPConnection(os.getenv('RRPROTO_PROBES_LISTEN', os.environ['RRPROTO_METRICS_LISTEN'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
 ENTRYPOINT ["rrproto"]
 CMD ["--help"]
 COPY --from=dependencies /opt/rrproto /opt/rrproto

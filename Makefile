@@ -24,7 +24,8 @@ test-quick: $(DEV_INSTALLED)
 # The tests never crash the server, and each database that they drop would wait for the disk.
 test-postgres: $(DEV_INSTALLED)
 	POSTGRES_OPTIONS='-c fsync=off' scripts/with-postgres $(VENV)/bin/pytest $(PARALLEL) \
-		tests/services tests/released tests/results/test_listener.py $(PYTEST_ARGS)
+		tests/services tests/released tests/results/test_listener.py \
+		tests/relay/test_replicas.py tests/client/test_store.py $(PYTEST_ARGS)
 
 device-test: $(DEV_INSTALLED)
 	$(MAKE) -C device test

@@ -1,4 +1,4 @@
-"""The relay's CPU for a report, with its parsing, its keys, its disk and its upload.
+"""The relay's CPU for a report, with its parsing, its keys, its store and its upload.
 
 python -m benchmarks.services.relay [--reports N]
 """
@@ -12,9 +12,8 @@ from http.client import HTTPConnection
 
 from benchmarks.services import workload
 from benchmarks.services.meters import SealFloor, cpu_seconds
-from rrproto.config import read_toml
 from rrproto_cli.local import free_address
-from tests.relay.running import RELAY_TOKEN, Relay, write_config
+from tests.relay.running import RELAY_TOKEN, Relay
 from tests.services.processes import eventually, running_deployment
 
 _WARM_UP_REQUESTS = 20
@@ -41,13 +40,10 @@ def send(relay: Relay, users: range, size: int, callers: int) -> None:
     eventually(lambda: relay.metric("accepted_total") == users.stop)
 
 
-def measure(reports: int, size: int, callers: int, outbox: bool) -> str:
+def measure(reports: int, size: int, callers: int) -> str:
     with running_deployment(shuffler={"log_level": "info"}) as deployment:
         workload.add_task(deployment)
-        settings = read_toml(deployment.client_config) | ({"outbox": "outbox"} if outbox else {})
-        with Relay(
-            write_config(deployment.client_config.parent, settings), free_address()
-        ) as relay:
+        with Relay(deployment.client_config, free_address()) as relay:
             warm = _WARM_UP_REQUESTS * size
             send(relay, range(warm), size, callers)
             with SealFloor() as floor:
@@ -63,12 +59,7 @@ def main() -> None:
     reports = parser.parse_args().reports
     for size, callers in ((100, 1), (100, 8), (1_000, 1), (1, 8)):
         count = min(reports, 2_000 * size)
-        with_outbox, without = (measure(count, size, callers, each) for each in (True, False))
-        print(
-            f"{size:,} a request, {callers} at once: {with_outbox} with an outbox, "
-            f"{without} without",
-            flush=True,
-        )
+        print(f"{size:,} a request, {callers} at once: {measure(count, size, callers)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ services:
     <<: *party
     profiles: [client]
     healthcheck: {disable: true}
-    volumes: ["client:/data"]
+    volumes: ["client:/data", "store:/data-store"]
     networks: [clients]
 
   # For a backend in another language, which shares this container's loopback.
@@ -41,14 +41,15 @@ services:
     restart: unless-stopped
     environment:
       RRPROTO_RELAY_TOKEN: ${RRPROTO_RELAY_TOKEN:-}
-      RRPROTO_OUTBOX: /data/outbox
-    volumes: ["client:/data"]
+      RRPROTO_PROBES_LISTEN: 127.0.0.1:7405
+    volumes: ["client:/data", "store:/data-store"]
     networks: [clients]
 
 volumes:
   analyzer:
   shuffler:
   client:
+  store:
 
 networks:
   clients: {internal: true}

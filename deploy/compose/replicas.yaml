@@ -1,5 +1,5 @@
-# Laid over compose.yaml: two replicas of each service, and a PostgreSQL for each service.
-# Start it with `make up STACK=replicas`. A service's name resolves to both of its replicas.
+# Laid over compose.yaml: two replicas of each service, three relays, and a PostgreSQL for each party.
+# Start it with `make up STACK=replicas`. A service's name resolves to all of its replicas.
 x-database: &database
   image: rrproto-postgres:local
   restart: unless-stopped
@@ -33,6 +33,30 @@ services:
       POSTGRES_PASSWORD: ${SHUFFLER_PASSWORD:?}
     volumes: ["shuffler-db:/var/lib/postgresql/data"]
     networks: [shuffler-db]
+
+  client-db:
+    <<: *database
+    environment:
+      POSTGRES_USER: rrproto
+      POSTGRES_PASSWORD: ${CLIENT_PASSWORD:?}
+    volumes: ["client-db:/var/lib/postgresql/data"]
+    networks: [client-db]
+
+  client:
+    environment:
+      RRPROTO_STORE: &store postgresql://rrproto:${CLIENT_PASSWORD:?}@client-db/rrproto
+    networks: [client-db]
+
+  # Any of them takes any request, at https://relay:7404 in the network `clients`.
+  relay:
+    command: [relay, serve, --listen, "0.0.0.0:7404", --certificate, relay.crt, --key, relay.key]
+    deploy: {replicas: 3}
+    environment:
+      RRPROTO_RELAY_TOKEN: ${RRPROTO_RELAY_TOKEN:?}
+      RRPROTO_STORE: *store
+    depends_on:
+      client-db: {condition: service_healthy}
+    networks: [client-db]
 
   analyzer:
     environment: &analyzer-environment
@@ -75,7 +99,9 @@ services:
 volumes:
   analyzer-db:
   shuffler-db:
+  client-db:
 
 networks:
   analyzer-db: {internal: true}
   shuffler-db: {internal: true}
+  client-db: {internal: true}

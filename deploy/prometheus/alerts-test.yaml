@@ -21,6 +21,11 @@ tests:
       - {series: 'rrproto_window_refused{job="rrproto", task="daily"}', values: 0+0x120}
       - {series: 'rrproto_clock_skew_seconds{job="rrproto"}', values: 60+0x120}
       - {series: 'rrproto_recovered_timestamp_seconds{job="rrproto"}', values: 0+0x120}
+      - {series: 'rrproto_release_overdue_seconds{job="rrproto", task="daily"}', values: 600+0x120}
+      - {series: 'rrproto_release_reports_ratio{job="rrproto", task="daily"}', values: 0.8+0x120}
+      - {series: 'rrproto_release_unsupported{job="rrproto", task="daily"}', values: 0+0x120}
+      - {series: 'rrproto_relay_ready{job="rrproto"}', values: 1+0x60 0 0 1+0x60}
+      - {series: 'rrproto_relay_unsent_age_seconds{job="rrproto"}', values: 5+0x120}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 2h, exp_samples: []}
   - name: each fault raises its alert
@@ -43,10 +48,15 @@ tests:
       - {series: 'rrproto_window_refused{job="rrproto", task="daily"}', values: 1+0x120}
       - {series: 'rrproto_clock_skew_seconds{job="rrproto"}', values: 61+0x120}
       - {series: 'rrproto_recovered_timestamp_seconds{job="rrproto"}', values: 60+0x120}
+      - {series: 'rrproto_release_overdue_seconds{job="rrproto", task="daily"}', values: 0+60x120}
+      - {series: 'rrproto_release_reports_ratio{job="rrproto", task="daily"}', values: 0.4+0x120}
+      - {series: 'rrproto_release_unsupported{job="rrproto", task="daily"}', values: 1+0x120}
+      - {series: 'rrproto_relay_ready{job="rrproto"}', values: 0+0x120}
+      - {series: 'rrproto_relay_unsent_age_seconds{job="rrproto"}', values: 0+60x120}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 2h
-        exp_samples: [{labels: "{}", value: 17}]
+        exp_samples: [{labels: "{}", value: 22}]
   - name: a jump that one scrape saw is shown for an hour
     interval: 15s
     input_series:

@@ -1,5 +1,5 @@
 # Examples for scrape jobs whose names start with rrproto. Each operator loads the whole file; the
-# rules on the other service's metrics stay silent.
+# rules on another party's metrics stay silent.
 groups:
   - name: rrproto
     rules:
@@ -104,3 +104,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} found that it was restored, and recovered; `rrproto status` says more."
+      - alert: RRProtoReleaseMissing
+        expr: max by (job, task) (rrproto_release_overdue_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "The next release of {{ $labels.task }} is over an hour late; `rrproto status` at the shuffler says why."
+      - alert: RRProtoReleaseShrunken
+        expr: min by (job, task) (rrproto_release_reports_ratio) < 0.5
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest release of {{ $labels.task }} has under half its usual reports, or was withheld."
+      - alert: RRProtoReleaseUnsupported
+        expr: max by (job, task) (rrproto_release_unsupported) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest release of {{ $labels.task }} is marked unsupported; `rrproto results` gives the cause."
+      - alert: RRProtoRelayNotReady
+        expr: rrproto_relay_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot keep what it is sent; its /readyz says why."
+      - alert: RRProtoRelayUnsent
+        expr: max by (job) (rrproto_relay_unsent_age_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: "Reports have waited in the store of {{ $labels.job }} for over 15 minutes; run `rrproto doctor`."

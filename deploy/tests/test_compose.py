@@ -50,7 +50,7 @@ import json, os, sys, urllib.request as web
 
 reports = [{"user_id": user, "answers": {"colour": "red"}} for user in json.loads(sys.argv[1])]
 headers = {"Authorization": "Bearer " + os.environ["RRPROTO_RELAY_TOKEN"]}
-url = "http://127.0.0.1:7404/v1/tasks/relayed/reports"
+url = f"http://127.0.0.1:7404/v1/tasks/{sys.argv[2]}/reports"
 print(web.urlopen(web.Request(url, json.dumps({"reports": reports}).encode(), headers)).status)
 """
 READ_VOLUME = """
@@ -132,7 +132,7 @@ def test_the_relay_keeps_reports_through_an_outage_and_its_own_death(stack):
     def report(users):
         backend = ("run", "--rm", "--network", f"container:{relay}", "--entrypoint", "python")
         options = ("--env", f"RRPROTO_RELAY_TOKEN={token}", "rrproto:local", "-c", BACKEND)
-        return docker(*backend, *options, json.dumps(list(users))).strip()
+        return docker(*backend, *options, json.dumps(list(users)), "relayed").strip()
 
     stack.add_task(TASK.replace('"colours"', '"relayed"').replace("10000", "2000, close_at = 2000"))
     token = stack.environment["RRPROTO_RELAY_TOKEN"] = "a-token-for-this-test"
@@ -144,6 +144,30 @@ def test_the_relay_keeps_reports_through_an_outage_and_its_own_death(stack):
     docker("kill", relay)
     docker("start", stack.container("shuffler"), relay)
     (release,) = stack.rrproto("analyzer", "results", "relayed", "--wait", "180")["releases"]
+    assert (release["state"], release["reports"]) == ("published", 2_000)
+
+
+def test_a_backend_of_one_s_own_reports_and_outlasts_restarts(stack):
+    def compose(command):
+        script = f"""
+            program="docker compose"; $program version >/dev/null 2>&1 || program=docker-compose
+            $program --project-name {stack.project}-own --file {recipe} {command}"""
+        return run_shell(script, ROOT, {"STACK_PROJECT": stack.project, "RRPROTO_RELAY_TOKEN": "t"})
+
+    def report(users):
+        return docker("exec", backend, "python", "-c", BACKEND, json.dumps(list(users)), "own")
+
+    recipe = "deploy/compose/backend.yaml"
+    stack.add_task(TASK.replace('"colours"', '"own"').replace("10000", "2000, close_at = 2000"))
+    try:
+        compose("up --detach")
+        backend = compose("ps -q backend").split()[-1]
+        assert report(range(1_000)).strip() == "202"
+        docker("restart", backend)
+        assert report(range(1_000, 2_000)).strip() == "202"
+        (release,) = stack.rrproto("analyzer", "results", "own", "--wait", "180")["releases"]
+    finally:
+        compose("down --timeout 0")
     assert (release["state"], release["reports"]) == ("published", 2_000)
 
 

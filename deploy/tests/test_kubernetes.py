@@ -155,21 +155,32 @@ class TestBase:
 
 def test_the_relay_s_sidecar_is_accepted_and_has_its_settings(applied):
     (commands,) = shell_blocks("deploying.md", "As a sidecar")
+    (applied / "store-url").write_text("postgresql://rrproto:secret@db/store")
     run_shell(commands, applied)
-    example = ROOT / "deploy/kubernetes/relay/sidecar.yaml"
+    example = ROOT / "deploy/kubernetes/relay"
     kubectl("apply", "-n", "app", "-f", example, "--validate=strict", "--warnings-as-errors")
-    spec = pod_template("app", "statefulset")["spec"]
-    spec["volumes"].append({"name": "state", "persistentVolumeClaim": {"claimName": "state"}})
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": spec}
-    kubectl("create", "-n", "app", "--dry-run=server", "-f", "-", text=json.dumps(pod))
-
-    (relay,), (backend,) = spec["initContainers"], spec["containers"]
+    spec, job = (pod_template("app", kind)["spec"] for kind in ("deployment", "job"))
     held = {entry["metadata"]["name"]: entry["data"] for entry in stored("app", "secret")}
-    assert held[spec["volumes"][0]["secret"]["secretName"]].keys() == {"config.toml"}
-    token = relay["env"][0]["valueFrom"]["secretKeyRef"]
-    assert token["key"] in held[token["name"]] and backend["env"] == relay["env"][:1]
-    settings = {each["name"].removeprefix("RRPROTO_").lower() for each in relay["env"]}
-    assert settings - ClientConfig.model_fields.keys() == {"metrics_listen"}
+    for each in (spec, job):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": each}
+        kubectl("create", "-n", "app", "--dry-run=server", "-f", "-", text=json.dumps(pod))
+        assert held[each["volumes"][0]["secret"]["secretName"]].keys() == {"config.toml"}
+
+    (relay,), (backend,), (migration,) = (
+        spec["initContainers"],
+        spec["containers"],
+        job["containers"],
+    )
+    token, store, probes = relay["env"]
+    assert (backend["env"], migration["env"]) == ([token], [store])
+    for variable in (token, store):
+        source = variable["valueFrom"]["secretKeyRef"]
+        assert source["key"] in held[source["name"]]
+        assert variable["name"].removeprefix("RRPROTO_").lower() in ClientConfig.model_fields
+    (port,) = relay["ports"]
+    assert probes == {"name": "RRPROTO_PROBES_LISTEN", "value": f"0.0.0.0:{port['containerPort']}"}
+    assert relay["livenessProbe"]["httpGet"]["port"] == port["name"]
+    assert stored("app", "deployment")[0]["spec"]["replicas"] == 3
     assert "volumeMounts" not in backend
 
 

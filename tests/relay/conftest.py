@@ -12,7 +12,7 @@ def start(shuffler, tmp_path):  # noqa: F811
     """Start a relay of the scripted shuffler."""
 
     def start(*arguments, authority=None, **settings):
-        config = write_config(tmp_path, shuffler.settings(**settings))
+        config = write_config(tmp_path, shuffler.settings(**{"store": "store.db", **settings}))
         address = stack.enter_context(reserved_address())
         return stack.enter_context(Relay(config, address, *arguments, authority=authority))
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 import requests
 import tomlkit
 
+from rrproto_client import ClientConfig, upgrade_store
 from tests.client.scripted import eventually
 
 RELAY_TOKEN = "planted-relay-token"
@@ -15,8 +16,10 @@ SERVE = [sys.executable, "-m", "rrproto_cli", "relay", "serve"]
 
 
 def write_config(directory, settings):
+    """And create its store."""
     config = directory / "config.toml"
     config.write_text(tomlkit.dumps({"role": "client", **settings}))
+    upgrade_store(ClientConfig.load(config))
     return config
 
 

@@ -1,4 +1,4 @@
-"""Rule 24: what the relay acknowledged is on a disk, and a retry counts once."""
+"""Rule 24: what the relay acknowledged is in its store, and a retry counts once."""
 
 import threading
 from collections import Counter
@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import grpc
 import pytest
-import requests
 
 from rrproto.clock import now_ms
 from rrproto.v1 import shuffler_pb2
@@ -32,52 +31,67 @@ def next_round(task, relay, keep_earlier):
     relay.restart()
 
 
-def test_without_an_outbox_only_what_the_shuffler_has_is_acknowledged(shuffler, start):
-    task, relay = shuffler.serve(), start(deadline_seconds=2)
-    response = relay.report(range(100), GREEN)
-    assert (response.status_code, response.json()) == (202, {"accepted": 100})
-    assert shuffler.received(task) == [(0, 1)] * 100
-
-    shuffler.stop()
-    response = relay.report(["late"], BLUE)
-    shuffler.start()
-    assert (response.status_code, response.headers["Retry-After"]) == (503, "2")
-    assert response.json()["status"] == "retry"
-
-
-def test_an_outbox_outlasts_an_outage_and_the_relays_death(shuffler, start):
-    task, relay = shuffler.serve(), start(outbox="outbox")
+def test_reports_outlast_an_outage_and_the_relays_death(shuffler, start):
+    task, relay = shuffler.serve(), start()
     assert relay.report(["first"], RED).status_code == 202
     eventually(lambda: shuffler.stored)
     shuffler.stop()
     assert relay.report(range(100), GREEN).status_code == 202
     assert relay.report(range(100, 150), BLUE).status_code == 202
+    assert relay.metric("unsent") == 150 and relay.metric("unsent_age_seconds") > 0
+    assert relay.call("GET", "/readyz").ok
     relay.restart()
-    assert relay.report(["unknown round"], BLUE).status_code == 503
+    response = relay.report(["unknown round"], BLUE)
+    assert (response.status_code, response.headers["Retry-After"]) == (503, "2")
+    assert response.json()["status"] == "retry"
     relay.kill()
 
     shuffler.start()
     relay.start()
     eventually(lambda: len(tags(shuffler)) == 151)
     assert Counter(shuffler.received(task)) == {(0, 0): 1, (0, 1): 100, (0, 2): 50}
+    eventually(lambda: relay.metric("unsent") == relay.metric("unsent_age_seconds") == 0)
 
 
-@pytest.mark.parametrize("code", ["INVALID_ARGUMENT", "PERMISSION_DENIED", "UNAVAILABLE"])
-def test_an_upload_that_is_refused_is_not_acknowledged(shuffler, start, code):
-    shuffler.serve()
-    shuffler.fail("Upload", grpc.StatusCode[code])
-    assert start(deadline_seconds=1).report(range(3), RED).status_code == 503
-
-
+@pytest.mark.parametrize("key", [None, "one"])
 @pytest.mark.parametrize("terms", [terms_of(), with_decoys(terms_of())], ids=["plain", "decoys"])
-def test_reports_past_the_quota_are_never_acknowledged(shuffler, start, terms):
+def test_an_upload_that_was_refused_is_not_acknowledged_on_a_retry(shuffler, start, terms, key):
     shuffler.serve(terms)
     shuffler.before["Upload"] = refusing(*[shuffler_pb2.REFUSAL_REASON_QUOTA_SPENT] * 3)
     relay = start()
+    relay.report(range(3), RED, key=key)  # 202 only if the refusal takes seconds to come
+    eventually(lambda: relay.metric("unsent") == 0)
     for _ in range(2):
-        response = relay.report(range(3), RED)
+        response = relay.report(range(3), RED, key=key)
         assert response.status_code == 503
         assert "quota" in response.json()["error"]
+        relay.restart()
+
+
+def test_an_upload_that_fails_is_resent_with_the_same_bytes(shuffler, start):
+    task, relay = shuffler.serve(), start()
+    shuffler.fail("Upload", grpc.StatusCode.UNAVAILABLE)
+    assert relay.report(range(3), RED).status_code == 202
+    eventually(lambda: shuffler.requests("Upload"))
+    relay.kill()
+    shuffler.before.clear()
+    relay.start()
+    assert relay.report(range(3), BLUE).status_code == 202
+    assert eventually(lambda: shuffler.received(task)) == [(0, 0)] * 3
+    assert len({each.SerializeToString() for each in shuffler.requests("Upload")}) == 1
+
+
+def test_a_key_with_another_body_is_refused(shuffler, start, tmp_path):
+    shuffler.serve(terms_of("other"))
+    relay = start(tasks=[write_event_pin(tmp_path)])
+    reports = [relay.report([user], RED, task="other", key="one") for user in (1, 2, 1)]
+    assert [each.status_code for each in reports] == [202, 422, 202]
+    shuffler.stop()
+    events = [relay.post("events", {"events": [{"user_id": u}]}, key="two") for u in (1, 2, 1)]
+    shuffler.start()
+    assert [each.status_code for each in events] == [202, 422, 202]
+    eventually(lambda: relay.metric("unsent") == 0)
+    assert len(tags(shuffler)) == 1
 
 
 def test_a_repeat_changes_nothing_after_a_restart_and_in_the_next_round(shuffler, start):
@@ -86,51 +100,50 @@ def test_a_repeat_changes_nothing_after_a_restart_and_in_the_next_round(shuffler
     next_round(task, relay, keep_earlier=False)
     assert relay.report(range(5), RED, key="one").status_code == 202
     assert relay.report(range(2), BLUE, key="two").status_code == 202
+    eventually(lambda: relay.metric("unsent") == 0)
     assert shuffler.received(task) == [(0, 0)] * 5 + [(1, 2)] * 2
 
 
-@pytest.mark.parametrize(("then", "status"), [("open", 202), ("in grace", 409), ("closed", 409)])
-def test_a_request_that_was_cut_off_counts_in_no_other_round(shuffler, start, then, status):
+@pytest.mark.parametrize("then", ["open", "in grace"])
+def test_a_request_that_was_cut_off_counts_in_no_other_round(shuffler, start, then):
     task, relay = shuffler.serve(), start()
     arrived, let_go = hold_uploads(shuffler)
     with ThreadPoolExecutor() as threads:
-        first = threads.submit(relay.report, range(5), RED, key="one")
+        threads.submit(relay.report, range(5), RED, key="one")
         assert arrived.wait(60)
         if then == "open":
             relay.restart()
         else:
-            next_round(task, relay, keep_earlier=then == "in grace")
+            next_round(task, relay, keep_earlier=True)
         let_go.set()
-    assert isinstance(first.exception(), requests.ConnectionError)
 
-    assert relay.report(range(5), RED, key="one").status_code == status
-    assert set(eventually(lambda: shuffler.received(task))) == {(0, 0)}
-    assert len(tags(shuffler)) == 5
-
-
-def test_a_repeat_that_overtakes_its_first_try_draws_nothing(shuffler, start):
-    task, relay = shuffler.serve(), start()
-    arrived, let_go = hold_uploads(shuffler)
-    with ThreadPoolExecutor() as threads:
-        first = threads.submit(relay.report, range(5), RED, key="one")
-        assert arrived.wait(60)
-        assert relay.report(range(5), RED, key="one").status_code == 503
-        let_go.set()
-    assert first.result().status_code == 202
+    assert relay.report(range(5), RED, key="one").status_code == 202
+    eventually(lambda: relay.metric("unsent") == 0)
     assert shuffler.received(task) == [(0, 0)] * 5
+
+
+def test_tries_that_come_at_once_are_sealed_once(shuffler, start):
+    task, relay = shuffler.serve(), start()
+    with ThreadPoolExecutor(8) as threads:
+        tries = [threads.submit(relay.report, range(50), RED, key="one") for _ in range(8)]
+    assert {each.result().status_code for each in tries} == {202}
+    eventually(lambda: relay.metric("unsent") == 0)
+    assert shuffler.received(task) == [(0, 0)] * 50
 
 
 def test_with_decoys_a_retry_without_a_key_is_not_drawn_again(shuffler, start):
     task, relay = shuffler.serve(with_decoys(terms_of())), start()
     assert [relay.report(range(5), RED).status_code for _ in range(2)] == [202, 202]
+    eventually(lambda: relay.metric("unsent") == 0)
     assert shuffler.received(task) == [(0, 0)] * 5
 
 
 def test_events_outlast_an_outage_and_the_relays_death_and_count_once(shuffler, start, tmp_path):
     def record(key, colour):
-        events = [{"user_id": 1, "values": colour}, {"user_id": 2}]
+        events = [{"user_id": 1, "values": colour}, {"user_id": 1}, {"user_id": 2}, unmarked]
         assert relay.post("events", {"events": events}, key=key).status_code == 202
 
+    unmarked = {"user_id": 3, "values": BLUE}
     shuffler.stop()
     relay = start(tasks=[write_event_pin(tmp_path)])
     record("one", RED)

@@ -40,7 +40,7 @@ def shuffler():
 
 @pytest.fixture(scope="module")
 def relay(shuffler, tmp_path_factory):
-    settings = shuffler.settings(max_local_epsilon=19.7, device_key="07" * 32)
+    settings = shuffler.settings(max_local_epsilon=19.7, device_key="07" * 32, store="store.db")
     config = write_config(tmp_path_factory.mktemp("relay"), settings)
     with reserved_address() as address, Relay(config, address) as running:
         yield running
@@ -68,9 +68,11 @@ MALFORMED = {
     "an empty user": (body(GOOD, GOOD | {"user_id": ""}), "reports[1].user_id"),
     "a fraction for a user": (body(GOOD, GOOD | {"user_id": 1.5}), "reports[1].user_id"),
     "a list of answers": (body(GOOD | {"answers": ["planted"]}), "reports[0].answers"),
-    "an unknown field": (body(GOOD | {"planted": 1}), "does not list"),
+    "an unknown field": (body(GOOD | {"planted": 1}), "other than user_id, answers"),
     "too many": (body(*[GOOD] * (MAX_ENTRIES + 1)), "10,000 entries"),
-    "too deep": ("[" * 100_000, "nested too deeply"),
+    "too deep": ("[" * 100_000, "not JSON"),
+    "a list of lists": (body(*[[]] * 4 * MAX_ENTRIES), "10,000 entries"),
+    "a rounded id": (body(GOOD, GOOD | {"user_id": 2**53}), "as strings"),
 }
 
 
@@ -122,7 +124,10 @@ def test_no_status_size_or_log_line_depends_on_an_answer(shuffler, relay):
         b'{"colour": NaN}',
         b'{"colour": [{"planted": null}]}',
         b'{"colour": "%s"}' % (b"planted" * 500_000),
+        b'{"colour": %s}' % (b"[" * 100_000 + b"]" * 100_000),
+        b'{"colour": [%s]}' % b",".join([b"[]"] * 100_000),
         b'{"planted": 1}',
+        b"[]",
         b"{}",
         b"null",
     ]
@@ -153,6 +158,13 @@ def test_slow_callers_are_limited_and_leave_nothing_behind(shuffler, relay):
         assert relay.call("GET", "/healthz").ok
     eventually(lambda: relay.report([uuid4().hex], GREEN).status_code == 202)
     assert shuffler.received(shuffler.tasks["poll"]) == [(0, 1)]
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/metrics", "/absent"])
+def test_a_caller_without_the_token_cannot_queue_requests(relay, path):
+    with socket.create_connection(split_address(relay.address), 60) as caller:
+        caller.sendall(f"GET {path} HTTP/1.1\r\nHost: relay\r\n\r\n".encode() * 3)
+        assert caller.makefile("rb").read().count(b"HTTP/1.1 ") == 1
 
 
 def test_the_document_lists_requests_that_exist_and_need_the_token(relay):

@@ -40,12 +40,12 @@ def relay(
     key: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The certificate's key, in PEM.")
     ] = None,
-    metrics_listen: Annotated[
+    probes_listen: Annotated[
         str | None,
         typer.Option(
             metavar="HOST:PORT",
-            envvar="RRPROTO_METRICS_LISTEN",
-            help="Also serve metrics and probes here, in plain HTTP and without a token.",
+            envvar="RRPROTO_PROBES_LISTEN",
+            help="Also serve /healthz and /readyz here, in plain HTTP and without a token.",
         ),
     ] = None,
 ) -> None:
@@ -59,4 +59,4 @@ def relay(
     if (certificate is None) != (key is None):
         raise InputError("--certificate and --key go together; give both")
     pair = (certificate, key) if certificate and key else None
-    serve_relay(ClientConfig.load(config), listen, metrics_listen, pair)
+    serve_relay(ClientConfig.load(config), listen, probes_listen, pair)

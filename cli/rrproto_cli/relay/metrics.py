@@ -1,29 +1,46 @@
-"""The client's `stats()` and the relay's responses, for Prometheus."""
+"""The client's `stats()`, what is unsent, and the relay's responses, for Prometheus."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from rrproto_client.stats import Stats
+from rrproto_client.backend.durable import DurableClient
+from rrproto_client.errors import UnavailableError
 
 
 class Metrics(Collector):
-    def __init__(self, stats: Callable[[], Stats]) -> None:
-        self._stats = stats
-        self.registry = prometheus_client.CollectorRegistry()
-        prometheus_client.ProcessCollector(registry=self.registry)
-        self.registry.register(self)
+    def __init__(self, client: DurableClient) -> None:
+        self._client = client
+        self._registry = prometheus_client.CollectorRegistry()
+        prometheus_client.ProcessCollector(registry=self._registry)
+        self._registry.register(self)
         self._responses = prometheus_client.Counter(
-            "rrproto_relay_responses", "Responses, by status.", ["status"], registry=self.registry
+            "rrproto_relay_responses", "Responses, by status.", ["status"], registry=self._registry
         )
+        self._ready = prometheus_client.Gauge(
+            "rrproto_relay_ready", "Whether /readyz passes.", registry=self._registry
+        )
+
+    def text(self, *, is_ready: bool) -> str:
+        self._ready.set(is_ready)
+        return prometheus_client.generate_latest(self._registry).decode()
 
     def count_response(self, status: int) -> None:
         self._responses.labels(status).inc()
 
     def collect(self) -> Iterator[Metric]:
-        for key, value in self._stats().items():
+        with suppress(UnavailableError):  # which rrproto_relay_ready shows
+            count, age = self._client.unsent()
+            yield GaugeMetricFamily(
+                "rrproto_relay_unsent", "Sealed reports in the store, from all its relays.", count
+            )
+            yield GaugeMetricFamily(
+                "rrproto_relay_unsent_age_seconds", "How long the oldest of them has waited.", age
+            )
+        for key, value in self._client.stats().items():
             name, meaning = f"rrproto_relay_{key}", f"`{key}` in the client's stats()."
             match value:
                 case Mapping():

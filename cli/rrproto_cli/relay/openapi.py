@@ -1,6 +1,7 @@
 """The relay's OpenAPI document. Its requests' schemas are those that `bodies` checks."""
 
 from functools import cache
+from http import HTTPStatus
 from typing import Any, TypeAlias
 
 from pydantic.json_schema import models_json_schema
@@ -18,7 +19,8 @@ _FAILURES = {
     400: "The request is malformed. Nothing of it was taken.",
     401: "The bearer token is missing or wrong.",
     404: "The shuffler has no live task of this name for the source.",
-    409: "The task or the Idempotency-Key rules this request out. Sending it again cannot help.",
+    409: "The task, the lack of its pin or the Idempotency-Key's first try rules this "
+    "request out. Sending it again cannot help.",
     503: "Send the same request again after Retry-After.",
 }
 _BODY_FAILURES = {
@@ -26,6 +28,7 @@ _BODY_FAILURES = {
     413: f"The body has more than {bodies.MAX_BODY_BYTES:,} bytes.",
     415: "The body is compressed.",
 }
+_KEY_FAILURES = {422: "The Idempotency-Key came before, with another body. Nothing was taken."}
 
 
 @cache
@@ -43,8 +46,8 @@ def document() -> _Json:
         "paths": {f"/v1/tasks/{{name}}/{path}": item for path, item in _task_paths().items()}
         | {
             "/healthz": _probe("alive", "Whether the relay runs.", security=[]),
-            "/readyz": _probe("ready", "The same: an outage leaves it ready.", security=[]),
-            "/metrics": _probe("metrics", "Totals, in Prometheus's text format."),
+            "/readyz": _probe("ready", "503 unless it can keep what it takes.", 503, security=[]),
+            "/metrics": _probe("metrics", "Totals, in Prometheus's text format.", 401, 503),
         },
         "components": {
             "schemas": schemas["$defs"] | {"Failure": failure},
@@ -71,14 +74,14 @@ def _task_paths() -> _Json:
         "reports": _operation(
             "report",
             "Randomize, seal and send users' answers.",
-            (202, "All are sealed, and at the shuffler or in the outbox.", accepted),
+            (202, "All are sealed and in the store.", accepted),
             bodies.Reports,
             _key(required=False),
         ),
         "events": _operation(
             "record",
-            "Add events to users' summaries of the present period.",
-            (202, "All are on the relay's disk.", accepted),
+            "Mark users as active, and add events to their summaries.",
+            (202, "All are in the store.", accepted),
             bodies.Events,
             _key(required=True),
         ),
@@ -113,6 +116,8 @@ def _operation(
 ) -> _Json:
     status, meaning, content = success
     failures = _FAILURES | (_BODY_FAILURES if body else {})
+    if any(each["name"] == "Idempotency-Key" for each in parameters):
+        failures |= _KEY_FAILURES
     responses: _Json = {str(status): {"description": meaning, "content": content}} | {
         str(code): {"description": failures[code], "content": _json({"$ref": f"{_SCHEMAS}Failure"})}
         for code in sorted(failures)
@@ -131,8 +136,9 @@ def _operation(
     return {"post": operation | {"requestBody": request}}
 
 
-def _probe(identifier: str, summary: str, **more: object) -> _Json:
-    responses = {"200": {"description": "Text.", "content": {"text/plain": {}}}}
+def _probe(identifier: str, summary: str, *failures: int, **more: object) -> _Json:
+    responses: _Json = {str(code): {"description": HTTPStatus(code).phrase} for code in failures}
+    responses["200"] = {"description": "Text.", "content": {"text/plain": {}}}
     return {"get": {"operationId": identifier, "summary": summary, "responses": responses, **more}}
 
 
@@ -141,7 +147,7 @@ def _key(*, required: bool) -> _Json:
         "name": "Idempotency-Key",
         "in": "header",
         "required": required,
-        "description": "New for each request, and the same for its retries. It is kept for a day.",
+        "description": "New for each body, and the same for its retries. It is kept for a day.",
         "schema": _TEXT | {"minLength": 1, "maxLength": MAX_KEY_LENGTH},
     }
 

@@ -12,10 +12,11 @@ from rrproto.errors import InputError
 from rrproto.hosts import is_loopback
 from rrproto.service.monitoring.logs import configure_logs, log
 from rrproto.service.rpc.tls import Certificate
-from rrproto.service.sites import probes_app, start_site
+from rrproto.service.sites import start_site
 from rrproto.service.sockets import CappedListener, claim_files, stop_signal
 from rrproto_cli.relay.api import relay_app
 from rrproto_cli.relay.metrics import Metrics
+from rrproto_cli.relay.probes import Readiness, probes_app
 from rrproto_client import ClientConfig
 from rrproto_client.backend.durable import DurableClient
 from rrproto_client.backend.sealing import FLAWS
@@ -25,18 +26,21 @@ _SHORTEST_REMOTE_TOKEN = 16
 
 
 def serve_relay(
-    config: ClientConfig, listen: str, metrics_listen: str | None, pair: tuple[Path, Path] | None
+    config: ClientConfig, listen: str, probes_listen: str | None, pair: tuple[Path, Path] | None
 ) -> None:
     """Serve until SIGTERM or SIGINT. `pair` is a certificate and its key."""
     _check_access(config.relay_token, listen, has_tls=pair is not None)
     certificate = Certificate(*pair) if pair else None
     configure_logs("info")
-    # Rule 24: these lines would tell of an invalid or misnamed answer. The metrics count them.
-    logging.getLogger("rrproto_client").addFilter(
-        lambda record: getattr(record, "kind", None) not in {*FLAWS, "unknown_names"}
-    )
+    logging.getLogger("rrproto_client").addFilter(_tells_of_no_answer)
     gc.freeze()
-    asyncio.run(_serve(config, listen, metrics_listen, certificate))
+    asyncio.run(_serve(config, listen, probes_listen, certificate))
+
+
+def _tells_of_no_answer(record: logging.LogRecord) -> bool:
+    # Rule 24: these lines would tell of an invalid answer, or of an event. The metrics count them.
+    kind = str(getattr(record, "kind", "")).partition("[")[0]
+    return kind not in {*FLAWS, "unknown_names", "events_flawed", "events_dropped"}
 
 
 def _check_access(token: str, listen: str, *, has_tls: bool) -> None:
@@ -56,25 +60,22 @@ def _check_access(token: str, listen: str, *, has_tls: bool) -> None:
 
 
 async def _serve(
-    config: ClientConfig, listen: str, metrics_listen: str | None, certificate: Certificate | None
+    config: ClientConfig, listen: str, probes_listen: str | None, certificate: Certificate | None
 ) -> None:
     def problem() -> str:
-        return certificate.expiry_problem(now_ms()) if certificate else ""
+        return (certificate and certificate.expiry_problem(now_ms())) or client.problem()
 
     tls = certificate.server_context() if certificate else None
     stop = stop_signal()
     async with AsyncExitStack() as stack:
         listener = CappedListener(listen, claim_files(MAX_CONNECTIONS))
         client = stack.enter_context(DurableClient(config))
-        metrics = Metrics(client.stats)
-        if metrics_listen:
-            await start_site(
-                CappedListener(metrics_listen), probes_app(metrics.registry, problem), None, stack
-            )
-        await start_site(
-            listener, relay_app(client, config.relay_token, metrics, problem), tls, stack
-        )
-        log("serving", address=listen, reporting=config.enabled, outbox=bool(config.outbox))
+        readiness = Readiness(problem)
+        if probes_listen:
+            await start_site(CappedListener(probes_listen), probes_app(readiness), None, stack)
+        app = relay_app(client, config.relay_token, Metrics(client), readiness)
+        await start_site(listener, app, tls, stack)
+        log("serving", address=listen, reporting=config.enabled)
         await stop.wait()
         log("stopping")
     log("stopped")

@@ -1,11 +1,12 @@
-# An example to copy: a backend with the relay beside it. It expects the secrets rrproto-client and
-# rrproto-relay; see docs/deploying.md. A StatefulSet gives each pod's outbox a disk that outlives it.
+# An example to copy: a backend with the relay beside it. Every pod's relay uses one PostgreSQL, so
+# any pod may take any user. It expects the secrets rrproto-client, rrproto-relay and rrproto-store,
+# and the job in migration.yaml; see docs/deploying.md.
 apiVersion: apps/v1
-kind: StatefulSet
+kind: Deployment
 metadata:
   name: backend
 spec:
-  serviceName: backend
+  replicas: 3
   selector:
     matchLabels: {app.kubernetes.io/name: backend}
   template:
@@ -19,7 +20,6 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       # A sidecar of this kind starts before the backend and stops after it.
       initContainers:
@@ -31,19 +31,21 @@ spec:
             - name: RRPROTO_RELAY_TOKEN
               valueFrom:
                 secretKeyRef: {name: rrproto-relay, key: token}
-            - {name: RRPROTO_OUTBOX, value: /state/outbox}
-            - {name: RRPROTO_EVENTS, value: /state/events}
-            - {name: RRPROTO_METRICS_LISTEN, value: "0.0.0.0:9464"}
+            - name: RRPROTO_STORE
+              valueFrom:
+                secretKeyRef: {name: rrproto-store, key: url}
+            - {name: RRPROTO_PROBES_LISTEN, value: "0.0.0.0:7405"}
           ports:
-            - {name: metrics, containerPort: 9464}
+            - {name: relay-probes, containerPort: 7405}
           startupProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: relay-probes}
             periodSeconds: 2
             failureThreshold: 60
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: relay-probes}
             timeoutSeconds: 5
             failureThreshold: 6
+          # It has no readiness probe, which would take the backend out of service with the store.
           resources:
             requests: {cpu: 250m, memory: 256Mi}
             limits: {memory: 1Gi}
@@ -53,7 +55,6 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: client, mountPath: /data, readOnly: true}
-            - {name: state, mountPath: /state}
             - {name: scratch, mountPath: /tmp}
       containers:
         # Yours. It calls http://127.0.0.1:7404, and holds none of the source's secrets.
@@ -71,9 +72,3 @@ spec:
           secret: {secretName: rrproto-client, defaultMode: 0440}
         - name: scratch
           emptyDir: {}
-  volumeClaimTemplates:
-    - metadata: {name: state}
-      spec:
-        accessModes: [ReadWriteOnce]
-        resources:
-          requests: {storage: 2Gi}
