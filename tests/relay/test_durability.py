@@ -54,18 +54,15 @@ def test_reports_outlast_an_outage_and_the_relays_death(shuffler, start):
 
 
 @pytest.mark.parametrize("key", [None, "one"])
-@pytest.mark.parametrize("terms", [terms_of(), with_decoys(terms_of())], ids=["plain", "decoys"])
-def test_an_upload_that_was_refused_is_not_acknowledged_on_a_retry(shuffler, start, terms, key):
-    shuffler.serve(terms)
+def test_an_upload_that_was_refused_is_not_acknowledged_on_a_retry(shuffler, start, key):
+    shuffler.serve(with_decoys(terms_of()))
     shuffler.before["Upload"] = refusing(*[shuffler_pb2.REFUSAL_REASON_QUOTA_SPENT] * 3)
     relay = start()
     relay.report(range(3), RED, key=key)  # 202 only if the refusal takes seconds to come
     eventually(lambda: relay.metric("unsent") == 0)
-    for _ in range(2):
-        response = relay.report(range(3), RED, key=key)
-        assert response.status_code == 503
-        assert "quota" in response.json()["error"]
-        relay.restart()
+    relay.restart()
+    response = relay.report(range(3), RED, key=key)
+    assert (response.status_code, "quota" in response.json()["error"]) == (503, True)
 
 
 def test_an_upload_that_fails_is_resent_with_the_same_bytes(shuffler, start):

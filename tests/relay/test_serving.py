@@ -10,7 +10,8 @@ import requests
 from rrproto.accounting.budgets import Budget
 from rrproto_cli.local import LocalDeployment
 from rrproto_cli.setup import certificates
-from rrproto_cli.setup.files import write_file
+from rrproto_cli.setup.files import editing, write_file
+from rrproto_shuffler.ingest.sources import add_source
 from tests.client.scripted import RED, eventually, reserved_address
 from tests.client.services import counts, received, release
 from tests.deploy.manual import run_shell, shell_blocks
@@ -154,6 +155,18 @@ def test_the_manuals_first_request_is_counted(deployment, tmp_path):
         )
         assert '{"accepted": 1}' in run_shell(script.replace("127.0.0.1:7404", address), tmp_path)
     assert received(deployment, "poll") == 1
+
+
+def test_reports_that_the_real_shuffler_refused_are_not_acknowledged_on_a_retry(deployment):
+    with editing(deployment.client_config) as document:
+        document["token"] = add_source(deployment.shuffler_db, "small", budget="default", quota=2)
+    with reserved_address() as address, Relay(deployment.client_config, address) as relay:
+        for users in ([1, 2], [3, 4]):
+            relay.report(users, {"happy": True}, key=str(users))
+            eventually(lambda: relay.metric("unsent") == 0)
+        retries = [relay.report(each, {"happy": True}, key=str(each)) for each in ([1, 2], [3, 4])]
+    assert [each.status_code for each in retries] == [202, 503]
+    assert received(deployment, "poll") == 2
 
 
 @pytest.mark.skipif(not (shutil.which("node") or os.environ.get("CI")), reason="it needs Node")
