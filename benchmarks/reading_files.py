@@ -15,6 +15,7 @@ from pathlib import Path
 from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto_cli.files.answers import AnswerFile
+from rrproto_cli.files.event_options import EventOptions
 from rrproto_cli.files.events import EventFile
 from rrproto_cli.files.source import DataFile
 
@@ -43,7 +44,7 @@ def check(path: Path, events: bool) -> tuple[int, float, float]:
     """Return the people, the CPU seconds and the process's peak MiB."""
     start = time.process_time()
     if events:
-        people = EventFile(DataFile(path), EVENT_QUESTIONS, "id", None).clients
+        people = EventFile(DataFile(path), EVENT_QUESTIONS, "id", EventOptions()).clients
     else:
         people = AnswerFile(path, QUESTIONS, id_column="id").clients
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -28,6 +28,11 @@ def heading_key(heading: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", tidy(heading)).casefold())
 
 
+def heading_words(heading: str) -> str:
+    """Also split "eventTime", "IPAddress" and "event.time"."""
+    return heading_key(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=IP)(?=A)|\.", " ", heading))
+
+
 def quote(cell: str) -> str:
     """Show a cell in a message: short, and with no control character."""
     return repr(shorten(cell, _QUOTED_LENGTH))

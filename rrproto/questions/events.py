@@ -106,6 +106,11 @@ def is_marked(summary: Summary) -> bool:
     return _MARKED in summary
 
 
+def has_two_values(summary: Summary, breakdown: str) -> bool:
+    held = summary.get(f"by:{breakdown}")
+    return held is not None and bool(held[2])
+
+
 def merge(one: Summary, other: Summary) -> Summary:
     """Return the summary of both's events. Neither order nor grouping matters."""
     merged = one | other

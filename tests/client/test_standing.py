@@ -10,8 +10,7 @@ import pytest
 from rrproto.errors import BudgetError, InputError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.v1 import shuffler_pb2
-from rrproto_cli.sending import FileClient
-from tests.client.newer import START_MS, daily, event_terms, standing
+from tests.client.newer import START_MS, daily, standing
 from tests.client.scripted import BLUE, GREEN, RED, eventually, terms_of
 
 
@@ -143,22 +142,3 @@ def test_undated_charges_and_a_clock_set_back_renew_nothing(shuffler, clock, tmp
 def test_per_is_a_duration(shuffler, tmp_path, per):
     with pytest.raises(InputError, match="length of time"):
         shuffler.device(per=per, state=tmp_path / "state")
-
-
-def test_a_file_of_events_goes_to_the_period_that_is_over(shuffler, clock):
-    terms = event_terms(rounds=1)  # so every round has the number 0
-    old = shuffler.serve(standing(terms, grace_ms=DAY_MS))
-    with FileClient(shuffler.config()) as client:
-        with pytest.raises(InputError, match="give --round 0; nothing was sent"):
-            client.choose_round("poll", None, 60)
-        assert client.choose_round("poll", 0, 60).task.id == old.id
-        new = shuffler.serve(standing(terms, window=1, grace_ms=DAY_MS))
-        new.earlier = [old.round()]
-        clock.set(1)
-        for number in (0, None):
-            assert client.choose_round("poll", number, 60).task.id == old.id
-        client.report("poll", 1, BLUE, round=0)
-        assert client.flush(60) and shuffler.received(old) == [(0, 2)]
-        new.earlier = []
-        client.report("poll", 2, BLUE, round=0)
-        assert not client.flush(60) and not shuffler.received(new)

@@ -3,8 +3,9 @@
 import pytest
 
 from rrproto.errors import InputError
-from rrproto.planning import read_task_file
+from rrproto.planning import plan_task, read_task_file
 from rrproto_cli.files import table
+from rrproto_cli.files.event_options import EventOptions
 from rrproto_cli.files.events import EventFile
 from rrproto_cli.files.people import people_to_submit
 from rrproto_cli.files.source import DataFile
@@ -13,7 +14,7 @@ QUESTIONS = {
     "crashed": 'type = "boolean"\naggregate = "any"\n'
     'by = { version = { values = ["5.0", "5.1"], other = "newer" } }',
     "opens": 'type = "number"\naggregate = "count"\nmin = 0\nmax = 2',
-    "minutes": 'type = "number"\naggregate = "sum"\nmin = 1\nmax = 60',
+    "minutes": 'type = "number"\naggregate = "sum"\nmin = 0\nmax = 60',
     "used": 'type = "set"\naggregate = "union"\nvalues = ["search", "share"]',
     "plan": 'type = "category"\nvalues = ["free", "paid"]\noptional = true',
 }
@@ -22,7 +23,7 @@ b,no,home,0.5,search,free,5.0
 a,,,,,,5.1
 b,yes,1.0,0.75,share;search,paid,
 c,NA,0.0,NA,,NA,6.0
-b,no,true,,,,5.1
+b,no,true,,,,5.0
 """
 QUIET = {"crashed": False, "opens": 0, "minutes": 0, "used": set(), "plan": None, "version": None}
 BUSY = {"crashed": True, "opens": 3, "minutes": 1.25, "used": {"search", "share"}, "plan": "paid"}
@@ -44,7 +45,7 @@ def task(write):
 @pytest.fixture
 def fold(write):
     def fold(task_path, events, users=None):
-        listed = DataFile(write(users, "users.csv")) if users else None
+        listed = EventOptions(users=write(users, "users.csv") if users else None)
         file = EventFile(
             DataFile(write(events)), read_task_file(task_path).questions, "user", listed
         )
@@ -65,7 +66,7 @@ def test_each_user_gets_one_summary_in_the_order_of_ids(task, fold, monkeypatch,
     rows, notes = fold(task(), EVENTS)
     assert list(rows.items()) == [
         ("a", QUIET | {"version": "5.1"}),
-        ("b", BUSY | {"version": "5.1"}),
+        ("b", BUSY | {"version": "5.0"}),
         ("c", QUIET | {"version": "6.0"}),
     ]
     assert "Folded 5 rows into summaries of 3 users" in notes
@@ -105,6 +106,7 @@ def test_the_users_file_may_hold_attributes_and_may_miss_users(task, fold):
     [
         (["crashed"], "user,crashed,version\na,,5.0\na,maybe,5.0\n", "row 3, column 'crashed'"),
         (["used"], "user,used\na,serch\n", "did you mean 'search'"),
+        (["plan", "used"], "user,plan,used\na,fre,\n", "row 2, column 'plan'"),
         (["used"], "user,used\n,search\n", "the id is blank"),
         (["used"], "user,used\n", "nobody's events"),
         (["crashed"], "user,crashed\na,yes\n", "no column 'version'"),
@@ -117,15 +119,16 @@ def test_refusals(task, fold, names, events, message):
 
 
 def test_a_summary_that_would_become_random_is_refused(task, fold):
-    path = task("used", paid='type = "boolean"')
+    path = task("used", paid='type = "boolean"\noptional = false')
     assert len(fold(path, "user,used,paid\na,search,\na,,yes\n")[0]) == 1
     with pytest.raises(InputError, match="no value for 'paid' in any row: 1"):
         fold(path, "user,used,paid\na,search,\nb,,yes\n")
 
 
 def test_summaries_are_submitted_as_they_are(task, write):
-    questions, data = read_task_file(task("opens")).questions, DataFile(write("user,opens\na,2\n"))
-    (block,) = people_to_submit(data, questions, "user", None, summaries=True).blocks()
+    terms, data = plan_task(read_task_file(task("opens"))), DataFile(write("user,opens\na,2\n"))
+    (part,) = people_to_submit(data, "user", EventOptions(), terms, None, summaries=True).parts
+    (block,) = part.blocks()
     assert list(block.answers["opens"]) == [2]
 
 

@@ -53,13 +53,12 @@ class Watched(one_round.LocalDeployment):
         deployment = super().__enter__()
         return deployment
 
-def pieces(blocks, real=sending._pieces):
-    first, *rest = real(blocks)
-    yield first
+def count(*arguments, real=sending.FileClient._count):
+    real(*arguments)
     {}
-    yield from rest
 
-one_round.LocalDeployment, sending._pieces, sending._PIECE_CLIENTS = Watched, pieces, 60
+one_round.LocalDeployment, sending.FileClient._count = Watched, count
+sending.largest_upload = lambda task: 60
 entry.main()
 """
 

@@ -48,7 +48,7 @@ def task(deployment, write, request):
 
 @pytest.fixture
 def submit(rrproto, deployment, write, monkeypatch):
-    monkeypatch.setattr("rrproto_cli.commands.submit._LOOKUP_SECONDS", 120)
+    monkeypatch.setattr("rrproto_cli.submission._LOOKUP_SECONDS", 120)
     rows = "id,smokes\n" + "".join(f"u{n},{'yes' if n < 50 else 'no'}\n" for n in range(200))
 
     def submit(name, *options, more=""):
@@ -63,7 +63,8 @@ def test_a_rerun_counts_nobody_twice_and_all_forms_agree(
 ):
     assert "accepted 200 reports for round 0" in submit(task).out
     again = submit(task, "--round", 0, "--json", more="u0,no\n")
-    assert again.json["accepted"] == 201
+    assert (again.json["accepted"], again.json["repeats"]) == (0, 201)
+    assert "two files each number their rows" in again.err
     assert "repeat an earlier id: 1" in again.err
     deployment.close_round(task)
 
@@ -111,9 +112,11 @@ def test_submit_names_what_stopped_it(deployment, task, submit, monkeypatch):
     assert "token" in error(task)
 
     monkeypatch.setenv("RRPROTO_TOKEN", add_source(deployment.shuffler_db, "small", quota=120))
-    monkeypatch.setattr(sending, "_PIECE_CLIENTS", 60)
+    monkeypatch.setattr(sending, "largest_upload", lambda task: 60)
     assert "spent its quota" in (message := error(task))
-    assert "120 of 200 reports were accepted." in message
+    assert "120 of 200 reports were accepted; 60 were refused" in message
+    monkeypatch.delenv("RRPROTO_TOKEN")
+    assert "20 of 200 reports were accepted; 120 had been sent before; 60 were ref" in error(task)
 
     monkeypatch.setenv("RRPROTO_SHUFFLER_ADDRESS", nowhere := free_address())
     # On a busy machine the deadline can come before the refusal.
@@ -121,16 +124,17 @@ def test_submit_names_what_stopped_it(deployment, task, submit, monkeypatch):
 
 
 def interrupt_after_two_pieces(monkeypatch, interruption):
-    pieces = sending._pieces
+    """It comes when the round was just seen open for the third."""
+    is_open, calls = sending.FileClient._is_open, count()
 
-    def interrupted(blocks):
-        for position, piece in enumerate(pieces(blocks)):
-            if position == 2:
-                interruption()
-            yield piece
+    def interrupted(*arguments):
+        found = is_open(*arguments)
+        if next(calls) == 2:
+            interruption()
+        return found
 
-    monkeypatch.setattr(sending, "_PIECE_CLIENTS", 60)
-    monkeypatch.setattr(sending, "_pieces", interrupted)
+    monkeypatch.setattr(sending, "largest_upload", lambda task: 60)
+    monkeypatch.setattr(sending.FileClient, "_is_open", interrupted)
 
 
 def test_rows_never_spill_into_the_next_round(deployment, task, submit, monkeypatch):
@@ -138,7 +142,7 @@ def test_rows_never_spill_into_the_next_round(deployment, task, submit, monkeypa
     outcome = submit(task)
     assert outcome.status == 2
     assert "the round closed" in outcome.err
-    assert "120 of 200 reports were accepted." in outcome.err
+    assert "120 of 200 reports were accepted; 60 were refused" in outcome.err
     assert deployment.wait_for_release(task)["reports"] == 120
 
 
@@ -162,7 +166,7 @@ def test_a_reader_is_added_listed_and_revoked(rrproto, deployment, task, tmp_pat
     assert rrproto("results", task, "--config", path).status == 2
 
 
-def test_an_outage_is_reported_with_what_is_known(deployment, task, submit, monkeypatch):
+def test_after_an_outage_a_rerun_counts_each_person_once(deployment, task, submit, monkeypatch):
     def outage():
         deployment.kill("shuffler")
         racing = SimpleNamespace(monotonic=count(time.monotonic(), 60).__next__, sleep=time.sleep)
@@ -172,7 +176,13 @@ def test_an_outage_is_reported_with_what_is_known(deployment, task, submit, monk
     outcome = submit(task)
     deployment.start("shuffler")
     assert outcome.status == 2
-    assert "120 of 200 reports were accepted, and up to 60 more may have been" in outcome.err
+    assert "120 of 200 reports were accepted; 60 wait in the store" in outcome.err
+    monkeypatch.setattr(sending, "time", time)
+    again = submit(task, "--json").json
+    assert (again["accepted"], again["repeats"]) == (20, 180)
+    deployment.close_round(task)
+    release = deployment.wait_for_release(task)
+    assert (release["reports"], release.get("health", {}).get("repeated", 0)) == (200, 0)
 
 
 def test_an_export_in_another_encoding_is_submitted(rrproto, deployment, task, submit, write):

@@ -7,6 +7,13 @@ import typer
 
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
+from rrproto_cli.files.event_options import (
+    EventOptions,
+    IdenticalRowsOption,
+    IgnoreTimesOption,
+    TimeColumnOption,
+    TimeZoneOption,
+)
 from rrproto_cli.output.terminal import (
     EncodingOption,
     EventIdsOption,
@@ -86,6 +93,10 @@ def simulate(
     sheet: SheetOption = None,
     id_column: EventIdsOption = None,
     users: UsersOption = None,
+    time_column: TimeColumnOption = None,
+    time_zone: TimeZoneOption = None,
+    ignore_times: IgnoreTimesOption = False,
+    identical_rows: IdenticalRowsOption = None,
 ) -> None:
     """Measure a task's error on a file, without network or encryption."""
     from rrproto.planning import plan_task, read_task_file, simulation
@@ -95,9 +106,13 @@ def simulate(
     from rrproto_cli.output.forecasts import print_simulation, progress
 
     task_file = read_task_file(task)
-    file = people_to_try(
-        DataFile(data, encoding, sheet), task_file.questions, count_column, id_column, users
+    options = EventOptions(users, time_column, time_zone, ignore_times, identical_rows)
+    parts = people_to_try(
+        DataFile(data, encoding, sheet), task_file, count_column, id_column, options
     )
+    file = max(parts, key=lambda part: part.clients)
+    if len(parts) > 1:
+        warn(f"Simulating {file}, which of the {len(parts):,} has the most users.")
     if file.clients < task_file.min_batch:
         needs_crowd = task_file.privacy.decoys == "off"
         broken = "The promise does not hold at this size. " if needs_crowd else ""

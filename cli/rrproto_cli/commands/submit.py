@@ -1,12 +1,18 @@
 """`submit`, with a client's config."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rrproto.clock import format_time
-from rrproto.errors import RRProtoError
+from rrproto_cli.files.event_options import (
+    EventOptions,
+    IdenticalRowsOption,
+    IgnoreTimesOption,
+    TimeColumnOption,
+    TimeZoneOption,
+)
 from rrproto_cli.output.terminal import (
     ClientConfigOption,
     DataArgument,
@@ -14,12 +20,7 @@ from rrproto_cli.output.terminal import (
     JsonOption,
     SheetOption,
     UsersOption,
-    print_json,
-    say,
-    warn,
 )
-
-_LOOKUP_SECONDS = 10
 
 
 def submit(
@@ -39,6 +40,10 @@ def submit(
     encoding: EncodingOption = None,
     sheet: SheetOption = None,
     users: UsersOption = None,
+    time_column: TimeColumnOption = None,
+    time_zone: TimeZoneOption = None,
+    ignore_times: IgnoreTimesOption = False,
+    identical_rows: IdenticalRowsOption = None,
     summaries: Annotated[
         bool, typer.Option("--summaries", help="Each row is a user's summary, and not an event.")
     ] = False,
@@ -50,35 +55,18 @@ def submit(
     """Randomize, seal and upload a file's rows to a task's open round.
 
     The file is checked whole first. Running it again in the same round counts nobody twice.
-    Events go to the round of the latest period that is over, unless --round names another.
+    Events go to the round of the latest period that is over, unless --round names another. With
+    --time-column each goes to its own period, and exit status 3 means that some had no open round.
     """
     from rrproto_cli.files.people import people_to_submit
     from rrproto_cli.files.source import DataFile
-    from rrproto_cli.sending import SendingError, quiet_client, send
+    from rrproto_cli.sending import quiet_client
+    from rrproto_cli.submission import Submission
 
+    options = EventOptions(users, time_column, time_zone, ignore_times, identical_rows)
+    file = DataFile(data, encoding, sheet)
+    read = partial(people_to_submit, file, id_column, options, summaries=summaries)
     with quiet_client(config, pin and pin.absolute()) as client:
-        chosen = client.choose_round(name, round_number, min(wait, _LOOKUP_SECONDS))
-        task, current = chosen.task, chosen.round.number
-        questions = task.terms.questionnaire.questions
-        file = people_to_submit(
-            DataFile(data, encoding, sheet), questions, id_column, users, summaries
-        )
-        try:
-            send(client, name, current, file.blocks(), file.clients, wait)
-        except SendingError as error:
-            raise SendingError(
-                f"{error}. Running this again with --round {current} counts nobody twice."
-            ) from None
-        except (KeyboardInterrupt, RRProtoError):
-            accepted = client.stats()["accepted"]
-            warn(f"Stopped after at least {accepted:,} of {file.clients:,} reports were accepted.")
-            raise
-    start = format_time(chosen.round.period_start_ms) if chosen.round.period_end_ms else None
-    if as_json:
-        ids = {"task": name, "task_id": task.id.hex(), "round": current}
-        ids |= {"period_start": start} if start else {}
-        print_json({**ids, "accepted": file.clients, "skipped": file.skipped})
-    else:
-        say(f"The shuffler accepted {file.clients:,} reports for round {current} of {name!r}.")
-        if start:
-            say(f"Its period began at {start}.")
+        submission = Submission(client, name, read, wait, as_json)
+        status = submission.send(round_number, dated=time_column is not None)
+    raise typer.Exit(status)

@@ -5,6 +5,13 @@ from typing import Annotated
 
 import typer
 
+from rrproto_cli.files.event_options import (
+    EventOptions,
+    IdenticalRowsOption,
+    IgnoreTimesOption,
+    TimeColumnOption,
+    TimeZoneOption,
+)
 from rrproto_cli.output.terminal import (
     DataArgument,
     EncodingOption,
@@ -33,6 +40,10 @@ def run(
     sheet: SheetOption = None,
     id_column: EventIdsOption = None,
     users: UsersOption = None,
+    time_column: TimeColumnOption = None,
+    time_zone: TimeZoneOption = None,
+    ignore_times: IgnoreTimesOption = False,
+    identical_rows: IdenticalRowsOption = None,
 ) -> None:
     """Run a task on your own file, through both real services on loopback.
 
@@ -41,4 +52,5 @@ def run(
     from rrproto_cli.files.source import DataFile
     from rrproto_cli.trial.one_round import run_file
 
-    run_file(task, DataFile(data, encoding, sheet), count_column, id_column, users, as_json)
+    options = EventOptions(users, time_column, time_zone, ignore_times, identical_rows)
+    run_file(task, DataFile(data, encoding, sheet), count_column, id_column, options, as_json)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from rrproto.cells.numbers import readings
 from rrproto.cells.summary import LISTED_VALUES, ColumnSummary, LeftOutError, toml_string
-from rrproto.cells.text import YES_OR_NO, heading_key, quote, shorten
+from rrproto.cells.text import YES_OR_NO, heading_key, heading_words, quote, shorten
 from rrproto.errors import InputError
 from rrproto.protocol.limits import MAX_NAME_LENGTH, MAX_QUESTIONS
 from rrproto.protocol.task import check_name
@@ -104,8 +104,7 @@ def _check_heading(table: Table, column: ColumnSummary) -> None:
         raise LeftOutError("another column has the same heading; rename one")
     if column.was_named:
         return
-    words = heading_key(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=IP)(?=A)|\.", " ", column.heading))
-    if _IDENTIFYING.search(words):
+    if _IDENTIFYING.search(heading_words(column.heading)):
         raise LeftOutError("it seems to identify people")
     if table.tool and _BOOKKEEPING.fullmatch(bare(column.heading)):
         raise LeftOutError(f"it is {table.tool}'s record of the response, not an answer")

@@ -7,43 +7,133 @@ from itertools import compress
 import numpy as np
 
 from rrproto.cells.answer_column import Remarks
+from rrproto.cells.numbers import readings
 from rrproto.cells.sheet import Chunk, Sheet
-from rrproto.cells.text import NO_ANSWER_MARKERS
+from rrproto.cells.text import NO_ANSWER_MARKERS, quote
+from rrproto.errors import InputError
+from rrproto.protocol.pin import PinnedQuestion
 from rrproto.questions.answers import is_blank
 from rrproto.questions.base import MAX_MAGNITUDE, Question
-from rrproto.questions.category.encoding import BooleanQuestion
+from rrproto.questions.category.encoding import BooleanQuestion, CategoryQuestion
+from rrproto.questions.event_values import reader_of
 from rrproto.questions.number.encoding import NumberQuestion
+
+_NAMED_CELLS = 5
+
+
+def event_column(table: Sheet, question: Question) -> "EventColumn":
+    """Raises InputError if the table has no column for it."""
+    if question.aggregate == "count" or isinstance(question, BooleanQuestion):
+        return _YesOrNo(table, question)
+    if isinstance(question, NumberQuestion):
+        return _Numbers(table, question)
+    if isinstance(question, CategoryQuestion):
+        return _Categories(table, question)
+    return EventColumn(table, question)
 
 
 class EventColumn:
-    """The cells of one question or breakdown. Those that are filled must be valid for it."""
+    """The cells of one question or breakdown. One that the SDK calls unreadable is an error."""
 
     def __init__(self, table: Sheet, question: Question) -> None:
-        self.name, self.counts = question.name, question.aggregate == "count"
-        self._numbers_at: int | None = None
-        if self.counts:
-            # Whatever is neither blank nor "no" is an event.
-            question = BooleanQuestion(name=question.name, column=question.column, optional=True)
-        elif isinstance(question, NumberQuestion):
-            # The range is the summary's.
-            question = replace(question, minimum=-MAX_MAGNITUDE, maximum=MAX_MAGNITUDE, edges=())
-            self._numbers_at = table.position(question.column)
+        self.name, self._table = question.name, table
+        # Whether it counts rows, and its cells look like counts themselves.
+        self.holds_counts = False
+        bare = replace(question, unreadable=False, permanent_weight=0)
         column = question.jobs().column
-        self._with_blanks = column(table, replace(question, optional=True))
-        self._strict = None if question.optional else column(table, question)
+        self._with_blanks = column(table, replace(bare, optional=True))
+        self._strict = column(table, replace(bare, optional=False))
 
     def read(self, chunk: Chunk, remarks: Remarks) -> Sequence[object]:
-        found = self._with_blanks.read(chunk, Remarks() if self.counts else remarks)
+        found = self._with_blanks.read(chunk, remarks)
         values: Sequence[object] = found.tolist() if isinstance(found, np.ndarray) else found
-        if self._strict:
-            filled = self._filled(chunk, values)
-            numbers, rows = compress(chunk.numbers, filled), compress(chunk.rows, filled)
-            self._strict.read(Chunk(list(numbers), list(rows)), Remarks())
+        filled = self._filled(chunk, values)
+        numbers, rows = compress(chunk.numbers, filled), compress(chunk.rows, filled)
+        self._strict.read(Chunk(list(numbers), list(rows)), Remarks())
         return values
 
+    def finish(self) -> None:
+        """Raise InputError for a fault of which it has gathered every case."""
+
     def _filled(self, chunk: Chunk, values: Sequence[object]) -> list[bool]:
-        if self._numbers_at is None:
-            return [not is_blank(value) for value in values]
+        return [not is_blank(value) for value in values]
+
+
+class _Categories(EventColumn):
+    """Spells each value as it is listed, so that "Old" and "old" are not two values."""
+
+    def __init__(self, table: Sheet, question: CategoryQuestion) -> None:
+        super().__init__(table, question)
+        self._question = question
+
+    def read(self, chunk: Chunk, remarks: Remarks) -> Sequence[object]:
+        cells, question = super().read(chunk, remarks), self._question
+        positions = {cell: question.vocabulary.position(cell) for cell in set(cells)}
+        listed = {cell: question.values[at] for cell, at in positions.items() if at >= 0}
+        return [listed.get(cell, cell) for cell in cells]
+
+
+class _YesOrNo(EventColumn):
+    """A boolean, or a count, for which whatever is neither blank nor "no" is an event."""
+
+    def __init__(self, table: Sheet, question: Question) -> None:
+        super().__init__(table, question)
+        self._position = table.position(question.column)
+        self._counts = question.aggregate == "count"
+        self._read_value = reader_of(PinnedQuestion.of(question, ""))
+
+    def read(self, chunk: Chunk, remarks: Remarks) -> Sequence[object]:
+        cells = chunk.cells(self._position)
+        values: dict[str, object] = {}
+        for cell in filter(_is_filled, dict.fromkeys(cells)):
+            # The smaller reading, since 1.000 is not a thousand here.
+            number = min(readings(cell).values(), key=abs, default=None)
+            try:
+                values[cell] = self._read_value(cell if number is None else number)
+            except ValueError:
+                problem = f"{quote(cell)} is not valid (expected yes or no, t or f, 1 or 0)"
+                row = chunk.numbers[cells.index(cell)]
+                raise self._table.error(row, self._position, problem) from None
+            if self._counts and number is not None and number > 1 and number.is_integer():
+                self.holds_counts = True
+        return list(map(values.get, cells))
+
+
+class _Numbers(EventColumn):
+    """The range is the summary's, except that no event may add less than `min` to a sum."""
+
+    def __init__(self, table: Sheet, question: NumberQuestion) -> None:
+        wide = replace(question, minimum=-MAX_MAGNITUDE, maximum=MAX_MAGNITUDE, edges=())
+        super().__init__(table, wide)
+        self._position = table.position(question.column)
+        self._least = PinnedQuestion.of(question, "").min
+        self._below = 0
+        self._named: list[str] = []
+
+    def read(self, chunk: Chunk, remarks: Remarks) -> Sequence[object]:
+        values = super().read(chunk, remarks)
+        if self._least is not None:
+            below = np.flatnonzero(np.array(values, dtype=np.float64) < self._least).tolist()
+            self._below += len(below)
+            self._named += [
+                f"{quote(chunk.rows[at][self._position])} in row {chunk.numbers[at]}"
+                for at in below[: _NAMED_CELLS - len(self._named)]
+            ]
+        return values
+
+    def finish(self) -> None:
+        if self._below:
+            more = ", ..." if self._below > len(self._named) else ""
+            raise InputError(
+                f"{self._table.path}, column {quote(self._table.header[self._position])}: values "
+                f"below the question's min of {self._least:g}, which no event may add to a sum: "
+                f"{self._below:,} ({', '.join(self._named)}{more}); mend them, or lower min"
+            )
+
+    def _filled(self, chunk: Chunk, values: Sequence[object]) -> list[bool]:
         # A cell that is no number was read as a blank too.
-        cells = chunk.cells(self._numbers_at)
-        return [bool(cell) and cell.lower() not in NO_ANSWER_MARKERS for cell in cells]
+        return list(map(_is_filled, chunk.cells(self._position)))
+
+
+def _is_filled(cell: str) -> bool:
+    return bool(cell) and cell.lower() not in NO_ANSWER_MARKERS

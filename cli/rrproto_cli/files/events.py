@@ -1,4 +1,4 @@
-"""A file of events, folded into one summary for each user."""
+"""A file of events, folded into one summary for each user and period."""
 
 import json
 import re
@@ -8,175 +8,287 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import islice, repeat
+from typing import NamedTuple
 
 import numpy as np
 
 from rrproto.cells.answer_column import Remarks
 from rrproto.cells.sheet import Chunk
 from rrproto.cells.text import NO_ANSWER_MARKERS, quote, tidy
+from rrproto.cells.times import TimeColumn
 from rrproto.errors import InputError
+from rrproto.protocol.pin import pinned_questions
 from rrproto.questions.base import Question
-from rrproto.questions.events import Fold, Summary
-from rrproto.questions.number.encoding import NumberQuestion
-from rrproto_cli.files.answers import (
-    Block,
-    breakdown_questions,
-    likely_headings,
-    read_ids,
-)
-from rrproto_cli.files.event_columns import EventColumn
+from rrproto.questions.events import Fold, Summary, answers, merge
+from rrproto_cli.files.answers import Block, breakdown_questions, likely_headings, read_ids
+from rrproto_cli.files.event_columns import EventColumn, event_column
+from rrproto_cli.files.event_options import EventOptions
 from rrproto_cli.files.formats import open_source
+from rrproto_cli.files.identical_rows import IdenticalRows
+from rrproto_cli.files.periods import Part, Periods
 from rrproto_cli.files.source import NO_DELIMITER, DataFile
+from rrproto_cli.files.summary_checks import SummaryChecks
 from rrproto_cli.files.table import Table
+from rrproto_cli.files.undated import check_undated, find_times
+from rrproto_client.rounds import Span
 
 _BLOCK_USERS = 10_000
 _WHOLE_WITH_POINT = re.compile(r"(\d+)[.,]0")
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
+_BY_ORDER = (None, "first", "last")
+_ADDING_ROWS = ("count", "sum", "mean", "sample")
+# Stands for the start of the one period of rows that are not divided by their times.
+_WHOLE_FILE = 0
+# More than a file has, so that a row's number only orders the rows of one moment.
+_ROWS = 1 << 40
 
-Events = list[tuple[str, Mapping[str, object]]]
+
+class _Row(NamedTuple):
+    start_ms: int
+    user: str
+    order: int
+    values: Mapping[str, object]
+    context: Mapping[str, object]
 
 
 class EventFile:
-    """Each user's summary, in a temporary database without a name, so that memory stays flat."""
+    """Each user's summaries, in a temporary database without a name, so that memory stays flat."""
 
     def __init__(
-        self, file: DataFile, questions: Sequence[Question], id_column: str, users: DataFile | None
+        self,
+        file: DataFile,
+        questions: Sequence[Question],
+        id_column: str,
+        options: EventOptions,
+        periods: Periods | None = None,
+        bound_for: Span | None = None,
     ) -> None:
-        """Check and fold the whole file. Raises InputError, which names row, column and value."""
-        self._questions, self._id_column, self._fold = questions, id_column, Fold(questions)
+        """Check and fold the whole file. Raises InputError, which names row, column and value.
+
+        `bound_for` is the period that the rows go to if they are not dated.
+        """
+        self._questions, self._id_column, self._options = questions, id_column, options
+        self._periods, self._fold = periods, Fold(pinned_questions(questions, ""))
         asked = {question.name for question in questions}
         alone = [each for each in breakdown_questions(questions) if each.name not in asked]
         self._alone = [*alone, *(replace(question, by=()) for question in questions)]
+        self._breakdowns = {by.name: by for question in questions for by in question.by}
+        self._attributes = [each for each in self._alone if each.aggregate in _BY_ORDER]
+        self._context = {each.name for each in self._attributes if each.name in self._breakdowns}
         self._headings = [*likely_headings(questions), id_column]
+        self._headings += filter(None, [options.time_column])
         self._store = sqlite3.connect("")
         weakref.finalize(self, self._store.close)
-        self._store.execute("CREATE TABLE users (id TEXT PRIMARY KEY, summary TEXT) WITHOUT ROWID")
+        self._store.execute(
+            "CREATE TABLE users (start_ms, id TEXT, summary, PRIMARY KEY (start_ms, id)) "
+            "WITHOUT ROWID"
+        )
         self._remarks = Remarks()
-        # Questions that count rows, whose cells look like counts themselves.
-        self._counted_already: set[str] = set()
-        self.clients = self.skipped = 0
+        self._users = Counter[int]()  # by the start of their period
         self.notes: list[str] = []
-        self._read(file, users)
+        self._read(file, bound_for)
 
-    def blocks(self) -> Iterator[Block]:
+    @property
+    def clients(self) -> int:
+        return self._users.total()
+
+    @property
+    def parts(self) -> list[Part]:
+        """Oldest first."""
+        periods = self._periods if self._options.time_column is not None else None
+        return [
+            Part(periods and periods.span_at(start_ms), users, partial(self.blocks, start_ms))
+            for start_ms, users in sorted(self._users.items())
+        ]
+
+    def blocks(self, start_ms: int = _WHOLE_FILE) -> Iterator[Block]:
+        return (block for block, _ in self._summaries(start_ms))
+
+    def _summaries(self, start_ms: int) -> Iterator[tuple[Block, list[Summary]]]:
         """Give a row for each user, in the order of their ids, on which no event has a say."""
-        stored = self._store.execute("SELECT id, summary FROM users ORDER BY id")
+        query = "SELECT id, summary FROM users WHERE start_ms = ? ORDER BY id"
+        stored = self._store.execute(query, (start_ms,))
         while users := stored.fetchmany(_BLOCK_USERS):
-            rows = [self._fold.answers(json.loads(summary)) for _, summary in users]
-            answers = {name: [_hashable(row[name]) for row in rows] for name in rows[0]}
-            yield Block(answers, np.ones(len(rows), dtype=np.int64), [each for each, _ in users])
+            summaries = [json.loads(summary) for _, summary in users]
+            rows = [answers(summary, self._questions) for summary in summaries]
+            columns = {name: [_hashable(row[name]) for row in rows] for name in rows[0]}
+            ids = [each for each, _ in users]
+            yield Block(columns, np.ones(len(rows), dtype=np.int64), ids), summaries
 
-    def _read(self, file: DataFile, users: DataFile | None) -> None:
-        known = self._read_users(users) if users else set()
-        listed = self.clients
+    def _read(self, file: DataFile, bound_for: Span | None) -> None:
+        users = self._options.users and DataFile(self._options.users, file.encoding)
+        listing = users and Table(users, self._headings)
+        attributes = _columns(listing, self._attributes) if listing else []
+        known = {column.name for column in attributes}
         table = Table(file, self._headings)
-        columns = self._columns(table, (each for each in self._alone if each.name in known))
-        columns += [EventColumn(table, each) for each in self._alone if each.name not in known]
-        events = self._read_table(table, columns)
-        self.skipped = table.skipped
+        columns = _columns(table, (each for each in self._alone if each.name in known))
+        columns += [event_column(table, each) for each in self._alone if each.name not in known]
+        rows = self._read_events(table, columns, bound_for)
+        self.skipped, with_events = table.skipped, len(self._users)
+        listed = self._read_users(users, listing, attributes) if users and listing else None
         if not self.clients:
             raise InputError(f"{file} has a header, but nobody's events below it")
         self.notes += self._remarks.sentences()
-        self.notes.append(f"Folded {events:,} rows into summaries of {self.clients:,} users.")
-        if users and self.clients > listed:
+        folded = f"summaries of {self.clients:,} users"
+        if len(self._users) > 1:
+            folded = f"{self.clients:,} summaries in {len(self._users):,} periods"
+        self.notes.append(f"Folded {rows:,} rows into {folded}.")
+        if 0 < with_events < len(self._users):
+            self.notes.append(
+                f"Periods of {users} in which {file} has no row, and which count as ones where "
+                f"nothing happened: {len(self._users) - with_events:,}."
+            )
+        if listed is not None and self.clients > listed:
             self.notes.append(
                 f"Users with events who are not in {users}, and count too: "
                 f"{self.clients - listed:,}. Check that both files spell ids alike."
             )
-        self._check_summaries(file, all_active=users is not None)
+        checks = SummaryChecks(file, self._questions, self._alone)
+        for start_ms in self._users:
+            checks.add_period(self._summaries(start_ms))
+        counts = {column.name for column in columns if column.holds_counts}
+        self.notes += checks.notes(counts, all_active=users is not None)
 
-    def _read_users(self, users: DataFile) -> set[str]:
-        """Mark each user as active. Return the names that the file has a column for."""
-        table = Table(users, self._headings)
+    def _read_events(
+        self, table: Table, columns: Sequence[EventColumn], bound_for: Span | None
+    ) -> int:
+        """Fold the rows, and return how many there were."""
+        options, id_position = self._options, table.position(self._id_column)
+        headings = filter(table.has, [*likely_headings(self._alone), self._id_column])
+        asked = set(map(table.position, headings))
+        if options.time_column is not None:
+            times = [TimeColumn(table, table.position(options.time_column), options.zone)]
+        else:
+            times = [] if options.ignore_times else find_times(table, asked)
+            ordered = any(self._goes_by_order(column.name) for column in columns)
+            length = self._periods and self._periods.length
+            check_undated(table, times, length, bound_for, id_position if ordered else None)
+        adds_rows = any(each.aggregate in _ADDING_ROWS for each in self._questions)
+        identical = IdenticalRows(
+            table, options.identical_rows if adds_rows else "each", asked, times
+        )
+        dating = times[0] if options.time_column is not None else None
+        rows = 0
+        for some in self._rows(table, map(identical.sift, table.chunks()), columns, dating):
+            self._add(some)
+            rows += len(some)
+        self.notes += identical.notes()
+        return rows
+
+    def _goes_by_order(self, name: str) -> bool:
+        if name in self._context:
+            return bool(self._breakdowns[name].keep) or self._breakdowns[name].other is None
+        return any(each.name == name for each in self._attributes)
+
+    def _read_users(self, users: DataFile, table: Table, columns: Sequence[EventColumn]) -> int:
+        """Mark each user as active, and return how many summaries that concerns."""
+        self._store.execute(
+            "CREATE TABLE listed (start_ms, id TEXT, PRIMARY KEY (start_ms, id)) WITHOUT ROWID"
+        )
+        listed = 0
+        for rows in self._user_rows(users, table, columns):
+            self._add(rows)
+            insert = "INSERT OR IGNORE INTO listed VALUES (?, ?)"
+            listed += self._store.executemany(insert, (row[:2] for row in rows)).rowcount
+        return listed
+
+    def _user_rows(
+        self, users: DataFile, table: Table, columns: Sequence[EventColumn]
+    ) -> Iterator[list[_Row]]:
+        heading = self._options.time_column
+        if heading is not None and table.has(heading):
+            dating = TimeColumn(table, table.position(heading), self._options.zone)
+            yield from self._rows(table, table.chunks(), columns, dating)
+            return
+        # Marking everybody in every period would count them on days when they were away.
+        if heading is not None and self._periods and len(self._users) != 1:
+            raise InputError(
+                f"the events lie in {len(self._users):,} periods, and {users} does not say who was "
+                f"active in which; give it a column {quote(heading)} too, with a row for each user "
+                "and period"
+            )
+        start_ms = min(self._users, default=_WHOLE_FILE)
         if len(table.header) > 1 or table.has(self._id_column):
-            attributes = (each for each in self._alone if each.aggregate in (None, "last"))
-            columns = self._columns(table, attributes)
-            self._read_table(table, columns)
-            return {column.name for column in columns}
+            for rows in self._rows(table, table.chunks(), columns, None):
+                # What it says of a user was so before any event.
+                yield [row._replace(start_ms=start_ms, order=row.order - _ROWS) for row in rows]
+            return
         source = open_source(users)
         if source.names is not None:
             table.position(self._id_column)  # raises, since this format names its columns
+        self.notes.append(
+            f"{users} has no column {quote(self._id_column)}, so each line is an id, "
+            f"from {quote(table.header[0])}."
+        )
         ids = filter(None, (tidy("".join(row)) for row in source.rows(NO_DELIMITER)))
         while some := list(islice(ids, _BLOCK_USERS)):
-            if not self.clients:
-                self.notes.append(
-                    f"{users} has no column {quote(self._id_column)}, so each line is an id, "
-                    f"from {quote(some[0])}."
-                )
-            self._add([(_user(each), {}) for each in some])
-        return set()
+            yield [_Row(start_ms, _user(each), 0, {}, {}) for each in some]
 
-    def _columns(self, table: Table, questions: Iterable[Question]) -> list[EventColumn]:
-        """Find the columns of those questions that the table has one for."""
-        columns = []
-        for question in questions:
-            with suppress(InputError):
-                columns.append(EventColumn(table, question))
-        return columns
-
-    def _read_table(self, table: Table, columns: Sequence[EventColumn]) -> int:
-        """Fold its rows, and return how many there were."""
-        position, names, rows = table.position(self._id_column), [c.name for c in columns], 0
-        for chunk in table.chunks():
+    def _rows(
+        self,
+        table: Table,
+        chunks: Iterable[Chunk],
+        columns: Sequence[EventColumn],
+        dating: TimeColumn | None,
+    ) -> Iterator[list[_Row]]:
+        position, direction = table.position(self._id_column), 0
+        for chunk in chunks:
             ids = _user_ids(table, chunk, position)
-            values = [column.read(chunk, self._remarks) for column in columns]
-            for column, cells in zip(columns, values, strict=True):
-                if column.counts and any(map(_is_large_count, set(cells))):
-                    self._counted_already.add(column.name)
-            events = zip(ids, *values, strict=True)
-            self._add([(each, dict(zip(names, row, strict=True))) for each, *row in events])
-            rows += len(ids)
+            starts: Iterable[int] = repeat(_WHOLE_FILE)
+            orders = chunk.numbers
+            if dating and (times := dating.read(chunk)):
+                # In a file that begins with the newest, so do the rows of one moment.
+                newest_first = times[0] > times[-1] and times == sorted(times, reverse=True)
+                direction = direction or (-1 if newest_first else 1)
+                orders = [t * _ROWS + direction * n for t, n in zip(times, orders, strict=True)]
+                starts = self._periods.starts(times) if self._periods else starts
+            cells = {column.name: column.read(chunk, self._remarks) for column in columns}
+            context = {name: cells.pop(name) for name in self._context & cells.keys()}
+            yield list(map(_Row, starts, ids, orders, _by_row(cells), _by_row(context)))
+        for column in columns:
+            column.finish()
         self.notes += table.notes()
-        return rows
-
-    def _add(self, events: Events) -> None:
-        summaries: dict[str, Summary] = {}
-        for user, event in events:
-            if user not in summaries:
-                found = self._store.execute("SELECT summary FROM users WHERE id = ?", (user,))
-                row = found.fetchone()
-                summaries[user] = json.loads(row[0]) if row else {}
-                self.clients += not row
-            self._fold.add(summaries[user], event)
-        rows = ((user, _encode(summary)) for user, summary in summaries.items())
-        self._store.executemany("INSERT OR REPLACE INTO users VALUES (?, ?)", rows)
-
-    def _check_summaries(self, file: DataFile, *, all_active: bool) -> None:
-        adding_up = [each.name for each in self._questions if each.aggregate not in (None, "last")]
-        strict = [each.name for each in self._alone if each.encode({}, 1).bad.any()]
-        numbers = [each for each in self._questions if isinstance(each, NumberQuestion)]
-        blanks, clamped, quiet = Counter[str](), Counter[str](), 0
-        for block in self.blocks():
-            answers = block.answers
-            blanks.update({name: list(answers[name]).count(None) for name in set(strict)})
-            quiet += sum(
-                not any(row) for row in zip(*map(answers.__getitem__, adding_up), strict=True)
-            )
-            for each in numbers:
-                found = np.array(answers[each.name], dtype=np.float64)
-                clamped[each.name] += int(((found < each.minimum) | (found > each.maximum)).sum())
-                if (found > 1).any():
-                    self._counted_already.discard(each.name)
-        for name in sorted(self._counted_already):
-            raise InputError(
-                f"{file} has numbers above 1 for {name!r}, which counts rows, and no user has two. "
-                "If the rows are summaries already, give submit --summaries, and run or simulate "
-                "no --id-column; if they are events, write 1 or true in that column"
-            )
-        for name, count in (+blanks).items():
-            raise InputError(
-                f"{file}: users with no value for {name!r} in any row: {count:,}; fill it in, or "
-                "set optional for a question or other for a breakdown"
-            )
-        for name, count in (+clamped).items():
-            self.notes.append(f"Summaries of {name!r} that are clamped to its range: {count:,}.")
-        if adding_up and not quiet and not all_active:
+        if dating and dating.without_zone and self._options.time_zone is None:
             self.notes.append(
-                f"Warning: something happened to every user in {file}. If it leaves out the active "
-                "users to whom nothing did, the estimates are wrong, and the number of reports "
-                "reveals exactly how many had an event. Give each a row, or list them in --users."
+                f"Times without a zone, such as {quote(dating.without_zone)}, are taken as UTC; "
+                "--time-zone names another."
             )
+
+    def _add(self, rows: Iterable[_Row]) -> None:
+        """Every row is a mark, and an event."""
+        summaries: dict[tuple[int, str], Summary] = {}
+        for start_ms, user, order, values, context in rows:
+            summary = summaries.get((start_ms, user))
+            if summary is None or context:
+                mark, _ = self._fold.mark(context, order)
+                summary = merge(summary or self._stored(start_ms, user), mark)
+            # The columns refuse what is unreadable, and can name its cell.
+            event, _ = self._fold.event(values, order)
+            summaries[start_ms, user] = merge(summary, event)
+        stored = ((*key, json.dumps(summary)) for key, summary in summaries.items())
+        self._store.executemany("INSERT OR REPLACE INTO users VALUES (?, ?, ?)", stored)
+
+    def _stored(self, start_ms: int, user: str) -> Summary:
+        query = "SELECT summary FROM users WHERE start_ms = ? AND id = ?"
+        found = self._store.execute(query, (start_ms, user)).fetchone()
+        self._users[start_ms] += not found
+        return json.loads(found[0]) if found else {}
+
+
+def _columns(table: Table, questions: Iterable[Question]) -> list[EventColumn]:
+    """Find the columns of those questions that the table has one for."""
+    columns = []
+    for question in questions:
+        with suppress(InputError):
+            columns.append(event_column(table, question))
+    return columns
+
+
+def _by_row(columns: Mapping[str, Sequence[object]]) -> Iterator[dict[str, object]]:
+    rows = zip(*columns.values(), strict=True)
+    return (dict(zip(columns, row, strict=True)) for row in rows) if columns else repeat({})
 
 
 def _user_ids(table: Table, chunk: Chunk, position: int) -> list[str]:
@@ -200,13 +312,5 @@ def _user(cell: str) -> str:
     return whole[1] if whole else cell
 
 
-_encode = json.JSONEncoder(default=sorted).encode
-
-
 def _hashable(answer: object) -> object:
     return frozenset(answer) if isinstance(answer, list | tuple) else answer
-
-
-def _is_large_count(cell: object) -> bool:
-    whole = str(cell).removesuffix(".0")
-    return whole.isdecimal() and whole.lstrip("0") not in ("", "1")

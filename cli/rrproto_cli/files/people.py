@@ -2,47 +2,72 @@
 
 import sqlite3
 from collections.abc import Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 from rrproto.errors import InputError
+from rrproto.planning.task_file import TaskFile
+from rrproto.protocol.task import Terms
 from rrproto.questions.base import Question
 from rrproto_cli.files.answers import AnswerFile, check_file
+from rrproto_cli.files.event_options import EventOptions
 from rrproto_cli.files.events import EventFile
+from rrproto_cli.files.periods import Part, Periods
 from rrproto_cli.files.source import DataFile
 from rrproto_cli.output.terminal import err, warn
+from rrproto_client.rounds import Span
+
+
+class People(NamedTuple):
+    """A file's people, round by round from the oldest, and how many of its lines held nobody."""
+
+    parts: list[Part]
+    skipped: int
 
 
 def people_to_submit(
     file: DataFile,
-    questions: Sequence[Question],
     id_column: str,
-    users: Path | None,
+    options: EventOptions,
+    terms: Terms,
+    bound_for: Span | None,
+    *,
     summaries: bool,
-) -> AnswerFile | EventFile:
-    if users and summaries:
-        raise InputError("--users is for a file of events; leave out it or --summaries")
-    if users or (_takes_events(questions) and not summaries):
-        return _fold(file, questions, id_column, users)
-    return check_file(file, questions, id_column=id_column)
+) -> People:
+    questions = terms.questionnaire.questions
+    if options.first_given and summaries:
+        raise InputError(
+            f"{options.first_given} is for a file of events; leave out it or --summaries"
+        )
+    if options.first_given or (_takes_events(questions) and not summaries):
+        return _fold(file, questions, id_column, options, Periods.of(terms.schedule), bound_for)
+    return _whole(check_file(file, questions, id_column=id_column))
 
 
 def people_to_try(
     file: DataFile,
-    questions: Sequence[Question],
+    task_file: TaskFile,
     count_column: str | None,
     id_column: str | None,
-    users: Path | None,
-) -> AnswerFile | EventFile:
+    options: EventOptions,
+) -> list[Part]:
     """For `run` and `simulate`, which need ids only to fold events."""
+    questions, schedule = task_file.questions, task_file.schedule
     if id_column is not None:
         if count_column is not None:
             raise InputError("an id is one person; leave out --id-column or --count-column")
-        return _fold(file, questions, id_column, users)
-    if users:
-        raise InputError("--users needs --id-column, to match its users with the events")
+        parts = _fold(file, questions, id_column, options, Periods.of(schedule)).parts
+        if parts[0].period and not schedule.start_ms:
+            warn("The task has no start, so its periods here follow the calendar in UTC.")
+        return parts
+    if options.first_given:
+        raise InputError(f"{options.first_given} needs --id-column, by which events are folded")
     if _takes_events(questions):
         warn("Each row is taken as one user's summary. For a file of events, give --id-column.")
-    return check_file(file, questions, count_column=count_column)
+    return _whole(check_file(file, questions, count_column=count_column)).parts
+
+
+def _whole(file: AnswerFile) -> People:
+    return People([Part(None, file.clients, file.blocks)], file.skipped)
 
 
 def _takes_events(questions: Sequence[Question]) -> bool:
@@ -50,21 +75,25 @@ def _takes_events(questions: Sequence[Question]) -> bool:
 
 
 def _fold(
-    file: DataFile, questions: Sequence[Question], id_column: str, users: Path | None
-) -> EventFile:
+    file: DataFile,
+    questions: Sequence[Question],
+    id_column: str,
+    options: EventOptions,
+    periods: Periods | None,
+    bound_for: Span | None = None,
+) -> People:
     if not _takes_events(questions):
         raise InputError(
             "this task takes a row of answers for each person, not events; give a question an "
-            f"aggregate, or leave out {'--users' if users else '--id-column'}"
+            f"aggregate, or leave out {options.first_given or '--id-column'}"
         )
-    listed = DataFile(users, file.encoding) if users else None
     try:
         with err.status("Folding the events"):
-            events = EventFile(file, questions, id_column, listed)
+            events = EventFile(file, questions, id_column, options, periods, bound_for)
     except sqlite3.OperationalError as error:
         raise InputError(
             f"cannot keep the summaries: {error}; set TMPDIR to a folder with more room"
         ) from None
     for note in events.notes:
         warn(note)
-    return events
+    return People(events.parts, events.skipped)
