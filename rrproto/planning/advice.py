@@ -83,7 +83,9 @@ def unknown_answer_warnings(questions: Iterable[Question]) -> list[str]:
     for question in questions:
         if not planner_for(question).places_unknown_answers():
             placeless.append(question.name)
-        breakdowns |= {by.name: None for by in question.by if by.other is None}
+        breakdowns |= {
+            by.name: None for by in question.by if by.other is None and not question.unreadable
+        }
     warnings = []
     if placeless:
         warnings.append(

@@ -79,14 +79,15 @@ def test_only_what_has_no_place_for_the_unknown_is_warned_of(tmp_path):
         tmp_path,
         BOOLEAN + '\nby = { os = ["a", "b"], app = { values = ["1"], other = "newer" } }',
         BOOLEAN + "\noptional = true",
-        BOOLEAN + '\naggregate = "any"',
         category(2) + '\nother = "rest"',
         NUMBER,
     )
     answers, groups = unknown_answer_warnings(task_file.questions)
-    assert "answer to 'q0', 'q4'." in answers
+    assert "answer to 'q0', 'q3'." in answers
     assert "value of 'os' in" in groups
-    assert unknown_answer_warnings(task_file.questions[1:4]) == []
+    assert unknown_answer_warnings(task_file.questions[1:3]) == []
+    events = read_task(tmp_path, BOOLEAN + '\naggregate = "any"\nby = { os = ["a", "b"] }', NUMBER)
+    assert unknown_answer_warnings(events.questions) == []
 
 
 # 4.2247 is the deviation of the Gaussian mechanism at (1, 1e-6), by Balle and Wang (2018).

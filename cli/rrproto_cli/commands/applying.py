@@ -74,7 +74,7 @@ def apply(
         file, plan = _plan(db, task_file)
         with err.status("Comparing"):
             proposal = propose(db, plan, partial(plan_within, file), service_time(db))
-            proposal, kept = _without_needless_successor(proposal)
+            proposal, kept = _without_needless_successor(proposal, plan)
             reuse = _name_reuse(db, proposal)
             committed = _commit(db, config, proposal, dry_run=dry_run)
         warnings = kept + _warnings(db, proposal, committed, reuse)
@@ -109,14 +109,14 @@ def _plan(db: "Database", path: Path) -> tuple["TaskFile", "Plan"]:
     return task_file, plan
 
 
-def _without_needless_successor(proposal: "Proposal") -> tuple["Proposal", list[str]]:
+def _without_needless_successor(proposal: "Proposal", plan: "Plan") -> tuple["Proposal", list[str]]:
     """A successor is charged anew and pinned clients refuse it, so no default may cause one."""
     from rrproto_cli.output.changes import only_gains_unreadable
 
     before = proposal.steps[0].before if proposal.action == "succeed" else None
-    if before is None or not only_gains_unreadable(before, proposal.plan):
+    if before is None or not only_gains_unreadable(before, plan):
         return proposal, []
-    described = before.notes.descriptions == proposal.plan.notes.descriptions
+    described = before.notes.descriptions == plan.notes.descriptions
     return replace(proposal, action="nothing" if described else "describe", steps=()), [
         'The task runs on as it was signed, without the value "unreadable": only a task with '
         "privacy.per can gain that in a revision. A task under a new name has it."

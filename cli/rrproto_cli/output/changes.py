@@ -108,12 +108,15 @@ def version_warnings(steps: Sequence[Step]) -> Iterator[str]:
 def only_gains_unreadable(before: Plan, after: Plan) -> bool:
     """Whether a file differs from its signed task only in the defaults of a task of events."""
     old, new = (plan.terms.questionnaire.questions for plan in (before, after))
-    settings = [_settings(plan.terms) | {"ask": None} for plan in (before, after)]
+    start_ms = before.terms.schedule.start_ms
+    schedules = {
+        plan.terms.schedule.anchored(start_ms) if start_ms else plan.terms.schedule
+        for plan in (before, after)
+    }
     return (
         bool(_gaining_unreadable(before, after))
-        and (len(old), before.notes.source, settings[0])
-        == (len(new), after.notes.source, settings[1])
-        and after.terms.schedule.start_ms in (None, before.terms.schedule.start_ms)
+        and (len(old), len(schedules), before.notes.source) == (len(new), 1, after.notes.source)
+        and before.terms.promise == after.terms.promise
         and all(_with_defaults_of(now, was) == was for was, now in zip(old, new, strict=True))
     )
 
