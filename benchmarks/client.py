@@ -120,9 +120,7 @@ def main() -> int:
                 rows.append((f"CPU a report, {kind}", cpu_seals(client), limit))
         with Client(plain) as client:
             early, late = peak_mib(client, users // 10), peak_mib(client, users - users // 10)
-            print(
-                f"peak MiB: {early:.0f} at {users // 10:,} users, {late:.0f} at {users:,}"
-            )
+            print(f"peak MiB: {early:.0f} at {users // 10:,} users, {late:.0f} at {users:,}")
             rows.append(("peak memory at all users over that at a tenth", late / early, 1.15))
             rows.append(("CPU a report, SQLite with all those claims", cpu_seals(client), 1.4))
         with Client(plain) as client:

@@ -49,6 +49,11 @@ class ReadyBatch:
     series: bytes | None
 
 
+_WAS_RELEASED = sa.select(
+    sa.exists().where(batches.c.task_id == sa.bindparam("task"), batches.c.outcome.is_not(None))
+)
+
+
 def batches_to_publish(db: Database) -> list[ReadyBatch]:
     return as_records(ReadyBatch, db.rows(_READY))
 
@@ -68,7 +73,8 @@ def publish(db: Database, keys: Keys, batch: ReadyBatch, run: Run) -> str | None
     periods = read_periods(db, record)
     end_ms = periods.start_of(batch.number + 1) if periods else None
     note_cut(db, batch.task_id, record.name, batch.number, end_ms)
-    if batch.series:
+    # A window joins the total with its first release.
+    if batch.series and not db.scalar(_WAS_RELEASED.params(task=batch.task_id)):
         note_spent_windows(db, record.name)
     release = run(estimate_at, db.url, batch.id, stored.header, round_key)
     outcome, place = release.state, {"task_id": batch.task_id, "number": batch.number}
