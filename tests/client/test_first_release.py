@@ -62,6 +62,7 @@ def test_it_reports_to_a_task_of_version_1_and_refuses_the_rest_clearly(deployme
     settings = read_toml(deployment.client_config)
     del settings["require_decoys"]  # which that release does not know
     settings.pop("tasks", None)
+    settings.pop("store", None)
     config = write_config(tmp_path, settings)
     ran = subprocess.run(
         [sys.executable, "-c", PROGRAM, tmp_path, config, "plain", *newer],

@@ -24,7 +24,6 @@ class Route(NamedTuple):
     task: str
     round: int | None = None
     kind: Literal["answers", "relayed"] = "answers"
-    task_id: bytes | None = None  # with `round`, where the caller chose it from those listed
 
 
 @dataclass(slots=True, repr=False)

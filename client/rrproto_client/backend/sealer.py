@@ -258,11 +258,10 @@ class Sealer:
 
 def _is_open(route: Route, current: Current) -> bool:
     """Whether the route's round has opened, or can never do so."""
-    number, is_its_task = current.round.number, route.task_id in (None, current.task.id)
-    if route.round is None or (route.round == number and is_its_task):
+    number, task = current.round.number, current.task
+    if route.round in (None, number):
         return not current.round.opens_in_ms
-    awaits = is_its_task and not current.task.terms.window
-    return not (awaits and number < route.round < len(current.task.round_keys))
+    return bool(task.terms.window) or not number < (route.round or 0) < len(task.round_keys)
 
 
 def _target(route: Route, current: Current) -> tuple[Task, int] | None:
@@ -270,11 +269,11 @@ def _target(route: Route, current: Current) -> tuple[Task, int] | None:
     task = current.task
     if route.round is None:
         return task, current.round.number
-    if route.task_id in (None, task.id) and not task.terms.window:
+    if not task.terms.window:
         return (task, route.round) if route.round < len(task.round_keys) else None
     # A standing task's numbers come again in each window, so only a listed round can be meant.
     for each in reversed(current.listed):
-        if each.round.number == route.round and route.task_id in (None, each.task.id):
+        if each.round.number == route.round:
             return each.task, route.round
     return None
 
