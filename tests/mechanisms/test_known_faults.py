@@ -147,7 +147,7 @@ WINDOW = {"levels": 3, "window": 2, "groups": 1, "optional": 0, "truth_weight": 
         ("hashing", HASHING | {"input_bits": 22}, "input_bits"),
         ("hashing", HASHING | {"hash_bits": 13}, "hash_bits"),
         ("window", WINDOW | {"levels": 2000, "groups": 2000}, "outputs"),
-        ("window", WINDOW | {"optional": 2}, "optional"),
+        ("window", WINDOW | {"optional": 3}, "optional"),
         ("matrix", {"domain_size": 2, "weights": (2**32, 0, 1, 2**32 - 1)}, "weight"),
         ("matrix", {"domain_size": 2, "weights": (3, 1, 1, 3)}, "sum to"),
         ("matrix", {"domain_size": 2, "weights": (2**31,) * 4}, "same reports"),
