@@ -42,6 +42,8 @@ class PinnedQuestion:
     values: tuple[str, ...] | None = None
     # The names of its breakdowns.
     by: tuple[str, ...] = ()
+    # A number's range tells whether a timedelta may mean milliseconds. Devices take no durations.
+    max: float | None = None
 
     @classmethod
     def of(cls, question: Question, task_name: str) -> Self:
@@ -59,6 +61,7 @@ class PinnedQuestion:
             permanent=noise.pin(task_name) if noise else None,
             min=least,
             values=values,
+            max=question.maximum if isinstance(question, NumberQuestion) else None,
             by=tuple(breakdown.name for breakdown in question.by),
         )
 
@@ -181,6 +184,7 @@ class Pin:
                 {
                     key: list(value) if isinstance(value, tuple) else value
                     for key, value in asdict(question).items()
+                    if key != "max"
                 }
                 for question in self.questions
             ],

@@ -48,7 +48,9 @@ def reader_of(question: "PinnedQuestion") -> Reader:
             return _boolean
         case "number":
             least = -math.inf if question.min is None else question.min
-            return partial(_number, _seconds_in_unit(question.name), least)
+            return partial(
+                _number, partial(_duration, _seconds_in_unit(question.name), question.max), least
+            )
         case "set":
             return partial(_items, Vocabulary(question.items or (), "a pin"), question.items or ())
         case "category":
@@ -87,18 +89,25 @@ def _happened(value: object) -> int:
     return int(_yes_or_no(value) is not False)
 
 
-def _seconds_in_unit(name: str) -> float:
-    """Return the unit of time that a name such as `startup_ms` states, and otherwise a second."""
+def _seconds_in_unit(name: str) -> float | None:
+    """Return the unit of time that a name such as `startup_ms` states, if it does."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
     stated = (_UNITS[word] for word in words if word in _UNITS)
-    return next(stated, _LAST_WORD_UNITS.get(words[-1], 1.0))
+    return next(stated, _LAST_WORD_UNITS.get(words[-1]))
 
 
-def _number(unit_seconds: float, least: float, value: object) -> float:
+def _duration(unit_seconds: float | None, most: float | None, seconds: float) -> float:
+    # Where milliseconds would fit the range too, seconds could be wrong a thousandfold.
+    if unit_seconds is None and 0 < abs(seconds) * 1_000 <= (most or 0):
+        raise ValueError
+    return seconds / (unit_seconds or 1)
+
+
+def _number(duration: Callable[[float], float], least: float, value: object) -> float:
     if isinstance(value, timedelta):
-        number = value.total_seconds() / unit_seconds
+        number = duration(value.total_seconds())
     elif isinstance(value, np.timedelta64):
-        number = float(value / np.timedelta64(1, "s")) / unit_seconds
+        number = duration(float(value / np.timedelta64(1, "s")))
     else:
         number = math.nan if isinstance(value, np.datetime64) else read_number(value)
     if not (math.isfinite(number) and number >= least):

@@ -113,6 +113,12 @@ def test_a_duration_is_in_the_unit_of_the_name(name, number):
         assert found == {name: pytest.approx(number)}
 
 
+def test_a_duration_that_may_mean_milliseconds_is_unreadable():
+    question, duration = replace(MAX, maximum=2_000), timedelta(milliseconds=900)
+    assert summarize([question], [{"q": duration}]) == {"q": UNREADABLE}
+    assert summarize([replace(question, name="q_s")], [{"q_s": duration}]) == {"q_s": 0.9}
+
+
 @pytest.mark.parametrize(
     "event", [{"misspelt": True}, {1: 1}, [("q", True)], pytest.param(Hostile(), id="hostile")]
 )
