@@ -1,17 +1,18 @@
 package uniffi.rrproto
 
-/** Makes answers of booleans, numbers, strings, enums and lists. Anything else is "no answer". */
+/** Makes answers of booleans, numbers, strings, enums and lists. Null is "no answer". */
 fun answers(vararg named: Pair<String, Any?>): Map<String, Answer> =
-    named.mapNotNull { (name, value) -> answerOf(value)?.let { name to it } }.toMap()
+    named.associate { (name, value) -> name to answerOf(value) }
 
-private fun answerOf(value: Any?): Answer? =
+private fun answerOf(value: Any?): Answer =
     when (value) {
+        null -> Answer.Text("") // its name stays, so that it makes no mark of an event
         is Boolean -> Answer.Flag(value)
         is Number -> Answer.Number(value.toDouble())
         is CharSequence, is Enum<*> -> Answer.Text(textOf(value))
         is Collection<*> -> Answer.Items(value.filterNotNull().map(::textOf))
         is Array<*> -> answerOf(value.asList())
-        else -> null
+        else -> Answer.Other
     }
 
 // Rule 4: no answer is an error, and the bindings would throw for half of a surrogate pair.

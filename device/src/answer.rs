@@ -19,18 +19,24 @@ pub enum Answer {
     Text(String),
     /// The answer to a set question.
     Items(Vec<String>),
+    /// A value of any other type. It is "no answer", and in an event it is unreadable.
+    Other,
 }
 
 /// By the name of a question or breakdown. An absent name is "no answer".
 pub type Answers = HashMap<String, Answer>;
 
 impl Answer {
+    pub(crate) fn is_blank(&self) -> bool {
+        self.text().is_some_and(|text| is_blank(&text))
+    }
+
     pub(crate) fn number(&self) -> Option<f64> {
         let number = match self {
             Self::Flag(flag) => f64::from(*flag),
             Self::Number(number) => *number,
             Self::Text(text) => text.trim_matches(is_space).parse().ok()?,
-            Self::Items(_) => return None,
+            Self::Items(_) | Self::Other => return None,
         };
         (!number.is_nan()).then_some(number)
     }
@@ -49,7 +55,7 @@ impl Answer {
             Self::Flag(flag) => Some(flag.to_string()),
             Self::Number(number) => Some(number_text(*number)),
             Self::Text(text) => Some(text.clone()),
-            Self::Items(_) => None,
+            Self::Items(_) | Self::Other => None,
         }
     }
 }
@@ -103,18 +109,19 @@ pub struct Vocabulary {
 
 impl Vocabulary {
     pub fn new(values: &[String], other: &str) -> Result<Self> {
-        let mut list = Self::empty(values.len() as u64);
-        for (value, position) in values.iter().zip(0..) {
-            require(!is_blank(value), "a value is blank")?;
-            list.add(tidy(value), position);
-            if value == other {
-                list.other = Some(position);
-            }
-        }
+        require(!values.iter().any(|value| is_blank(value)), "a value is blank")?;
+        let mut list = Self::of(values);
+        list.other = values.iter().position(|value| value == other).map(|at| at as u64);
         require(values.len() >= 2, "a list has fewer than two values")?;
         require(list.exact.len() == values.len(), "a value is listed twice")?;
         require(other.is_empty() || list.other.is_some(), "`other` is not one of the values")?;
         Ok(list)
+    }
+
+    pub fn of(values: &[String]) -> Self {
+        let mut list = Self::empty(values.len() as u64);
+        values.iter().zip(0..).for_each(|(value, position)| list.add(tidy(value), position));
+        list
     }
 
     pub fn boolean() -> Self {

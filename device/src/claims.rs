@@ -6,10 +6,18 @@ use crate::task::Task;
 impl State {
     /// Rule 19: a name gets one report for a period, and none for two periods that overlap.
     pub fn has_claimed(&self, task: &Task, number: u32) -> bool {
-        task.span_ms(number).is_some_and(|(start_ms, end_ms)| {
-            let mut claims = self.claims.iter().filter(|claim| claim.task_name == task.name);
-            claims.any(|claim| claim.start_ms < end_ms && start_ms < claim.end_ms)
-        })
+        task.span_ms(number).is_some_and(|span_ms| self.is_claimed(&task.name, span_ms))
+    }
+
+    pub fn is_claimed(&self, name: &str, (start_ms, end_ms): (i64, i64)) -> bool {
+        let mut claims = self.claims.iter().filter(|claim| claim.task_name == name);
+        claims.any(|claim| claim.start_ms < end_ms && start_ms < claim.end_ms)
+    }
+
+    /// The end of the latest period that has had a report.
+    pub fn claimed_until_ms(&self, name: &str) -> i64 {
+        let claims = self.claims.iter().filter(|claim| claim.task_name == name);
+        claims.map(|claim| claim.end_ms).max().unwrap_or(0)
     }
 
     /// Rule 27: a promise without `per` is for one signed task.

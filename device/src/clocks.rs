@@ -32,15 +32,24 @@ impl State {
         }
         self.reached_ms = self.reached_ms.clamp(clocks.earlier_ms, clocks.later_ms);
         for draw in &mut self.draws {
-            draw.at_ms = draw.at_ms.min(clocks.later_ms);
-        }
-        // Such events join the next ones that were recorded, or else the present.
-        let mut next_ms = clocks.later_ms;
-        for summary in self.summaries.iter_mut().rev() {
-            if summary.at_ms > clocks.later_ms {
-                summary.at_ms = next_ms;
+            // Rule 25: both clocks may be wrong now, so only a signed time lets a charge move back.
+            if let Some(start_ms) = draw.period_start_ms {
+                draw.at_ms = draw.at_ms.min(clocks.later_ms.max(start_ms));
             }
-            next_ms = summary.at_ms;
         }
+        // Rule 23: each list by itself, so that no event dates a mark.
+        pull_back(self.marks.iter_mut().map(|mark| &mut mark.at_ms), clocks.later_ms);
+        pull_back(self.summaries.iter_mut().map(|summary| &mut summary.at_ms), clocks.later_ms);
+    }
+}
+
+/// A time in the future joins the next one that was recorded, or else the present.
+fn pull_back<'a>(times_ms: impl DoubleEndedIterator<Item = &'a mut i64>, now_ms: i64) {
+    let mut next_ms = now_ms;
+    for at_ms in times_ms.rev() {
+        if *at_ms > now_ms {
+            *at_ms = next_ms;
+        }
+        next_ms = *at_ms;
     }
 }

@@ -3,9 +3,10 @@
 use prost::Message;
 
 use crate::answer::{Answer, Answers};
+use crate::fold::Fold;
 use crate::pin::Pin;
 use crate::policy::Policy;
-use crate::proto::device::{State, Summary};
+use crate::proto::device::State;
 use crate::question::Respondent;
 use crate::randomness::System;
 use crate::reporter::Reporter;
@@ -49,6 +50,7 @@ fn task(bytes: &[u8]) {
     let number = f64::from_le_bytes(bytes.last_chunk().copied().unwrap_or_default());
     let values = [
         Answer::Flag(true),
+        Answer::Other,
         Answer::Number(number),
         Answer::Number(f64::INFINITY),
         Answer::Text(text.to_string()),
@@ -59,21 +61,22 @@ fn task(bytes: &[u8]) {
         let mut person = Respondent { answers, secret: &[0; 32], random, replaced: false };
         task.randomize(&mut person).iter().map(Vec::len).collect()
     };
+    let pin = Pin::parse(PIN).expect("the pin is valid");
     let unanswered = shape(&Answers::new());
     for value in values {
         let answers =
             task.questions.iter().map(|each| (each.name.clone(), value.clone())).collect();
         assert_eq!(shape(&answers), unanswered);
-        assert_eq!(shape(&Summary::of_event("", 0, &answers).answers(&task)), unanswered);
+        assert_eq!(shape(&Fold::new(&pin.questions).event(&answers, 0).answers(&task)), unanswered);
     }
-    _ = Pin::parse(PIN).expect("the pin is valid").admit(task);
+    _ = pin.admit(task);
 }
 
 fn use_state(mut state: State, invitation: &[u8]) {
     let policy = Policy::new(vec![ANALYZER.into()], vec![SHUFFLER.into()], vec![PIN.into()], 100.0);
     let mut reporter = Reporter::new(policy).expect("the policy is valid");
     let event = Answers::from([("member".into(), Answer::Flag(true))]);
-    _ = reporter.record(&mut state, NOW_MS, "ask-all", &event);
+    _ = reporter.record(&mut state, NOW_MS, "ask-all", (&event, &event), None);
     reporter.known_tasks(&state, "ask-all");
     _ = reporter.seal(&mut state.clone(), NOW_MS, "ask-all", invitation, &event);
     _ = reporter.seal_summaries(&mut state, NOW_MS, "ask-all", invitation);

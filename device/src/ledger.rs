@@ -8,9 +8,10 @@ use crate::period::DAY_MS;
 use crate::policy::Policy;
 use crate::proto::device::{Draw, State};
 use crate::randomness::random_bytes;
+use crate::task::Task;
 
 const SECRET_BYTES: usize = 32;
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 impl State {
     /// The state of a device that has never stored one.
@@ -25,10 +26,13 @@ impl State {
                 && state.draws.iter().all(|draw| draw.local_epsilon > 0.0)
         });
         let mut state = state.ok_or_else(|| DeviceError::Storage("it is damaged".into()))?;
-        if state.version < VERSION {
+        if state.version < 1 {
             state.claim_for_draws();
-            state.version = VERSION;
         }
+        if state.version < 2 {
+            state.mark_summaries();
+        }
+        state.version = state.version.max(VERSION);
         Ok(state)
     }
 
@@ -44,19 +48,16 @@ impl State {
     }
 
     /// Pays for a round's one report, unless that would pass the cap.
-    pub fn charge(
-        &mut self,
-        round: u64,
-        local_epsilon: f64,
-        policy: &Policy,
-        clocks: Clocks,
-    ) -> bool {
+    pub fn charge(&mut self, task: &Task, number: u32, policy: &Policy, clocks: Clocks) -> bool {
+        let local_epsilon = task.local_epsilon();
         // Rule 30: a charge is as young as either clock makes it, so no jump frees the cap.
         let spent = self.spent(policy, clocks.earlier_ms);
         let affordable = spent + local_epsilon <= policy.max_total_epsilon;
         if affordable {
-            let at_ms = clocks.later_ms;
-            self.draws.push(Draw { round, at_ms, local_epsilon });
+            let period_start_ms = task.span_ms(number).map(|(start_ms, _)| start_ms);
+            let at_ms = clocks.later_ms.max(period_start_ms.unwrap_or(0));
+            let round = task.round_digest(number);
+            self.draws.push(Draw { round, at_ms, local_epsilon, period_start_ms });
         }
         affordable
     }

@@ -8,7 +8,9 @@ mod bins;
 mod claims;
 mod clocks;
 mod error;
+mod fold;
 mod invitation;
+mod late;
 mod ledger;
 mod mechanisms;
 mod period;
@@ -22,6 +24,7 @@ mod seal;
 mod set;
 mod summary;
 mod task;
+mod waiting;
 
 #[cfg(not(target_family = "wasm"))]
 mod native;

@@ -42,7 +42,10 @@ impl Device {
             device.replace_state(&State::fresh().encode_to_vec())?;
         }
         drop(lock);
-        device.update(|_, _, _| Ok(()))?;
+        device.update(|reporter, state, now_ms| {
+            reporter.open(state, now_ms);
+            Ok(())
+        })?;
         Ok(device)
     }
 
@@ -58,9 +61,18 @@ impl Device {
         })
     }
 
-    /// Folds an event into the present period's summary. An empty one marks the person as active.
-    pub fn record(&self, name: &str, event: Answers) -> Result<(), DeviceError> {
-        self.update(|reporter, state, now_ms| reporter.record(state, now_ms, name, &event))
+    /// Folds an event into the summary of its period, which is the present one unless `at_ms` is
+    /// given. An empty one marks the person as active, and may carry the values of breakdowns.
+    #[cfg_attr(feature = "mobile", uniffi::method(default(context = None, at_ms = None)))]
+    pub fn record(
+        &self,
+        name: &str,
+        event: Answers,
+        context: Option<Answers>,
+        at_ms: Option<i64>,
+    ) -> Result<(), DeviceError> {
+        let given = (&event, &context.unwrap_or_default());
+        self.update(|reporter, state, now_ms| reporter.record(state, now_ms, name, given, at_ms))
     }
 
     /// Randomizes the summaries of periods that are over. Call it at times that no event decides.
@@ -85,7 +97,10 @@ impl Device {
 
     /// The ids of the tasks that the next invitation can leave out, in hexadecimal.
     pub fn known_tasks(&self, name: &str) -> Result<Vec<String>, DeviceError> {
-        self.update(|reporter, state, _| Ok(reporter.known_tasks(state, name)))
+        self.update(|reporter, state, now_ms| {
+            reporter.mark_for_app(state, now_ms, name); // the timer gets this far with no network
+            Ok(reporter.known_tasks(state, name))
+        })
     }
 
     /// Turning reporting off deletes all summaries and pending reports, and lasts across restarts.

@@ -31,6 +31,12 @@ impl Duration {
         self.ms + i64::from(366 * (self.months / 12) + 31 * (self.months % 12)) * DAY_MS
     }
 
+    /// Whether it is as long as the other from any start.
+    pub fn covers(self, other: Self) -> bool {
+        (1..=self.months).contains(&other.months)
+            || self.ms + 28 * i64::from(self.months) * DAY_MS >= other.longest_ms()
+    }
+
     pub fn after(self, time_ms: i64) -> i64 {
         add_months(time_ms, self.months.into()).saturating_add(self.ms)
     }
@@ -72,6 +78,7 @@ impl Periods {
 
     /// The number of the period that holds a time. They go on before and after the task's own.
     pub fn at(&self, time_ms: i64) -> i64 {
+        let time_ms = time_ms.clamp(0, MAX_TIME_MS);
         if self.0.period_months == 0 {
             return (time_ms - self.0.start_ms).div_euclid(self.0.period_ms);
         }
@@ -83,6 +90,15 @@ impl Periods {
     pub fn start_ms(&self, number: i64) -> i64 {
         let months = number * i64::from(self.0.period_months);
         add_months(self.0.start_ms, months) + number * self.0.period_ms
+    }
+
+    pub fn span_ms(&self, number: i64) -> (i64, i64) {
+        (self.start_ms(number), self.start_ms(number + 1))
+    }
+
+    /// Windows of this length, which start as the periods do.
+    pub fn windows(&self, per: Duration) -> Self {
+        Self(v1::Schedule { period_ms: per.ms, period_months: per.months, ..self.0 })
     }
 
     /// When the round of a period stops taking summaries.

@@ -6,7 +6,8 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Result, require, untrusted};
 use crate::mechanisms::Odds;
-use crate::proto::v1::{self, Aggregate, question::Type};
+use crate::proto::v1::{self, question::Type};
+use crate::randomness::CERTAIN;
 
 pub struct Permanent {
     /// All that decides the draw, but for the secret and the answer.
@@ -14,11 +15,13 @@ pub struct Permanent {
     /// The question's values, and "no answer" if it is optional.
     positions: u64,
     weight: u64,
+    /// Whether "unreadable" follows the positions. It is in no draw's message and in no pin.
+    unreadable: bool,
 }
 
 impl Permanent {
     /// The noise of a question whose values were validated, if it has any.
-    pub fn new(task_name: &str, question: &v1::Question) -> Result<Option<Self>> {
+    pub fn new(task_name: &str, question: &v1::Question, aggregate: &str) -> Result<Option<Self>> {
         let (kind, values, other) = match &question.r#type {
             _ if question.permanent_weight == 0 => return Ok(None),
             Some(Type::Boolean(_)) => ("boolean", &["false".into(), "true".into()][..], ""),
@@ -31,11 +34,6 @@ impl Permanent {
             Odds::is_usable(weight, positions),
             "a permanent_weight does not give an epsilon above 0 and at most 20",
         )?;
-        let aggregate = match question.aggregate() {
-            Aggregate::Any => "any",
-            Aggregate::Last => "last",
-            _ => "",
-        };
         let fallback = values.iter().position(|value| value == other).unwrap_or(values.len());
 
         let mut context = b"rrproto/v1/permanent".to_vec();
@@ -45,7 +43,7 @@ impl Permanent {
         context.extend((positions as u32).to_be_bytes());
         context.extend((fallback as u32).to_be_bytes());
         context.extend(weight.to_be_bytes());
-        Ok(Some(Self { context, positions, weight }))
+        Ok(Some(Self { context, positions, weight, unreadable: question.unreadable }))
     }
 
     /// What an app pins, so that no revision can make the device draw again.
@@ -63,6 +61,9 @@ impl Permanent {
             .chain_update((truth.unwrap_or(self.positions) as u32).to_be_bytes())
             .finalize()
             .into_bytes();
+        if self.unreadable && self.is_unreadable(truth, &digest[20..]) {
+            return self.positions;
+        }
         let coin = u32::from_be_bytes(digest.as_chunks().0[0]);
         let pick = u128::from_be_bytes(digest[4..].as_chunks().0[0]);
         let below = |bound: u64| (pick % u128::from(bound)) as u64;
@@ -74,6 +75,14 @@ impl Permanent {
                 lie + u64::from(lie >= truth)
             }
         }
+    }
+
+    /// Widens the draw to randomized response over one more position, at the same epsilon.
+    fn is_unreadable(&self, truth: Option<u64>, bytes: &[u8]) -> bool {
+        let bits = bytes.iter().fold(0, |bits, &byte| bits << 8 | u128::from(byte));
+        let coin = (bits % u128::from(self.positions * CERTAIN - self.weight)) as u64;
+        // For a readable answer this coin ignores the answer, so it tells nothing beyond the draw.
+        coin < truth.map_or(self.weight * (self.positions - 1), |_| CERTAIN - self.weight)
     }
 }
 

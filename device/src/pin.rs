@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::error::{DeviceError, Result, require, untrusted};
 use crate::period::Duration;
-use crate::proto::v1::{Aggregate, Decoys};
+use crate::proto::v1::Decoys;
 use crate::question::Question;
 use crate::task::Task;
 
@@ -27,8 +27,12 @@ pub struct Pin {
     per_months: u32,
     period_ms: i64,
     period_months: u32,
+    #[serde(default)]
+    grace_ms: i64,
+    #[serde(default)]
+    grace_months: u32,
     max_local_epsilon: f64,
-    questions: Vec<PinnedQuestion>,
+    pub questions: Vec<PinnedQuestion>,
 }
 
 #[derive(Deserialize)]
@@ -41,16 +45,23 @@ enum PinnedDecoys {
     Local,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct PinnedQuestion {
-    name: String,
-    r#type: String,
+pub struct PinnedQuestion {
+    pub name: String,
+    pub r#type: String,
     aggregate: Option<String>,
     /// A set's values. An app that lacks one would be counted as saying no to it.
-    items: Option<BTreeSet<String>>,
+    pub items: Option<Vec<String>>,
     /// The digest of its permanent noise.
     permanent: Option<String>,
+    /// Under `sum`, the least that one event may add.
+    pub min: Option<f64>,
+    /// The values of a category that has no `other`.
+    pub values: Option<Vec<String>>,
+    /// The names of its breakdowns.
+    #[serde(default)]
+    pub by: Vec<String>,
 }
 
 impl Pin {
@@ -64,6 +75,28 @@ impl Pin {
         Err(DeviceError::Usage(format!(
             "a pin cannot be read: {fault}. Give what `rrproto generate FILE --language json` \
              prints, from an rrproto that is no newer than this library"
+        )))
+    }
+
+    /// Whether each round takes the events of one period.
+    pub fn takes_summaries(&self) -> bool {
+        (self.period_ms, self.period_months) != (0, 0)
+            && self.questions.iter().any(|question| question.aggregate.is_some())
+    }
+
+    /// With less than a period, a device that comes back may find no round that is over and open.
+    pub fn check_grace(&self) -> Result<()> {
+        let grace = Duration { ms: self.grace_ms, months: self.grace_months };
+        let period = Duration { ms: self.period_ms, months: self.period_months };
+        if !self.takes_summaries() || grace.is_usable() && period.is_usable() && grace.covers(period)
+        {
+            return Ok(());
+        }
+        Err(DeviceError::Usage(format!(
+            "task '{}' has a grace below its period, so devices that come back late would be left \
+             out. In its file, set `grace` to at least the `period`; apply it, and run `rrproto \
+             generate` again",
+            self.name
         )))
     }
 
@@ -134,6 +167,10 @@ impl Pin {
 }
 
 impl PinnedQuestion {
+    pub fn kind(&self) -> &str {
+        self.aggregate.as_deref().unwrap_or("last")
+    }
+
     fn has_noise_of(&self, asked: &Question) -> bool {
         let digest = asked.permanent.as_ref().map(|noise| hex::encode(noise.pin()));
         self.name == asked.name && self.permanent == digest
@@ -141,20 +178,11 @@ impl PinnedQuestion {
 
     /// Whether an answer to this question is also one to that.
     fn answers(&self, asked: &Question) -> bool {
-        let aggregate = match asked.aggregate {
-            Aggregate::Unspecified => None,
-            Aggregate::Any => Some("any"),
-            Aggregate::Count => Some("count"),
-            Aggregate::Sum => Some("sum"),
-            Aggregate::Max => Some("max"),
-            Aggregate::Union => Some("union"),
-            Aggregate::Last => Some("last"),
-        };
-        let is_known = |item| self.items.as_ref().is_some_and(|items| items.contains(item));
+        let items: BTreeSet<_> = self.items.iter().flatten().collect();
         self.has_noise_of(asked)
             && self.r#type == asked.type_name
-            && self.aggregate.as_deref() == aggregate
-            && asked.items.iter().all(is_known)
+            && self.aggregate.as_deref() == asked.aggregate
+            && asked.items.iter().all(|item| items.contains(item))
     }
 }
 

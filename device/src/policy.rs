@@ -49,6 +49,7 @@ impl Policy {
     /// Returns its pins, if all of it is usable.
     pub(crate) fn validate(&self) -> Result<Vec<Pin>> {
         let pins: Vec<_> = self.pins.iter().map(|json| Pin::parse(json)).collect::<Result<_>>()?;
+        pins.iter().try_for_each(Pin::check_grace)?;
         let is_key = |text: &String| hex::decode(text).is_ok_and(|bytes| bytes.len() == 32);
         let are_keys = |texts: &[String]| !texts.is_empty() && texts.iter().all(is_key);
         let fault = if !are_keys(&self.analyzer_identities) || !are_keys(&self.shuffler_identities)

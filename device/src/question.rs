@@ -7,23 +7,34 @@ use crate::bins::locate;
 use crate::error::{Result, require, untrusted};
 use crate::mechanisms::{Frequency, MAX_DOMAIN_SIZE, Mechanism, Prefix, Window};
 use crate::permanent::Permanent;
-use crate::proto::v1::{self, Aggregate, question::Type};
+use crate::proto::v1::{self, Aggregate, Keep, question::Type};
 use crate::randomness::{CERTAIN, Randomness};
 use crate::set::Set;
 
 pub struct Question {
     pub name: String,
-    pub by: Vec<(String, Vocabulary)>,
-    pub aggregate: Aggregate,
+    pub by: Vec<Breakdown>,
+    pub aggregate: Option<&'static str>,
     pub permanent: Option<Permanent>,
     pub type_name: &'static str,
     /// A set's values.
     pub items: Vec<String>,
     pub optional: bool,
+    /// Whether "unreadable" is one more value. It takes every answer that has no other place.
+    pub unreadable: bool,
     /// Whether the app's pin lacks the question as it is asked, so that it gets no answer.
     pub missing: bool,
     kind: Kind,
 }
+
+pub struct Breakdown {
+    pub name: String,
+    pub values: Vocabulary,
+    pub keep: Keep,
+}
+
+/// No UTF-8 holds this byte.
+const UNREADABLE_STRING: u8 = 0xFE;
 
 enum Kind {
     /// A boolean or a category.
@@ -47,7 +58,7 @@ pub struct Respondent<'a, R> {
     /// Decides the permanent noise.
     pub secret: &'a [u8],
     pub random: R,
-    /// Whether an answer had no place in its question, so that a random one stood in (rule 4).
+    /// Whether an answer had no place in its question, but "unreadable" or a random one (rule 4).
     pub replaced: bool,
 }
 
@@ -61,14 +72,12 @@ impl<R: Randomness> Respondent<'_, R> {
 impl Question {
     pub fn new(task_name: &str, wire: &v1::Question) -> Result<Self> {
         check_names(wire)?;
-        let by =
-            wire.by.iter().map(|by| Ok((by.name.clone(), Vocabulary::new(&by.values, &by.other)?)));
-        let by: Vec<_> = by.collect::<Result<_>>()?;
-        let groups = by.iter().map(|(_, values)| values.size).fold(1, u64::saturating_mul);
+        let by: Vec<_> = wire.by.iter().map(Breakdown::new).collect::<Result<_>>()?;
+        let groups = by.iter().map(|by| by.values.size).fold(1, u64::saturating_mul);
         require(groups <= MAX_DOMAIN_SIZE, "a question has too many groups")?;
         let kind = Kind::new(wire, groups)?;
-        let permanent = Permanent::new(task_name, wire)?;
         let (name, aggregate) = (wire.name.clone(), aggregate(wire)?);
+        let permanent = Permanent::new(task_name, wire, aggregate.unwrap_or_default())?;
         let (type_name, items) = match &wire.r#type {
             Some(Type::Boolean(_)) => ("boolean", Vec::new()),
             Some(Type::Category(_)) => ("category", Vec::new()),
@@ -86,9 +95,25 @@ impl Question {
             type_name,
             items,
             optional,
+            unreadable: wire.unreadable,
             missing: false,
             kind,
         })
+    }
+
+    /// How its events are folded.
+    pub fn kind(&self) -> &'static str {
+        self.aggregate.unwrap_or("last")
+    }
+
+    /// False only for a category that lists neither this value nor an `other`.
+    pub fn has_place_for(&self, text: &str) -> bool {
+        match &self.kind {
+            Kind::Listed(values, _) if self.type_name == "category" => {
+                values.other.is_some() || matches!(values.find_text(text), Found::At(_))
+            }
+            _ => true,
+        }
     }
 
     pub fn mechanism(&self) -> &dyn Mechanism {
@@ -103,13 +128,14 @@ impl Question {
     /// Rule 4: every answer gives a report, and none an error.
     pub fn randomize(&self, person: &mut Respondent<impl Randomness>) -> Vec<u8> {
         let group = self.group(person);
-        let input = |cell, cells| group * (cells + u64::from(self.optional)) + cell;
+        let input = |cell, cells| group * (cells + self.blanks()) + cell;
         match &self.kind {
             Kind::Listed(values, mechanism) => {
                 let truth = self.position(values, person.answers);
                 person.replaced |= truth.is_none();
                 let position = match &self.permanent {
                     Some(permanent) => permanent.apply(person.secret, truth),
+                    None if self.unreadable => truth.unwrap_or(values.size + self.blanks() - 1),
                     None => truth.unwrap_or_else(|| person.replace(values.size)),
                 };
                 mechanism.randomize(input(position, values.size), &mut person.random)
@@ -122,15 +148,19 @@ impl Question {
             Kind::Histogram { edges, mechanism } => {
                 let bins = edges.len() - 1;
                 let cells = 2 * bins as u64;
-                let cell = self.number(edges[0], edges[bins], person).map_or(cells, |number| {
-                    let (bin, fraction) = locate(edges, number);
-                    2 * bin + person.random.round_randomly(fraction)
-                });
+                let cell = match self.number(edges[0], edges[bins], person) {
+                    Ok(number) => {
+                        let (bin, fraction) = locate(edges, number);
+                        2 * bin + person.random.round_randomly(fraction)
+                    }
+                    Err(blank) => cells + blank,
+                };
                 mechanism.randomize(input(cell, cells), &mut person.random)
             }
             Kind::Set(set) => {
-                let (report, bad) =
-                    set.randomize(group, self.answer(person.answers), &mut person.random);
+                let items = self.answer(person.answers).and_then(Answer::items);
+                let items = items.ok_or_else(|| self.blank(person));
+                let (report, bad) = set.randomize(group, items, &mut person.random);
                 person.replaced |= bad;
                 report
             }
@@ -146,7 +176,7 @@ impl Question {
     }
 
     fn group(&self, person: &mut Respondent<impl Randomness>) -> u64 {
-        self.by.iter().fold(0, |group, (name, values)| {
+        self.by.iter().fold(0, |group, Breakdown { name, values, .. }| {
             let position = match (values.find(person.answers.get(name)), values.other) {
                 (Found::At(position), _) | (_, Some(position)) => position,
                 _ => person.replace(values.size),
@@ -157,20 +187,45 @@ impl Question {
 
     /// The answer's position among the values, if it has a place. "No answer" comes after them.
     fn position(&self, values: &Vocabulary, answers: &Answers) -> Option<u64> {
-        match (values.find(self.answer(answers)), values.other) {
+        let answer = self.answer(answers);
+        let no_answer = self.optional.then_some(values.size);
+        match (values.find(answer), values.other) {
             (Found::At(position), _) => Some(position),
-            (Found::Blank, _) | (Found::Unlisted, None) if self.optional => Some(values.size),
-            (_, other) => other,
+            (Found::Blank, other) => no_answer.or(other),
+            // Rule 22: it has one permanent draw, whether or not the task has "unreadable".
+            _ if matches!(answer, Some(Answer::Other)) => {
+                no_answer.filter(|_| !self.unreadable && self.permanent.is_none())
+            }
+            (Found::Unlisted, other) => other.or(no_answer.filter(|_| !self.unreadable)),
         }
     }
 
-    fn number(&self, min: f64, max: f64, person: &mut Respondent<impl Randomness>) -> Option<f64> {
+    /// How many values stand for no real answer: "no answer", and then "unreadable".
+    fn blanks(&self) -> u64 {
+        u64::from(self.optional) + u64::from(self.unreadable)
+    }
+
+    /// Which of those takes an answer that is not of the question's type, from 0.
+    fn blank(&self, person: &mut Respondent<impl Randomness>) -> u64 {
+        let is_blank = self.answer(person.answers).is_none_or(Answer::is_blank);
+        let is_bad = !self.optional || (self.unreadable && !is_blank);
+        person.replaced |= is_bad;
+        u64::from(self.optional && is_bad)
+    }
+
+    /// The number, or else which blank.
+    fn number(
+        &self,
+        min: f64,
+        max: f64,
+        person: &mut Respondent<impl Randomness>,
+    ) -> Result<f64, u64> {
         let number = match self.answer(person.answers).and_then(Answer::number) {
             Some(number) => number,
-            None if self.optional => return None,
+            None if self.blanks() > 0 => return Err(self.blank(person)),
             None => min + person.replace(CERTAIN) as f64 / CERTAIN as f64 * (max - min),
         };
-        Some(number.clamp(min, max))
+        Ok(number.clamp(min, max))
     }
 
     /// The whole characters that fit. "No answer" is empty.
@@ -181,11 +236,20 @@ impl Question {
         };
         if !is_blank(text) {
             text.into()
-        } else if self.optional {
-            Vec::new()
+        } else if self.blanks() > 0 {
+            let is_unreadable = self.blank(person) == 1 || !self.optional;
+            if is_unreadable { vec![UNREADABLE_STRING] } else { Vec::new() }
         } else {
             (0..max_bytes).map(|_| b'!' + person.replace(94) as u8).collect()
         }
+    }
+}
+
+impl Breakdown {
+    fn new(wire: &v1::Breakdown) -> Result<Self> {
+        let keep = Keep::try_from(wire.keep)
+            .map_err(|_| untrusted("a breakdown's `keep` is unknown; upgrade the library"))?;
+        Ok(Self { name: wire.name.clone(), values: Vocabulary::new(&wire.values, &wire.other)?, keep })
     }
 }
 
@@ -193,8 +257,8 @@ impl Kind {
     fn new(wire: &v1::Question, groups: u64) -> Result<Self> {
         let mechanism =
             wire.mechanism.as_ref().ok_or_else(|| untrusted("a question has no mechanism"))?;
-        let frequency =
-            |cells| Frequency::new(mechanism, groups * (cells + u64::from(wire.optional)));
+        let blanks = u64::from(wire.optional) + u64::from(wire.unreadable);
+        let frequency = |cells| Frequency::new(mechanism, groups * (cells + blanks));
         match &wire.r#type {
             Some(Type::Boolean(_)) => Ok(Self::Listed(Vocabulary::boolean(), frequency(2)?)),
             Some(Type::Category(v1::Category { values, other })) => {
@@ -209,7 +273,7 @@ impl Kind {
                     "a number's range is unusable",
                 )?;
                 let Some(last) = edges.last() else {
-                    let mechanism = Window::new(mechanism, groups, wire.optional)?;
+                    let mechanism = Window::new(mechanism, groups, blanks)?;
                     return Ok(Self::Mean { min, max, mechanism });
                 };
                 require(
@@ -227,7 +291,7 @@ impl Kind {
             Some(Type::Vector(_)) => Err(untrusted(
                 "this library does not answer vector questions; the Python client does",
             )),
-            Some(Type::Set(set)) => Set::new(set, mechanism, groups, wire.optional).map(Self::Set),
+            Some(Type::Set(set)) => Set::new(set, mechanism, groups, wire.optional, blanks).map(Self::Set),
             None => Err(untrusted("a question's type is unknown; upgrade the library")),
         }
     }
@@ -243,13 +307,19 @@ fn check_names(wire: &v1::Question) -> Result<()> {
     )
 }
 
-fn aggregate(wire: &v1::Question) -> Result<Aggregate> {
+fn aggregate(wire: &v1::Question) -> Result<Option<&'static str>> {
     use Aggregate::*;
-    match (Aggregate::try_from(wire.aggregate), &wire.r#type) {
-        (Ok(fitting @ (Unspecified | Last)), _)
-        | (Ok(fitting @ Any), Some(Type::Boolean(_)))
-        | (Ok(fitting @ (Count | Sum | Max)), Some(Type::Number(_)))
-        | (Ok(fitting @ Union), Some(Type::Set(_))) => Ok(fitting),
-        _ => Err(untrusted("an aggregate is unknown, or does not fit its question")),
-    }
+    Ok(Some(match (Aggregate::try_from(wire.aggregate), &wire.r#type) {
+        (Ok(Unspecified), _) => return Ok(None),
+        (Ok(Last), _) => "last",
+        (Ok(First), _) => "first",
+        (Ok(Sample), _) => "sample",
+        (Ok(Any), Some(Type::Boolean(_))) => "any",
+        (Ok(Count), Some(Type::Number(_))) => "count",
+        (Ok(Sum), Some(Type::Number(_))) => "sum",
+        (Ok(Max), Some(Type::Number(_))) => "max",
+        (Ok(Mean), Some(Type::Number(_))) => "mean",
+        (Ok(Union), Some(Type::Set(_))) => "union",
+        _ => return Err(untrusted("an aggregate is unknown, or does not fit its question")),
+    }))
 }

@@ -6,25 +6,22 @@
 
 use std::sync::Arc;
 
-use crate::answer::Answers;
+use crate::answer::{Answer, Answers};
 use crate::clocks::Clocks;
 use crate::error::{DeviceError, Result, require, untrusted};
+use crate::fold::Fold;
 use crate::invitation;
 use crate::period::{MAX_TIME_MS, Periods};
 use crate::pin::Pin;
 use crate::policy::Policy;
-use crate::proto::device::{KnownTask, Pending, State, Summary};
+use crate::proto::device::{KnownTask, Pending, State};
 use crate::proto::v1;
 use crate::question::Respondent;
 use crate::randomness::System;
 use crate::seal;
+use crate::summary::FAULTY;
 use crate::task::Task;
-
-/// Of one task's pending reports, and of its summaries. Beyond it the oldest go.
-const MAX_WAITING: usize = 1_000;
-/// Events are folded by this long until a task's periods are known. Midnight in every time zone
-/// falls on a multiple of it.
-const QUARTER_HOUR_MS: i64 = 15 * 60_000;
+use crate::waiting::push_within_limit;
 
 /// What became of the answers or summaries in one call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,29 +29,48 @@ const QUARTER_HOUR_MS: i64 = 15 * 60_000;
 pub struct Outcome {
     /// Reports that were drawn, and are now pending.
     pub sealed: u32,
-    /// Those among them in which a random answer stood in for one that had no place.
+    /// Those among them with a value that was unreadable, ignored or replaced.
     pub bad_answers: u32,
     /// Reports that were not drawn, since they would have passed the cap.
     pub over_cap: u32,
-    /// Periods whose summary was deleted at no cost, since no round can take it any more.
+    /// Periods whose summary was deleted at no cost, since it was too old or had no mark.
     pub dropped: u32,
     /// Reports that were not drawn, since the device's clock or the shuffler's is wrong.
     pub untimely: u32,
+    /// Periods whose summary went to a later round, since their own had closed.
+    pub merged: u32,
 }
 
 /// A round, and its task as the policy accepted it.
 type Listed = (v1::Round, Arc<Task>);
 
+struct Open {
+    listed: Listed,
+    periods: Periods,
+    span_ms: (i64, i64),
+    outer_key: Vec<u8>,
+}
+
 pub struct Reporter {
     pub policy: Policy,
-    pins: Vec<Pin>,
+    pins: Vec<(Pin, Fold)>,
     /// Saves checking a task at every call.
     accepted: Vec<Arc<Task>>,
 }
 
 impl Reporter {
     pub fn new(policy: Policy) -> Result<Self> {
-        Ok(Self { pins: policy.validate()?, policy, accepted: Vec::new() })
+        let pins = policy.validate()?.into_iter().map(|pin| {
+            let fold = Fold::new(&pin.questions);
+            (pin, fold)
+        });
+        Ok(Self { pins: pins.collect(), policy, accepted: Vec::new() })
+    }
+
+    /// Marks the present period for each name that the app does not mark itself.
+    pub fn open(&mut self, state: &mut State, now_ms: i64) {
+        let names: Vec<_> = self.pins.iter().map(|(pin, _)| pin.name.clone()).collect();
+        names.iter().for_each(|name| self.mark_for_app(state, now_ms, name));
     }
 
     /// Draws the newest round's report from these answers, unless that round has had one.
@@ -77,37 +93,44 @@ impl Reporter {
         }
         let outer_key = self.policy.outer_key(&newest.0)?;
         if newest.0.opens_in_ms <= 0 {
-            self.draw(state, clocks, &newest, outer_key, answers, &mut outcome)?;
+            let mut answers = answers.clone();
+            answers.retain(|_, answer| !matches!(answer, Answer::Other));
+            self.draw(state, clocks, &newest, outer_key, &answers, &mut outcome)?;
         }
         Ok(outcome)
     }
 
-    /// Folds an event into the summary of the present period.
+    /// Folds an event into its period's summary. With no values it is a mark, and takes a context.
     pub fn record(
         &mut self,
         state: &mut State,
         now_ms: i64,
         name: &str,
-        event: &Answers,
+        (event, context): (&Answers, &Answers),
+        at_ms: Option<i64>,
     ) -> Result<()> {
-        self.pin(name)?;
-        let newest = state.tasks.iter().rfind(|known| known.name == name);
-        let task = newest.and_then(|known| self.accept(known).ok());
-        let periods = task.as_ref().and_then(|task| task.summary_periods());
-        if state.disabled || (task.is_some() && periods.is_none()) {
+        let periods = self.known_periods(state, name);
+        let (pin, fold) = self.pin(name)?;
+        if state.disabled || !pin.takes_summaries() {
             return Ok(());
         }
-        // Rule 30: a clock that jumps back puts no event in a period that both clocks saw end.
-        let now_ms = now_ms.max(state.reached_ms.min(MAX_TIME_MS));
-        let is_current = |summary: &Summary| match periods {
-            Some(periods) => period_of(summary, &periods) == periods.at(now_ms),
-            None => summary.at_ms / QUARTER_HOUR_MS == now_ms / QUARTER_HOUR_MS,
-        };
-        let event = Summary::of_event(name, now_ms, event);
-        match state.summaries.iter_mut().rfind(|summary| summary.task_name == name) {
-            Some(latest) if is_current(latest) => latest.absorb(event),
-            _ => push_within_limit(&mut state.summaries, event, |each| each.task_name == name),
+        let now_ms = state.present_ms(now_ms);
+        let at_ms = at_ms.map_or(now_ms, |at_ms| at_ms.clamp(0, now_ms));
+        // Rule 23: only a mark enrols, and no event makes one.
+        if event.is_empty() {
+            if context.is_empty() && !state.is_marked_by_app(name) {
+                state.marked_by_app.push(name.into());
+            }
+            state.add_mark(name, periods, at_ms, fold.mark(context, at_ms));
+            return Ok(());
         }
+        let mut folded = fold.event(event, at_ms);
+        if !context.is_empty() {
+            folded.flag(FAULTY, "");
+        }
+        // One that comes after its period was sealed waits for the next mark.
+        let waits_from_ms = if at_ms < state.claimed_until_ms(name) { now_ms } else { at_ms };
+        state.add_event(name, periods, waits_from_ms, folded);
         Ok(())
     }
 
@@ -118,7 +141,16 @@ impl Reporter {
         state.tasks.iter().filter(usable).map(|known| hex::encode(&known.id)).collect()
     }
 
-    /// Draws a report from each summary whose period is over and whose round can still take it.
+    /// For calls that no event decides. An app that marks by itself knows better who is active.
+    pub fn mark_for_app(&mut self, state: &mut State, now_ms: i64, name: &str) {
+        let (periods, now_ms) = (self.known_periods(state, name), state.present_ms(now_ms));
+        let Ok((pin, fold)) = self.pin(name) else { return };
+        if pin.takes_summaries() && !state.disabled && !state.is_marked_by_app(name) {
+            state.add_mark(name, periods, now_ms, fold.mark(&Answers::new(), now_ms));
+        }
+    }
+
+    /// Draws a report for each open round whose period is over and that takes a mark.
     pub fn seal_summaries(
         &mut self,
         state: &mut State,
@@ -131,52 +163,99 @@ impl Reporter {
             return Ok(outcome);
         }
         let (earlier, newest, clocks) = self.read(state, now_ms, name, invitation)?;
-        let Some(newest_periods) = newest.1.summary_periods() else {
+        let (task, Some(periods)) = (newest.1.clone(), newest.1.summary_periods()) else {
             let fault = "this task takes no events by period: seal its answers";
             return Err(DeviceError::Usage(fault.into()));
         };
         // Even with nothing to seal, so that a wrong identity shows before a summary is lost to it.
         self.policy.outer_key(&newest.0)?;
-
-        for listed @ (round, task) in earlier.iter().chain([&newest]) {
-            let Some(periods) = task.summary_periods() else { continue };
-            let number = i64::from(round.number);
-            let closes_at_ms = round.closes_at_ms.min(periods.closes_at_ms(number));
-            // Rule 23: a summary is sealed once, after its period. The backend could have altered
-            // the shuffler's clock, so that only ever keeps a report from being drawn.
-            let is_over = periods.at(clocks.earlier_ms) > number;
-            if !is_over || closes_at_ms <= clocks.later_ms + periods.margin_ms() {
-                continue;
-            }
-            // An earlier round that the policy refuses does not hold up the later ones.
-            let Ok(outer_key) = self.policy.outer_key(round) else { continue };
-            let covered = |summary: &mut Summary| {
-                summary.task_name == name && period_of(summary, &periods) == number
-            };
-            let mut parts = state.summaries.extract_if(.., covered);
-            let Some(mut summary) = parts.next() else { continue };
-            parts.for_each(|later| summary.absorb(later));
-            let answers = summary.answers(task);
-            if !self.draw(state, clocks, listed, outer_key, &answers, &mut outcome)? {
-                state.summaries.insert(0, summary); // it may yet be drawn before the round closes
-            }
+        self.mark_for_app(state, now_ms, name);
+        outcome.dropped = state.drop_stale(&task, &periods, clocks);
+        let open = self.open_rounds(earlier, newest, clocks);
+        // Rule 23: a summary is sealed once, after its period. The backend could have altered the
+        // shuffler's clock, so that only ever keeps a report from being drawn.
+        for round in open.iter().filter(|each| each.span_ms.1 <= clocks.earlier_ms) {
+            self.draw_summary(state, clocks, round, &open, &mut outcome)?;
         }
-
-        let periods = newest_periods;
-        // Rule 30: one clock's word alone deletes nothing.
-        let too_late = |summary: &mut Summary| {
-            let closes_at_ms = periods.closes_at_ms(period_of(summary, &periods));
-            summary.task_name == name && closes_at_ms <= clocks.earlier_ms + periods.margin_ms()
-        };
-        let dropped = state.summaries.extract_if(.., too_late);
-        let mut dropped: Vec<_> = dropped.map(|summary| period_of(&summary, &periods)).collect();
-        dropped.sort_unstable();
-        dropped.dedup();
-        outcome.dropped = dropped.len() as u32;
         Ok(outcome)
     }
 
-    /// The one place where answers become a report. Returns whether the round has its report.
+    /// For a page that may never come back: draws for the marked rounds whose period is running.
+    /// Returns the start of each period and its report, which does not become pending.
+    #[cfg(any(test, target_family = "wasm"))]
+    pub fn draft(
+        &mut self,
+        state: &mut State,
+        now_ms: i64,
+        name: &str,
+        invitation: &[u8],
+    ) -> Result<Vec<(i64, Vec<u8>)>> {
+        let (earlier, newest, clocks) = self.read(state, now_ms, name, invitation)?;
+        let (open, mut drafts) = (self.open_rounds(earlier, newest, clocks), Vec::new());
+        let pending = std::mem::take(&mut state.pending);
+        for round in open.iter().filter(|each| clocks.earlier_ms < each.span_ms.1) {
+            let (start_ms, end_ms) = round.span_ms;
+            let mut marks = state.marks.iter().filter(|mark| mark.task_name == name);
+            let Some(mark) = marks.find(|mark| (start_ms..end_ms).contains(&mark.at_ms)).cloned()
+            else {
+                continue;
+            };
+            self.draw_summary(state, clocks, round, &open, &mut Outcome::default())?;
+            if let Some(report) = state.pending.pop() {
+                drafts.push((start_ms, report.payload));
+                state.marks.push(mark); // so that the period's later events wait for the next report
+            }
+        }
+        state.pending = pending;
+        Ok(drafts)
+    }
+
+    /// The rounds that a summary can still reach, oldest first.
+    fn open_rounds(&self, earlier: Vec<Listed>, newest: Listed, clocks: Clocks) -> Vec<Open> {
+        let open = earlier.into_iter().chain([newest]).filter_map(|listed| {
+            let (periods, number) = (listed.1.summary_periods()?, i64::from(listed.0.number));
+            let span_ms = periods.span_ms(number);
+            // The shuffler may keep a round open beyond its signed grace.
+            let is_open = listed.0.closes_at_ms > clocks.later_ms + periods.margin_ms();
+            is_open.then_some(())?;
+            // An earlier round that the policy refuses does not hold up the later ones.
+            let outer_key = self.policy.outer_key(&listed.0).ok()?.to_vec();
+            Some(Open { listed, periods, span_ms, outer_key })
+        });
+        let mut open: Vec<_> = open.collect();
+        open.sort_by_key(|round| round.span_ms);
+        open
+    }
+
+    fn draw_summary(
+        &self,
+        state: &mut State,
+        clocks: Clocks,
+        Open { listed, periods, span_ms, outer_key }: &Open,
+        open: &[Open],
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let (name, number) = (&listed.1.name, i64::from(listed.0.number));
+        let open: Vec<_> = open.iter().map(|round| round.span_ms).collect();
+        let taken = state.taken_by(name, periods, number, &open, clocks);
+        let Some(taken) = taken.filter(|_| !state.is_claimed(name, *span_ms)) else { return Ok(()) };
+        let (summary, bad_answers) = (state.summary_of(name, periods, &taken), outcome.bad_answers);
+        if self.draw(state, clocks, listed, outer_key, &summary.answers(&listed.1), outcome)? {
+            state.delete_taken(name, periods, &taken);
+            outcome.merged += taken.marks.range(..number).count() as u32;
+            if summary.has(FAULTY, "") {
+                outcome.bad_answers = bad_answers + 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn known_periods(&mut self, state: &State, name: &str) -> Option<Periods> {
+        let newest = state.tasks.iter().rfind(|known| known.name == name)?;
+        self.accept(newest).ok()?.summary_periods()
+    }
+
+    /// The one place where answers become a report. Returns whether it drew one.
     fn draw(
         &self,
         state: &mut State,
@@ -188,11 +267,7 @@ impl Reporter {
     ) -> Result<bool> {
         let round_key = task.round_key(round.number)?;
         // Rules 19 and 25: a round gets one draw, whoever asks again, and none past the cap.
-        let digest = task.round_digest(round.number);
-        if state.has_drawn(digest) {
-            return Ok(true);
-        }
-        if state.has_claimed(task, round.number) {
+        if state.has_drawn(task.round_digest(round.number)) || state.has_claimed(task, round.number) {
             return Ok(false);
         }
         let misdated =
@@ -201,7 +276,7 @@ impl Reporter {
             outcome.untimely += 1;
             return Ok(false);
         }
-        if !state.charge(digest, task.local_epsilon(), &self.policy, clocks) {
+        if !state.charge(task, round.number, &self.policy, clocks) {
             outcome.over_cap += 1;
             return Ok(false);
         }
@@ -211,8 +286,7 @@ impl Reporter {
         let payload = seal::contribution(task.randomize(&mut person), round, round_key, outer_key)?;
         outcome.sealed += 1;
         outcome.bad_answers += u32::from(person.replaced);
-        let pending = Pending { task_name: task.name.clone(), payload };
-        push_within_limit(&mut state.pending, pending, |each| each.task_name == task.name);
+        state.add_pending(&task.name, payload);
         Ok(true)
     }
 
@@ -259,8 +333,8 @@ impl Reporter {
     }
 
     /// Rule 27: a device records and reports only under a name that the app has pinned.
-    fn pin(&self, name: &str) -> Result<&Pin> {
-        self.pins.iter().find(|pin| pin.name == name).ok_or_else(|| {
+    pub fn pin(&self, name: &str) -> Result<&(Pin, Fold)> {
+        self.pins.iter().find(|(pin, _)| pin.name == name).ok_or_else(|| {
             DeviceError::Usage(format!("the policy has no pin for a task named '{name}'"))
         })
     }
@@ -271,7 +345,7 @@ impl Reporter {
             return Ok(task.clone());
         }
         let signed = known.signed.clone().unwrap_or_default();
-        let task = Arc::new(self.policy.accept(self.pin(&known.name)?, &signed)?);
+        let task = Arc::new(self.policy.accept(&self.pin(&known.name)?.0, &signed)?);
         require(known.id == task.id, "a stored task is damaged")?;
         self.accepted.push(task.clone());
         Ok(task)
@@ -290,6 +364,13 @@ impl State {
         pending.map(|pending| pending.payload.clone()).collect()
     }
 
+    pub fn add_pending(&mut self, name: &str, payload: Vec<u8>) {
+        if !self.disabled {
+            let pending = Pending { task_name: name.into(), payload };
+            push_within_limit(&mut self.pending, pending, |each| each.task_name == name);
+        }
+    }
+
     pub fn forget(&mut self, payload: &[u8]) {
         self.pending.retain(|pending| pending.payload != payload);
     }
@@ -300,18 +381,17 @@ impl State {
         if self.disabled {
             self.pending.clear();
             self.summaries.clear();
+            self.marks.clear();
+            self.contexts.clear();
         }
     }
-}
 
-fn period_of(summary: &Summary, periods: &Periods) -> i64 {
-    periods.at(summary.at_ms.clamp(0, MAX_TIME_MS))
-}
+    /// Rule 30: a clock that jumps back puts nothing in a period that both clocks saw end.
+    fn present_ms(&self, own_ms: i64) -> i64 {
+        own_ms.max(self.reached_ms.min(MAX_TIME_MS))
+    }
 
-fn push_within_limit<T>(list: &mut Vec<T>, item: T, of_its_task: impl Fn(&T) -> bool) {
-    list.push(item);
-    let mut newest_first = (0..list.len()).rev().filter(|&at| of_its_task(&list[at]));
-    if let Some(oldest) = newest_first.nth(MAX_WAITING) {
-        list.remove(oldest);
+    fn is_marked_by_app(&self, name: &str) -> bool {
+        self.all_marked_by_app || self.marked_by_app.iter().any(|each| each == name)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::answer::{Answer, Found, Vocabulary};
+use crate::answer::{Found, Vocabulary};
 use crate::error::{Result, require};
 use crate::mechanisms::{Ball, Frequency, MAX_DOMAIN_SIZE, Mechanism};
 use crate::proto::v1;
@@ -11,6 +11,7 @@ use crate::randomness::Randomness;
 pub struct Set {
     values: Vocabulary,
     optional: bool,
+    blanks: u64,
     sent: Sent,
 }
 
@@ -29,15 +30,16 @@ impl Set {
         mechanism: &v1::Mechanism,
         groups: u64,
         optional: bool,
+        blanks: u64,
     ) -> Result<Self> {
         let (size, max_items) = (wire.values.len() as u64, u64::from(wire.max_items));
-        let inputs = groups * (size + 1 + u64::from(optional));
+        let inputs = groups * (size + 1 + blanks);
         require(inputs <= MAX_DOMAIN_SIZE, "a set has too many values and groups")?;
         require(max_items <= size, "a set's max_items is above its number of values")?;
         let values = Vocabulary::new(&wire.values, "")?;
         let sent = if mechanism.name == "ball" {
             require(size <= 64, "a set has too many values for its mechanism")?;
-            Sent::AllBits(Ball::new(mechanism, size + u64::from(optional), groups)?)
+            Sent::AllBits(Ball::new(mechanism, size + blanks, groups)?)
         } else {
             require(
                 max_items > 0 && mechanism.name != "matrix",
@@ -45,7 +47,7 @@ impl Set {
             )?;
             Sent::OneItem { max_items, mechanism: Frequency::new(mechanism, inputs)? }
         };
-        Ok(Self { values, optional, sent })
+        Ok(Self { values, optional, blanks, sent })
     }
 
     pub fn mechanism(&self) -> &dyn Mechanism {
@@ -55,15 +57,15 @@ impl Set {
         }
     }
 
-    /// Returns the report, and whether the answer was bad: absent, partly unlisted, or too large.
+    /// Takes the items, or else which blank. Returns the report, and whether the set was partly
+    /// unlisted or too large.
     pub fn randomize(
         &self,
         group: u64,
-        answer: Option<&Answer>,
+        items: Result<Vec<String>, u64>,
         random: &mut impl Randomness,
     ) -> (Vec<u8>, bool) {
-        let items = answer.and_then(Answer::items);
-        let (mut held, mut bad) = (BTreeSet::new(), items.is_none());
+        let (mut held, mut bad) = (BTreeSet::new(), false);
         for item in items.iter().flatten() {
             match self.values.find_text(item) {
                 Found::At(position) => _ = held.insert(position),
@@ -75,15 +77,19 @@ impl Set {
         let size = self.values.size;
         match &self.sent {
             Sent::AllBits(mechanism) => {
-                let answered = (self.optional && items.is_some()).then_some(size);
-                let row = held.into_iter().chain(answered).map(|bit| 1 << bit).sum();
+                // After the values come a bit for "answered", and with both blanks "unreadable".
+                let state = match items {
+                    Ok(_) => (self.blanks > 0).then_some(size),
+                    Err(blank) => (blank == 1).then_some(size + 1),
+                };
+                let row = held.into_iter().chain(state).map(|bit| 1 << bit).sum();
                 (mechanism.randomize(group, row, random), bad)
             }
             Sent::OneItem { max_items, mechanism } => {
                 let padded = (held.len() as u64).max(*max_items);
-                let filler = size + u64::from(self.optional && items.is_none());
+                let filler = size + items.err().map_or(0, |blank| self.blanks.min(blank + 1));
                 let cell = held.into_iter().nth(random.below(padded) as usize).unwrap_or(filler);
-                let input = group * (size + 1 + u64::from(self.optional)) + cell;
+                let input = group * (size + 1 + self.blanks) + cell;
                 (mechanism.randomize(input, random), bad || padded > *max_items)
             }
         }

@@ -38,7 +38,7 @@ impl Task {
         let wire =
             v1::Task::decode(bytes).map_err(|_| untrusted("its task is not a Task message"))?;
         require(
-            wire.protocol_version == 1 + u32::from(uses_version_2(&wire))
+            wire.protocol_version == version_of(&wire)
                 && wire.suite() == Suite::X25519HkdfSha256Aes128Gcm,
             "its protocol version or cipher suite is unknown; upgrade the library",
         )?;
@@ -63,7 +63,9 @@ impl Task {
         let questions = wire.questions.iter().map(|question| Question::new(&wire.name, question));
         let questions: Vec<_> = questions.collect::<Result<_>>()?;
         let breakdowns = questions.iter().flat_map(|question| &question.by);
-        let breakdowns: BTreeSet<_> = breakdowns.map(|(name, _)| name).collect();
+        let keeps: BTreeSet<_> = breakdowns.map(|by| (&by.name, by.keep)).collect();
+        let breakdowns: BTreeSet<_> = keeps.iter().map(|(name, _)| *name).collect();
+        require(keeps.len() == breakdowns.len(), "a breakdown has two different `keep`s")?;
         // Rule 22: a breakdown would read the same answer with no permanent noise.
         require(
             !questions
@@ -74,7 +76,11 @@ impl Task {
 
         let id = Self::id_of(bytes);
         let schedule = wire.schedule.unwrap_or_default();
-        let takes_events = questions.iter().any(|each| each.aggregate != Aggregate::Unspecified);
+        let takes_events = questions.iter().any(|each| each.aggregate.is_some());
+        require(
+            takes_events || wire.protocol_version < 3,
+            "`unreadable` and `keep` are for a task with an aggregate",
+        )?;
         let follows_periods = takes_events || wire.standing.is_some();
         let periods = if follows_periods { Periods::new(&schedule)? } else { None };
         let (per, numbering) = match &wire.standing {
@@ -121,8 +127,7 @@ impl Task {
 
     /// The start and the end of a round's period, if its rounds follow periods.
     pub fn span_ms(&self, number: u32) -> Option<(i64, i64)> {
-        let (periods, number) = (self.periods?, i64::from(number));
-        Some((periods.start_ms(number), periods.start_ms(number + 1)))
+        Some(self.periods?.span_ms(number.into()))
     }
 
     /// Rule 28: a period that the device's clock has reached, in its window or the one before.
@@ -186,6 +191,16 @@ fn checked_per(
 
 pub fn all_differ<T: Ord>(items: impl ExactSizeIterator<Item = T>) -> bool {
     items.len() == items.collect::<BTreeSet<_>>().len()
+}
+
+/// The lowest version whose parties would not misread the task.
+fn version_of(task: &v1::Task) -> u32 {
+    let uses_version_3 = task.questions.iter().any(|question| {
+        question.unreadable
+            || question.aggregate > Aggregate::Last.into()
+            || question.by.iter().any(|by| by.keep != 0)
+    });
+    if uses_version_3 { 3 } else { 1 + u32::from(uses_version_2(task)) }
 }
 
 fn uses_version_2(task: &v1::Task) -> bool {

@@ -36,6 +36,14 @@ impl Row {
     pub fn items(&mut self, name: String, values: Vec<String>) {
         self.0.insert(name, Answer::Items(values));
     }
+
+    pub fn other(&mut self, name: String) {
+        self.0.insert(name, Answer::Other);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 #[wasm_bindgen]
@@ -81,8 +89,44 @@ impl Core {
         Ok(counts(self.reporter.seal(&mut self.state, self.now_ms, name, invitation, &row.0)?))
     }
 
-    pub fn record(&mut self, name: &str, row: Row) -> Result<(), JsError> {
-        Ok(self.reporter.record(&mut self.state, self.now_ms, name, &row.0)?)
+    pub fn open(&mut self) {
+        self.reporter.open(&mut self.state, self.now_ms);
+    }
+
+    pub fn check_pinned(&self, name: &str) -> Result<(), JsError> {
+        Ok(self.reporter.pin(name).map(|_| ())?)
+    }
+
+    pub fn record(
+        &mut self,
+        name: &str,
+        event: Row,
+        context: Row,
+        at_ms: Option<f64>,
+    ) -> Result<(), JsError> {
+        let at_ms = at_ms.filter(|at_ms| at_ms.is_finite()).map(|at_ms| at_ms as i64);
+        Ok(self.reporter.record(&mut self.state, self.now_ms, name, (&event.0, &context.0), at_ms)?)
+    }
+
+    /// Each running round's name and report. If it fails, there are none and nothing has changed.
+    pub fn draft(&mut self, name: &str, invitation: &[u8], now_ms: f64) -> Vec<JsValue> {
+        let (mut state, now_ms) = (self.state.clone(), (now_ms as i64).clamp(0, MAX_TIME_MS));
+        let drafts = self.reporter.draft(&mut state, now_ms, name, invitation).unwrap_or_default();
+        if !drafts.is_empty() {
+            self.state = state;
+        }
+        let pair = |(start_ms, report): (i64, Vec<u8>)| {
+            vec![JsValue::from(format!("{name} {start_ms}")), report.into()].into()
+        };
+        drafts.into_iter().map(pair).collect()
+    }
+
+    pub fn add_pending(&mut self, name: &str, payload: Vec<u8>) {
+        self.state.add_pending(name, payload);
+    }
+
+    pub fn is_disabled(&self) -> bool {
+        self.state.disabled
     }
 
     pub fn seal_summaries(&mut self, name: &str, invitation: &[u8]) -> Result<Vec<u32>, JsError> {
@@ -98,6 +142,7 @@ impl Core {
     }
 
     pub fn known_tasks(&mut self, name: &str) -> Vec<String> {
+        self.reporter.mark_for_app(&mut self.state, self.now_ms, name);
         self.reporter.known_tasks(&self.state, name)
     }
 
@@ -111,5 +156,6 @@ impl Core {
 }
 
 fn counts(outcome: Outcome) -> Vec<u32> {
-    vec![outcome.sealed, outcome.bad_answers, outcome.over_cap, outcome.dropped, outcome.untimely]
+    let Outcome { sealed, bad_answers, over_cap, dropped, untimely, merged } = outcome;
+    vec![sealed, bad_answers, over_cap, dropped, untimely, merged]
 }

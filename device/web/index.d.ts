@@ -16,17 +16,26 @@ export interface Outcome {
   overCap: number;
   dropped: number;
   untimely: number;
+  merged: number;
 }
 
 export type Answer = boolean | number | bigint | string | string[] | Set<string> | null | undefined;
 type Bytes = Uint8Array | ArrayBuffer;
 
+export interface RecordOptions {
+  /** The values of breakdowns. They count only with a mark. */
+  context?: Record<string, Answer>;
+  /** When it happened: a date, or milliseconds since 1970. */
+  at?: Date | number;
+}
+
 export class Device {
   private constructor();
   static open(databaseName: string, policy: Policy): Promise<Device>;
   seal(name: string, invitation: Bytes, answers: Record<string, Answer>): Promise<Outcome>;
-  record(name: string, event?: Record<string, Answer>): Promise<void>;
+  record(name: string, event?: Record<string, Answer>, options?: RecordOptions): Promise<void>;
   sealSummaries(name: string, invitation: Bytes): Promise<Outcome>;
+  sendWhenHidden(name: string, send: (report: Uint8Array) => Promise<string>): Promise<void>;
   pending(name: string): Promise<Uint8Array[]>;
   forget(report: Bytes): Promise<void>;
   knownTasks(name: string): Promise<string[]>;

@@ -1,6 +1,7 @@
 // rrproto's device library for browsers. It keeps the core's state in IndexedDB.
 
 import init, { Core, Row } from "./core.js";
+import { Drafts } from "./drafts.js";
 
 const STATE = "state";
 let loading;
@@ -8,6 +9,9 @@ let loading;
 export class Device {
   #core;
   #database;
+  #senders = new Map();
+  #invitations = new Map();
+  #drafts = new Drafts();
 
   static async open(databaseName, policy) {
     loading ??= init().catch((error) => {
@@ -18,7 +22,7 @@ export class Device {
     const device = new Device();
     device.#core = coreOf(policy);
     device.#database = await openDatabase(databaseName, device.#core.state());
-    await device.spentEpsilon(); // refuses a damaged state now
+    await device.#update((core) => core.open());
     return device;
   }
 
@@ -27,13 +31,34 @@ export class Device {
     return outcomeOf(await this.#update((core) => core.seal(name, bytesOf(invitation), row)));
   }
 
-  record(name, event) {
-    const row = rowOf(event); // now, since the app may change its lists before the transaction
-    return this.#update((core) => core.record(name, row));
+  async record(name, event, { context, at, ...unknown } = {}) {
+    for (const key of Object.keys(unknown)) throw new Error(`record has no option "${key}"`);
+    // Now, since the app may change its lists before the transaction.
+    const rows = [rowOf(event), rowOf(context)];
+    const isMark = rows[0].is_empty();
+    const atMs = at == null ? undefined : Number(at);
+    await this.#update((core) => core.record(name, ...rows, atMs), isMark);
   }
 
   async sealSummaries(name, invitation) {
-    return outcomeOf(await this.#update((core) => core.seal_summaries(name, bytesOf(invitation))));
+    const bytes = bytesOf(invitation).slice();
+    const sealing = (core) => {
+      const counts = core.seal_summaries(name, bytes);
+      this.#invitations.set(name, bytes);
+      return counts;
+    };
+    return outcomeOf(await this.#update(sealing, true));
+  }
+
+  sendWhenHidden(name, send) {
+    if (!this.#senders.size) {
+      addEventListener("pagehide", () => this.#hide());
+      document.addEventListener("visibilitychange", () =>
+        document.hidden ? this.#hide() : this.#update(() => {}, true),
+      );
+    }
+    this.#senders.set(name, send);
+    return this.#update((core) => core.check_pinned(name), true);
   }
 
   pending(name) {
@@ -49,26 +74,42 @@ export class Device {
   }
 
   setEnabled(enabled) {
-    return this.#update((core) => core.set_enabled(enabled));
+    if (!enabled) this.#drafts.discard();
+    return this.#update((core) => core.set_enabled(enabled), true);
   }
 
   spentEpsilon() {
     return this.#update((core) => core.spent_epsilon());
   }
 
+  // A page that is closing runs no more callbacks, so sending comes before storing.
+  #hide() {
+    for (const { name, report } of this.#drafts.release()) {
+      const sent = (async () => this.#senders.get(name)(report))().catch(() => "retry");
+      this.#update((core) => core.add_pending(name, report)).then(async () => {
+        if (["stored", "closed"].includes(await sent)) await this.forget(report);
+      });
+    }
+  }
+
   // Rule 25: one transaction reads, changes and writes the state, alone among all tabs, and the app
-  // sees its result only once it is on disk.
-  #update(change) {
+  // sees its result only once it is on disk. No event decides a call that `isTimed`.
+  #update(change, isTimed = false) {
     return new Promise((resolve, reject) => {
       const transaction = this.#database.transaction(STATE, "readwrite", { durability: "strict" });
       const store = transaction.objectStore(STATE);
       transaction.onabort = () => reject(transaction.error);
       store.get(STATE).onsuccess = ({ target }) => {
         try {
-          this.#core.load(target.result ?? new Uint8Array(), Date.now());
-          const result = change(this.#core);
-          store.put(this.#core.state(), STATE);
-          transaction.oncomplete = () => resolve(result);
+          const [core, nowMs] = [this.#core, Date.now()];
+          core.load(this.#drafts.resume(target.result ?? new Uint8Array()), nowMs);
+          const result = change(core);
+          const offered = [...this.#invitations].filter(([name]) => this.#senders.has(name));
+          const starts = isTimed && offered.length && !document.hidden;
+          const written = this.#drafts.redraw(core, starts ? { offered, nowMs } : null);
+          transaction.oncomplete = () => (written(), resolve(result));
+          store.put(core.state(), STATE);
+          transaction.commit();
         } catch (error) {
           reject(error);
           transaction.abort();
@@ -114,7 +155,7 @@ function coreOf({
   );
 }
 
-// Rule 4: no value is an error. One of any other type is "no answer".
+// Rule 4: no value is an error. A null keeps its name, so that it makes no mark of an event.
 function rowOf(answers) {
   const isPlain = (value) => ["boolean", "number", "bigint", "string"].includes(typeof value);
   const row = new Row();
@@ -124,7 +165,8 @@ function rowOf(answers) {
     else if (isPlain(value)) row.text(name, String(value));
     else if (Array.isArray(value) || value instanceof Set) {
       row.items(name, [...value].filter(isPlain).map(String));
-    }
+    } else if (value == null) row.text(name, "");
+    else row.other(name);
   }
   return row;
 }
@@ -133,6 +175,6 @@ function bytesOf(buffer) {
   return new Uint8Array(buffer);
 }
 
-function outcomeOf([sealed, badAnswers, overCap, dropped, untimely]) {
-  return { sealed, badAnswers, overCap, dropped, untimely };
+function outcomeOf([sealed, badAnswers, overCap, dropped, untimely, merged]) {
+  return { sealed, badAnswers, overCap, dropped, untimely, merged };
 }

@@ -15,7 +15,7 @@ pub struct Ball {
 }
 
 impl Ball {
-    /// Needs 2 to 65 bits, and 1 to 2,000,000 groups.
+    /// Needs 2 to 66 bits, and 1 to 2,000,000 groups.
     pub fn new(wire: &v1::Mechanism, bits: u64, groups: u64) -> Result<Self> {
         Parameters::read(wire, |given| {
             given.exactly("bits", bits)?;
@@ -25,6 +25,7 @@ impl Ball {
             let bits = bits as usize;
             let ball = Self { bits, groups: groups.into(), radius, weight, sizes: sizes(bits) };
             require(ball.outputs() <= ball.near() << 30, "a ball's radius is too small")?;
+            require(ball.near() <= 1 << 64, "a ball's radius is too large")?;
             Ok(ball)
         })
     }

@@ -14,16 +14,16 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn new(wire: &v1::Mechanism, groups: u64, optional: bool) -> Result<Self> {
+    pub fn new(wire: &v1::Mechanism, groups: u64, blanks: u64) -> Result<Self> {
         if wire.name != "window" {
             return Err(unfit());
         }
         Parameters::read(wire, |given| {
             given.exactly("groups", groups)?;
-            given.exactly("optional", optional.into())?;
+            given.exactly("optional", blanks)?;
             let levels = given.one("levels", 2..=MAX_DOMAIN_SIZE)?;
             let window = given.one("window", 1..=MAX_DOMAIN_SIZE)?;
-            let run = levels + window - 1 + u64::from(optional) * window;
+            let run = levels + window - 1 + blanks * window;
             require(
                 groups <= MAX_DOMAIN_SIZE / 3 && groups * run <= MAX_DOMAIN_SIZE,
                 "a window mechanism has too many outputs",
@@ -32,16 +32,16 @@ impl Window {
         })
     }
 
-    /// The report for a fraction from 0 to 1, or for "no answer" if the question is optional.
+    /// The report for a fraction from 0 to 1, or else for one of the question's blanks.
     pub fn randomize(
         &self,
         group: u64,
-        fraction: Option<f64>,
+        fraction: Result<f64, u64>,
         random: &mut impl Randomness,
     ) -> Vec<u8> {
         let level = match fraction {
-            Some(fraction) => random.round_randomly(fraction * (self.levels - 1) as f64),
-            None => self.levels + self.odds.inside - 1,
+            Ok(fraction) => random.round_randomly(fraction * (self.levels - 1) as f64),
+            Err(blank) => self.levels + (1 + blank) * self.odds.inside - 1,
         };
         let sent = (group * self.run + level + self.odds.offset(random)) % self.odds.total;
         big_endian(sent, self.width())

@@ -1,0 +1,140 @@
+//! Checking events and marks against a pin, as rrproto/questions/events.py does. None is an error.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::answer::{Answer, Answers, Found, MAX_MAGNITUDE, Vocabulary, tidy};
+use crate::pin::PinnedQuestion;
+use crate::proto::device::{Folded, Held, Items, Seen, held::Value};
+use crate::summary::{FAULTY, UNREADABLE, is_context, key};
+
+// Rule 14: every size has a stated limit.
+const MAX_LABEL_LENGTH: usize = 1_024;
+const MAX_TEXT_LENGTH: usize = 64;
+
+pub struct Fold {
+    readers: BTreeMap<String, Reader>,
+    /// The names that are given with a mark.
+    context: BTreeSet<String>,
+}
+
+struct Reader {
+    question: PinnedQuestion,
+    /// A set's values, or those of a category with no `other`.
+    listed: Vec<String>,
+    vocabulary: Vocabulary,
+}
+
+impl Fold {
+    pub fn new(questions: &[PinnedQuestion]) -> Self {
+        let mut context: BTreeSet<_> = questions.iter().flat_map(|each| each.by.clone()).collect();
+        let folded = questions
+            .iter()
+            .filter(|each| !is_context(each.kind(), context.contains(&each.name)))
+            .map(|each| (each.name.clone(), Reader::new(each)));
+        let readers: BTreeMap<_, _> = folded.collect();
+        context.retain(|name| !readers.contains_key(name));
+        Self { readers, context }
+    }
+
+    pub fn event(&self, values: &Answers, at_ms: i64) -> Folded {
+        let mut folded = Folded::default();
+        for (name, value) in values {
+            match self.readers.get(name) {
+                Some(_) if value.is_blank() => {}
+                Some(reader) => match reader.read(value) {
+                    Some(value) => {
+                        let held = Held { value: Some(value), events: 1, at_ms };
+                        folded.held.insert(key(reader.question.kind(), name), held);
+                    }
+                    None => folded.spoil(name),
+                },
+                None if self.context.contains(name) => folded.flag(FAULTY, ""),
+                None => folded.spoil(""),
+            }
+        }
+        folded
+    }
+
+    pub fn mark(&self, context: &Answers, at_ms: i64) -> Folded {
+        let mut folded = Folded::default();
+        // Only a pin that lists a question can say that nothing happened.
+        for (name, reader) in &self.readers {
+            let kind = reader.question.kind();
+            if let Some(value) = Value::if_nothing_happened(kind) {
+                folded.held.insert(key(kind, name), Held { value: Some(value), events: 0, at_ms });
+            }
+        }
+        for (name, value) in context {
+            if !self.context.contains(name) {
+                folded.spoil(if self.readers.contains_key(name) { name } else { "" });
+            } else if !value.is_blank() {
+                let text = label(value).unwrap_or_default(); // which no breakdown lists
+                if text.is_empty() {
+                    folded.flag(FAULTY, "");
+                }
+                folded.context.insert(name.clone(), Seen::once(text, at_ms));
+            }
+        }
+        folded
+    }
+}
+
+impl Folded {
+    /// Makes a question unreadable, or with no name all of them.
+    fn spoil(&mut self, name: &str) {
+        self.flag(UNREADABLE, name);
+        self.flag(FAULTY, "");
+    }
+}
+
+impl Reader {
+    fn new(question: &PinnedQuestion) -> Self {
+        let listed = question.items.clone().or(question.values.clone()).unwrap_or_default();
+        Self { question: question.clone(), vocabulary: Vocabulary::of(&listed), listed }
+    }
+
+    /// None if the value, which is not blank, is unreadable.
+    fn read(&self, value: &Answer) -> Option<Value> {
+        let listed = |text: &str| match self.vocabulary.find_text(text) {
+            Found::At(position) => Some(self.listed[position as usize].clone()),
+            Found::Blank | Found::Unlisted => None,
+        };
+        Some(match (self.question.kind(), &self.question.r#type[..], value) {
+            ("count", ..) => Value::Number(f64::from(yes_or_no(value) != Some(false))),
+            (_, "boolean", _) => Value::Flag(yes_or_no(value)?),
+            (_, "number", _) => {
+                let least = self.question.min.unwrap_or(f64::MIN);
+                let number = value.number().filter(|each| (least..=f64::MAX).contains(each))?;
+                // Bounded, so that no sum of events is infinite.
+                Value::Number(number.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE))
+            }
+            (_, "set", _) => {
+                // Leaving out a misspelt item would say that nobody has the one that was meant.
+                let items = value.items()?.into_iter().filter(|item| !tidy(item).is_empty());
+                let items: BTreeSet<_> = items.map(|item| listed(&item)).collect::<Option<_>>()?;
+                Value::Items(Items { values: items.into_iter().collect() })
+            }
+            (_, "category", _) => match listed(&value.text()?) {
+                Some(text) => Value::Text(text),
+                None => Value::Unpinned(label(value)?),
+            },
+            (.., Answer::Text(text)) => Value::Text(text.chars().take(MAX_TEXT_LENGTH).collect()),
+            _ => return None,
+        })
+    }
+}
+
+fn label(value: &Answer) -> Option<String> {
+    Some(tidy(&value.text()?).chars().take(MAX_LABEL_LENGTH).collect())
+}
+
+fn yes_or_no(value: &Answer) -> Option<bool> {
+    if let Some(number) = value.number() {
+        return (number == 0.0 || number == 1.0).then_some(number == 1.0);
+    }
+    match &tidy(&value.text()?).to_ascii_lowercase()[..] {
+        "true" | "t" | "yes" | "y" => Some(true),
+        "false" | "f" | "no" | "n" => Some(false),
+        _ => None,
+    }
+}
