@@ -58,7 +58,8 @@ impl State {
         };
         let (marked, running) = (self.marked_periods(name, periods), periods.at(clocks.earlier_ms));
         let is_unclaimed = |period: &&i64| !self.is_claimed(name, periods.span_ms(**period));
-        let mut dropped: BTreeSet<_> = marked.range(..oldest).filter(is_unclaimed).copied().collect();
+        let mut dropped: BTreeSet<_> =
+            marked.range(..oldest).filter(is_unclaimed).copied().collect();
         self.marks.retain(|mark| mark.task_name != *name || periods.at(mark.at_ms) >= oldest);
         let may_meet_a_mark = |period: i64| {
             period + 1 >= running || marked.contains(&period) || marked.contains(&(period + 1))

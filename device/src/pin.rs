@@ -88,7 +88,8 @@ impl Pin {
     pub fn check_grace(&self) -> Result<()> {
         let grace = Duration { ms: self.grace_ms, months: self.grace_months };
         let period = Duration { ms: self.period_ms, months: self.period_months };
-        if !self.takes_summaries() || grace.is_usable() && period.is_usable() && grace.covers(period)
+        if !self.takes_summaries()
+            || grace.is_usable() && period.is_usable() && grace.covers(period)
         {
             return Ok(());
         }

@@ -249,7 +249,11 @@ impl Breakdown {
     fn new(wire: &v1::Breakdown) -> Result<Self> {
         let keep = Keep::try_from(wire.keep)
             .map_err(|_| untrusted("a breakdown's `keep` is unknown; upgrade the library"))?;
-        Ok(Self { name: wire.name.clone(), values: Vocabulary::new(&wire.values, &wire.other)?, keep })
+        Ok(Self {
+            name: wire.name.clone(),
+            values: Vocabulary::new(&wire.values, &wire.other)?,
+            keep,
+        })
     }
 }
 
@@ -291,7 +295,9 @@ impl Kind {
             Some(Type::Vector(_)) => Err(untrusted(
                 "this library does not answer vector questions; the Python client does",
             )),
-            Some(Type::Set(set)) => Set::new(set, mechanism, groups, wire.optional, blanks).map(Self::Set),
+            Some(Type::Set(set)) => {
+                Set::new(set, mechanism, groups, wire.optional, blanks).map(Self::Set)
+            }
             None => Err(untrusted("a question's type is unknown; upgrade the library")),
         }
     }

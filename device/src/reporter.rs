@@ -238,7 +238,9 @@ impl Reporter {
         let (name, number) = (&listed.1.name, i64::from(listed.0.number));
         let open: Vec<_> = open.iter().map(|round| round.span_ms).collect();
         let taken = state.taken_by(name, periods, number, &open, clocks);
-        let Some(taken) = taken.filter(|_| !state.is_claimed(name, *span_ms)) else { return Ok(()) };
+        let Some(taken) = taken.filter(|_| !state.is_claimed(name, *span_ms)) else {
+            return Ok(());
+        };
         let (summary, bad_answers) = (state.summary_of(name, periods, &taken), outcome.bad_answers);
         if self.draw(state, clocks, listed, outer_key, &summary.answers(&listed.1), outcome)? {
             state.delete_taken(name, periods, &taken);
@@ -267,7 +269,8 @@ impl Reporter {
     ) -> Result<bool> {
         let round_key = task.round_key(round.number)?;
         // Rules 19 and 25: a round gets one draw, whoever asks again, and none past the cap.
-        if state.has_drawn(task.round_digest(round.number)) || state.has_claimed(task, round.number) {
+        if state.has_drawn(task.round_digest(round.number)) || state.has_claimed(task, round.number)
+        {
             return Ok(false);
         }
         let misdated =

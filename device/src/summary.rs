@@ -3,7 +3,9 @@
 use std::mem::take;
 
 use crate::answer::{Answer, Answers, Found};
-use crate::proto::device::{Folded, Held, Items, Mark, Seen, State, Tally, held::Value, tally::Last};
+use crate::proto::device::{
+    Folded, Held, Items, Mark, Seen, State, Tally, held::Value, tally::Last,
+};
 use crate::proto::v1::Keep;
 use crate::question::{Breakdown, Question};
 use crate::randomness::{Randomness, System};

@@ -30,7 +30,8 @@ impl State {
     }
 
     pub fn add_event(&mut self, name: &str, periods: Option<Periods>, at_ms: i64, folded: Folded) {
-        let joins = |each: &&mut Summary| each.task_name == name && meet(periods, each.at_ms, at_ms);
+        let joins =
+            |each: &&mut Summary| each.task_name == name && meet(periods, each.at_ms, at_ms);
         match self.summaries.iter_mut().rfind(joins) {
             Some(summary) => summary.folded.get_or_insert_default().absorb(folded),
             None => {
@@ -45,7 +46,8 @@ impl State {
         let mut whole = Folded::default();
         for &period in &taken.marks {
             let (mut set, mut kept) = (Folded::default(), BTreeMap::new());
-            let is_taken = |mark: &&Mark| mark.task_name == name && periods.at(mark.at_ms) == period;
+            let is_taken =
+                |mark: &&Mark| mark.task_name == name && periods.at(mark.at_ms) == period;
             for mark in self.marks.iter().filter(is_taken) {
                 set.absorb(mark.folded.clone().unwrap_or_default());
                 for (by, text) in mark.kept.clone().unwrap_or_default().values {

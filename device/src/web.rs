@@ -105,7 +105,13 @@ impl Core {
         at_ms: Option<f64>,
     ) -> Result<(), JsError> {
         let at_ms = at_ms.filter(|at_ms| at_ms.is_finite()).map(|at_ms| at_ms as i64);
-        Ok(self.reporter.record(&mut self.state, self.now_ms, name, (&event.0, &context.0), at_ms)?)
+        Ok(self.reporter.record(
+            &mut self.state,
+            self.now_ms,
+            name,
+            (&event.0, &context.0),
+            at_ms,
+        )?)
     }
 
     /// Each running round's name and report. If it fails, there are none and nothing has changed.

@@ -4,12 +4,13 @@ import base64
 import json
 import mimetypes
 import threading
+from collections import defaultdict
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-PAGE = b'<!doctype html><script type="module" src="app.js"></script>'
+PAGE = '<!doctype html><script type="module" src="{}.js"></script>'
 
 
 class Backend(ThreadingHTTPServer):
@@ -17,7 +18,8 @@ class Backend(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self._relay, self._token = files, relay, token
-        self.ready, self.done, self.statuses = set(), {}, []
+        self.ready, self.done = set(), {}
+        self.statuses, self.payloads = defaultdict(list), defaultdict(set)
         self.go = threading.Event()
 
     def ask_relay(self, method, path, body=None):
@@ -37,7 +39,8 @@ class Backend(ThreadingHTTPServer):
             case "report":
                 request = {"user_id": query["user"], "payload": base64.b64encode(body).decode()}
                 answer = self.ask_relay("POST", f"/v1/tasks/{name}/relayed", json.dumps(request))
-                self.statuses.append(status := json.loads(answer)["status"])
+                self.statuses[name].append(status := json.loads(answer)["status"])
+                self.payloads[name].add(body)
                 return status.encode()
             case "ready":
                 self.ready.add(name)
@@ -53,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
         if path:
             self._send(path.read_bytes(), mimetypes.guess_type(path)[0])
         else:
-            self._send(PAGE, "text/html")
+            self._send(PAGE.format("visit" if "visit" in self.path else "app").encode(), "text/html")
 
     def do_POST(self):
         url = urlsplit(self.path)

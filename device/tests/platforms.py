@@ -8,7 +8,7 @@ APPS = Path(__file__).with_name("apps")
 BUILD = Path(__file__).parents[2] / "build"
 PACKAGES = BUILD / "device"
 WEB_FILES = {
-    "/app.js": APPS / "app.js",
+    **{f"/{path.name}": path for path in APPS.glob("*.js")},
     **{f"/rrproto/{path.name}": path for path in (PACKAGES / "web").glob("*")},
 }
 

@@ -21,19 +21,19 @@ def task(shuffler):
     return shuffler.serve(standing(with_decoys(event_terms()), grace_ms=GRACE_MS))
 
 
-def test_days_offline_count_in_their_own_rounds_or_cost_nothing(
+def test_days_offline_count_in_their_own_rounds_or_in_the_oldest(
     shuffler, connect, clock, restart, task, tmp_path
 ):
     for day, events in enumerate([[RED], [RED, BLUE], [None], [{"colour": "new"}], [GREEN]]):
         clock.set(day)
-        for event in events:
+        for event in [None, *events]:
             restart().record("poll", event)
     revised = event_terms(values=("new", *COLOURS))
     newer = shuffler.serve(standing(with_decoys(revised), 1, 1, GRACE_MS))
     newer.number, newer.earlier = 1, [task.round(1), task.round(2), newer.round(0)]
     client, device = connect(), restart()
     payloads = device.seal_summaries("poll", client.invitation("poll", 60))
-    assert device.dropped_summaries == 1
+    assert (device.dropped_summaries, device.merged_summaries) == (0, 1)
     assert device.spent_epsilon == pytest.approx(3 * 19.5, abs=0.5)
     assert b'planted-red"' not in (tmp_path / "state").read_bytes()
     assert restart().seal_summaries("poll", client.invitation("poll", 60)) == payloads
@@ -49,6 +49,7 @@ def test_days_offline_count_in_their_own_rounds_or_cost_nothing(
 
 def test_a_period_is_sealed_after_its_end_once_and_not_near_the_close(clock, restart, task):
     device = restart()
+    device.record("poll")
     device.record("poll", RED)
     early = Invitation(task=task.signed, round=task.round(), issued_at_ms=clock.ms + DAY_MS)
     assert device.seal_summaries("poll", early.SerializeToString()) == []
@@ -68,21 +69,21 @@ def test_a_period_is_sealed_after_its_end_once_and_not_near_the_close(clock, res
     assert device.seal_summaries("poll", task.invitation()) == []
 
 
-def test_an_invitation_cannot_put_off_a_rounds_close(clock, restart, task):
+def test_a_round_takes_its_period_for_as_long_as_it_is_listed(clock, restart, task):
     device = restart()
     device.record("poll", RED)
     clock.set(4)
-    stretched = Invitation(task=task.signed, round=task.round(0))
-    stretched.round.closes_at_ms += DAY_MS
-    assert device.seal_summaries("poll", stretched.SerializeToString()) == []
-    assert (device.spent_epsilon, device.dropped_summaries) == (0, 1)
+    waiting = Invitation(task=task.signed, round=task.round(0))
+    assert device.seal_summaries("poll", waiting.SerializeToString()) == []
+    waiting.round.closes_at_ms += DAY_MS
+    assert len(device.seal_summaries("poll", waiting.SerializeToString())) == 1
 
 
 def test_a_summary_over_the_cap_waits_for_it(clock, restart, task, caplog):
     device = restart(max_total_epsilon=20, per="1d")
     for day in range(2):
         clock.set(day)
-        device.record("poll", RED)
+        device.record("poll")
     both = Invitation(task=task.signed, round=task.round(1), earlier=[task.round(0)])
     for day, sealed in [(2, 1), (3, 2)]:
         clock.set(day)
@@ -113,7 +114,7 @@ def test_a_device_says_when_it_is_misused(shuffler, restart, task):
     with pytest.raises(InputError, match="seal_summaries"):
         restart().seal("poll", task.invitation(), RED)
     restart().seal_summaries("poll", task.invitation())
-    with pytest.raises(InputError, match="must be one of"):
+    with pytest.raises(InputError, match="cannot read"):
         restart(strict=True).record("poll", {"colour": "mauve"})
     plain = shuffler.serve()
     with pytest.raises(InputError, match="takes no events"):

@@ -45,10 +45,12 @@ def generate(
     """
     from rrproto.planning.pins import read_pin
     from rrproto_cli.setup.files import PUBLIC, read_file, write_file
+    from rrproto_client.device.late import check_grace
 
     if check and output is None:
         raise InputError("--check needs --output, the file that the app ships")
-    content = _WRITERS[language](read_pin(task_file)).encode()
+    check_grace(pin := read_pin(task_file))
+    content = _WRITERS[language](pin).encode()
     if output is None:
         sys.stdout.buffer.write(content)
         sys.stdout.flush()

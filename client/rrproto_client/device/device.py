@@ -1,10 +1,10 @@
 """A device that randomizes and seals for itself, so that its backend never holds an answer."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,26 +19,34 @@ from rrproto.protocol.identifiers import Sealed, Tag
 from rrproto.protocol.pin import Pin
 from rrproto.protocol.sealing import round_label, seal_outer
 from rrproto.protocol.task import Task, check_name
+from rrproto.questions import events
 from rrproto.questions.permanent import Respondents
 from rrproto.v1.device_pb2 import Invitation
 from rrproto_client.answers import Row, check_rows, copy_row, seal_rows, unknown_names
 from rrproto_client.backend.raw_answers import plain_row
 from rrproto_client.backoff import retry_until
 from rrproto_client.config import DeviceConfig
-from rrproto_client.device import memory, waiting
+from rrproto_client.device import late, memory, waiting
 from rrproto_client.device.cap import Cap
 from rrproto_client.device.invitations import Offer, Trust, parse_invitation
 from rrproto_client.device.memory import State
 from rrproto_client.device.times import Times
 from rrproto_client.errors import RefusedError, UnavailableError, UntimelyError
-from rrproto_client.events import check_event, event_json
 from rrproto_client.pins import read_pins
 from rrproto_client.policy import Policy, not_pinned, successor_error
-from rrproto_client.rounds import Period, is_sealable, listed_period, period_of, takes_summaries
+from rrproto_client.rounds import Span, is_sealable, listed_period, takes_summaries
 from rrproto_client.sealed import SealedUpload
 from rrproto_client.stats import Problems
 from rrproto_client.tokens import read_token
 from rrproto_client.transport import Transport
+
+_FAULTS = {
+    events.BAD_VALUE: "a value that its question cannot read",
+    events.UNKNOWN_NAME: "a name that the task file lacks, which makes every question unreadable",
+    events.BREAKDOWN_IN_VALUES: "a breakdown, which counts only in the `context` of a mark",
+    events.QUESTION_IN_CONTEXT: "a question in its `context`, which makes that unreadable",
+}
+_fold_of = lru_cache(maxsize=64)(events.Fold)
 
 
 class Device:
@@ -51,7 +59,8 @@ class Device:
     loosen it.
 
     With `strict`, for development, a bad answer or an unknown name raises. Otherwise a random valid
-    answer takes a bad one's place, and `bad_answers` and `unknown_names` count such reports.
+    answer takes a bad one's place, and `bad_answers` and `unknown_names` count such reports. A
+    bad value of an event is sent as "unreadable", and `bad_events` counts those calls.
     """
 
     def __init__(
@@ -93,13 +102,19 @@ class Device:
         except SettingsError as error:
             raise InputError(f"{error}; a list in the environment is written in JSON") from None
         self._cap = Cap(config.max_total_epsilon, None if per is None else _duration(per))
-        self.bad_answers = self.unknown_names = self.dropped_summaries = 0
+        self.bad_answers = self.unknown_names = self.bad_events = 0
+        self.dropped_summaries = self.merged_summaries = 0
         self._policy = Policy.of(config, read_pins(config.tasks, Path()))
         self._trust = Trust(self._policy, config.shuffler_identities)
         self._strict = strict
         self._problems = Problems()
         self._memory = memory.DeviceMemory(Path(state).absolute())
         self._forecast: set[str] = set()
+        for pin in filter(late.is_for_summaries, self._policy.pins.values()):
+            late.check_grace(pin)
+            with self._memory.transaction() as stored:
+                waiting.take_over_events(stored, pin, _fold_of(pin.questions))
+                self._mark_for_app(stored, pin.name)
 
     @property
     def spent_epsilon(self) -> float:
@@ -120,7 +135,9 @@ class Device:
     def known_tasks(self, name: str) -> list[str]:
         """Return the ids, in hexadecimal, of the tasks that `Client.invitation` can leave out."""
         with self._memory.transaction() as state:
-            return [task.id.hex() for task in self._known(state, name)]
+            tasks = self._known(state, name)
+            self._mark_for_app(state, name, *tasks[-1:])  # the timer gets this far with no network
+            return [task.id.hex() for task in tasks]
 
     def seal(self, name: str, invitation: bytes, answers: Row) -> bytes:
         """Turn `Client.invitation` into the bytes for `Client.relay`, with no network.
@@ -130,19 +147,48 @@ class Device:
         offer, relayed = self._answer(name, parse_invitation(invitation), answers)
         return offer.payload(relayed)
 
-    def record(self, name: str, values: Row | None = None) -> None:
-        """Keep an event for its period's summary. With no values, it marks the user as active."""
+    def record(
+        self,
+        name: str,
+        values: Row | None = None,
+        *,
+        context: Row | None = None,
+        at: datetime | None = None,
+    ) -> None:
+        """Keep an event for its period's summary. With no values, it marks the user as active.
+
+        `context` gives a mark the values of breakdowns, and `at` says when it happened. Until the
+        app first gives a mark with no context, opening the device and the timer's calls mark too.
+        """
         self._check_pinned(name)
+        if not (at is None or isinstance(at, datetime)):
+            raise InputError("`at` is a datetime")
+        if not late.is_for_summaries(pin := self._policy.pins[name]):
+            raise InputError(f"task {name!r} takes no events by period; use `seal`")
+        fold = _fold_of(pin.questions)
         with self._memory.transaction() as state:
-            if self._strict and (tasks := self._known(state, name)):
-                check_event(tasks[-1].terms.questionnaire.questions, copy_row(values or {}))
-            waiting.add_event(state, name, now_ms(), event_json(values))
+            now = waiting.present_ms(state, now_ms())
+            at_ms = now if at is None else min(max(round(at.timestamp() * 1000), 0), now)
+            order = waiting.in_order(state, at_ms)
+            # Rule 23: only a mark enrols, and no event makes one.
+            if values is None or (isinstance(values, Mapping) and not values):
+                summary, faults = fold.mark(context, order)
+                if not context:
+                    waiting.note_mark_by_app(state, name)
+            else:
+                summary, faults = fold.event(values, order)
+                if context:
+                    faults |= {events.BREAKDOWN_IN_VALUES}
+                # One that comes after its period was sealed waits for the next mark.
+                at_ms = now if at_ms < memory.claimed_until_ms(state, name) else at_ms
+            self._note_faults(name, faults)
+            waiting.add(state, name, at_ms, summary)
 
     def seal_summaries(self, name: str, invitation: bytes) -> list[bytes]:
-        """Seal each period that is over and can still be counted. Return all that are pending.
+        """Seal each marked period that is over. Return all that are pending.
 
         Send each to `Client.deliver`, and `forget` it unless the answer is "retry". Call this on a
-        timer, and never because of an event. Periods that are too late are dropped at no cost.
+        timer, and never because of an event. Periods whose round has closed go to a later one.
         """
         invited = parse_invitation(invitation)
         # The backend could have changed the second clock, so that can only keep a report back.
@@ -151,19 +197,20 @@ class Device:
             offers = self._offers(state, name, invited, times)
             if not takes_summaries(offers[-1].task):
                 raise InputError(f"task {name!r} takes no events by period; use `seal`")
-            for offer in (each for each in offers if takes_summaries(each.task)):
-                period = period_of(offer.task, offer.round.number)
-                # A round's own times are not signed either.
-                too_late_ms = min(
-                    period.too_late_ms, listed_period(offer.task, offer.round).too_late_ms
-                )
+            self._mark_for_app(state, name, offers[-1].task)
+            self._drop_stale(state, offers[-1].task, times)
+            # The shuffler may keep a round open beyond its signed grace.
+            open_rounds = [
+                (late.span_at(offer.task, offer.round.number), offer)
+                for offer in offers
+                if takes_summaries(offer.task)
+                and times.later_ms < listed_period(offer.task, offer.round).too_late_ms
+            ]
+            spans = [span for span, _ in open_rounds]
+            for span, offer in sorted(open_rounds, key=lambda each: each[0]):
                 # Rule 23: a summary is sealed once, after its period, and deleted in the same step.
-                if period.end_ms <= times.earlier_ms and times.later_ms < too_late_ms:
-                    self._seal_summary(state, offer, period, times)
-            # Rule 30: events are late only once both clocks say so.
-            self.dropped_summaries += waiting.drop_late_events(
-                state, offers[-1].task, times.earlier_ms
-            )
+                if span.end_ms <= times.earlier_ms:
+                    self._seal_summary(state, offer, spans, times)
             return waiting.pending(state, name)
 
     def forget(self, payload: bytes) -> None:
@@ -172,7 +219,7 @@ class Device:
             waiting.forget(state, payload)
 
     def discard_pending(self) -> None:
-        """Delete all events and unsent summaries, as when the user turns reporting off."""
+        """Delete all events, marks, context and unsent summaries, as when the user turns reporting off."""
         with self._memory.transaction() as state:
             waiting.discard(state)
 
@@ -237,7 +284,7 @@ class Device:
         memory.claim_old_draws(state, tasks, times.later_ms)
         memory.keep_tasks(state, name, {each.task.id: each.signed for each in offers})
         memory.pull_back_charges(state, times)
-        waiting.pull_back_events(state, times)
+        waiting.correct_dates(state, times)
         return offers
 
     def _answer(self, name: str, invitation: Invitation, answers: Row) -> tuple[Offer, bytes]:
@@ -249,29 +296,71 @@ class Device:
             if self._strict:
                 check_rows(offer.task.terms.questionnaire.questions, [row])
             try:
-                return offer, self._report(state, offer, row, times)
+                return offer, self._report(state, offer, plain_row(row), times)
             except BudgetError as error:  # a charge that was pulled back must stay so, to age
                 refusal = error
         raise refusal
 
-    def _seal_summary(self, state: State, offer: Offer, period: Period, times: Times) -> None:
-        task, name = offer.task, offer.task.terms.name
-        if not (events := waiting.events_in(state, name, period)):
-            return
-        if not memory.has_drawn(state, task, offer.round.number):
-            try:
-                relayed = self._report(state, offer, waiting.answers_from(task, events), times)
-            except (BudgetError, UntimelyError) as error:  # which may pass before its round closes
-                self._problems.start(type(error).__name__, error)
-                return
-            self._note_unknown_names(task, events)
-            waiting.add_pending(state, name, offer.payload(relayed))
-        waiting.delete_events(state, name, period)
+    def _mark_for_app(self, state: State, name: str, task: Task | None = None) -> None:
+        """For calls that no event decides. An app that marks by itself knows who is active."""
+        pin = self._policy.pins.get(name)
+        if pin and late.is_for_summaries(pin) and not waiting.is_marked_by_app(state, name):
+            now = waiting.present_ms(state, now_ms())
+            if not (task and takes_summaries(task) and waiting.has_mark(state, task, now)):
+                waiting.add(state, name, now, _fold_of(pin.questions).mark(None, now)[0])
 
-    def _report(self, state: State, offer: Offer, copied: Row, times: Times) -> bytes:
+    def _note_faults(self, name: str, faults: events.Faults) -> None:
+        for fault in sorted(faults):
+            message = f"an event for task {name!r} has {_FAULTS[fault]}"
+            if self._strict:
+                raise InputError(message)
+            self._problems.advise(f"{message} (bad_events of the Device counts these)", fault)
+        self.bad_events += bool(faults)
+        self.unknown_names += events.UNKNOWN_NAME in faults
+
+    def _drop_stale(self, state: State, task: Task, times: Times) -> None:
+        name = task.terms.name
+        marked, unsent = (waiting.periods_of(state, each, task) for each in ("marks", "summaries"))
+        for number in late.stale(task, marked, unsent, times.earlier_ms):
+            waiting.delete_period(state, task, number)
+            if number in unsent or not memory.is_claimed(state, name, late.span_at(task, number)):
+                self.dropped_summaries += 1
+                self._problems.advise(
+                    f"a summary for task {name!r} was dropped, since it was too old or had no mark "
+                    "(dropped_summaries of the Device counts these)"
+                )
+
+    def _seal_summary(
+        self, state: State, offer: Offer, open_spans: Sequence[Span], times: Times
+    ) -> None:
+        task, name, number = offer.task, offer.task.terms.name, offer.round.number
+        if memory.has_drawn(state, task, number):
+            return
+        marked = waiting.periods_of(state, "marks", task)
+        is_claimed = partial(memory.is_claimed, state, name)
+        taken = late.taken_by(task, number, marked, is_claimed, open_spans, times.earlier_ms)
+        if not taken.marks:
+            return
+        row = events.answers(
+            waiting.summary_of(state, task, taken), task.terms.questionnaire.questions
+        )
+        try:
+            assert task.terms.schedule.period
+            if not times.are_within(task.terms.schedule.period):
+                raise UntimelyError(name)
+            relayed = self._report(state, offer, row, times)
+        except (BudgetError, UntimelyError) as error:  # which may pass
+            self._problems.start(type(error).__name__, error)
+            return
+        waiting.add_pending(state, name, offer.payload(relayed))
+        self.merged_summaries += len(taken.marks - {number})
+        for period in taken.events:
+            waiting.delete_period(state, task, period)
+
+    def _report(self, state: State, offer: Offer, row: Row, times: Times) -> bytes:
         """Return the round's one report. It has the outer seal whichever way it travels."""
         task, terms, now = offer.task, offer.task.terms, times.own_ms
-        draw = partial(self._draw, state, offer, plain_row(copied), now)
+        draw = partial(self._draw, state, offer, row, now)
         relayed = memory.recall_or_draw(state, task, offer.round.number, self._cap, times, draw)
         if terms.name not in self._forecast:
             self._forecast.add(terms.name)

@@ -21,7 +21,8 @@ if TYPE_CHECKING:  # a backend needs no sqlite3
 
 State: TypeAlias = "Connection"
 
-# `reports` is all that the first release kept, and it can still use the file.
+# `reports` is all that the first release kept, and it can still use the file. `events` is
+# where the second kept its events, which are taken over.
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS reports (
         task_id BLOB NOT NULL,
@@ -54,7 +55,22 @@ _SCHEMA = """
         at_ms INTEGER NOT NULL,
         body TEXT NOT NULL
     );
-    CREATE INDEX IF NOT EXISTS events_by_time ON events (name, at_ms);
+    CREATE TABLE IF NOT EXISTS marks (
+        name TEXT NOT NULL,
+        at_ms INTEGER NOT NULL,
+        summary TEXT NOT NULL,
+        kept TEXT NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS marks_by_time ON marks (name, at_ms);
+    CREATE TABLE IF NOT EXISTS summaries (
+        name TEXT NOT NULL,
+        at_ms INTEGER NOT NULL,
+        summary TEXT NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS summaries_by_time ON summaries (name, at_ms);
+    CREATE TABLE IF NOT EXISTS contexts (name TEXT PRIMARY KEY, kept TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS marked_by_app (name TEXT PRIMARY KEY);
+    CREATE TABLE IF NOT EXISTS clock (only INTEGER PRIMARY KEY, reached_ms INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS pending (name TEXT NOT NULL, payload BLOB NOT NULL)
 """
 # Older rounds keep their row, so that none is drawn again, but not their bytes.
@@ -105,8 +121,18 @@ def has_drawn(state: State, task: Task, number: int) -> bool:
         return True
     # Rule 19: whatever the series, no two of a name's reports are for periods that overlap.
     span = span_of(task, number)
+    return bool(span and is_claimed(state, task.terms.name, span))
+
+
+def is_claimed(state: State, name: str, span: Span) -> bool:
     query = "SELECT 1 FROM claims WHERE name = ? AND end_ms > ? AND start_ms < ?"
-    return bool(span and state.execute(query, (task.terms.name, *span)).fetchone())
+    return state.execute(query, (name, *span)).fetchone() is not None
+
+
+def claimed_until_ms(state: State, name: str) -> int:
+    """The end of the latest period that has had a report."""
+    query = "SELECT max(end_ms) FROM claims WHERE name = ?"
+    return int(state.execute(query, (name,)).fetchone()[0] or 0)
 
 
 def has_drawn_for_another(state: State, task: Task) -> bool:
@@ -136,7 +162,9 @@ def claim_old_draws(state: State, tasks: Iterable[Task], now_ms: int) -> None:
 def pull_back_charges(state: State, times: Times) -> None:
     """A charge that both clocks put in the future was dated by a wrong one. It counts from now."""
     if times.told_ms:
-        query = "UPDATE draws SET at_ms = ? WHERE at_ms > ?"
+        # Rule 25: both clocks may be wrong now, so only a signed time lets a charge move back.
+        start = "(SELECT start_ms FROM claims WHERE (task_id, round) = (draws.task_id, draws.round))"
+        query = f"UPDATE draws SET at_ms = max(?, {start}) WHERE at_ms > max(?, {start})"
         state.execute(query, (times.later_ms, times.later_ms + TOLERANCE_MS))
 
 
@@ -159,12 +187,13 @@ def recall_or_draw(
     cost = cap.check(task, paid, times.earlier_ms)
     relayed = draw()
     # A clock that was set back must not make a charge look older than it is.
-    at_ms = max([times.later_ms, *(charge.at_ms for charge in paid)])
+    span = span_of(task, number)
+    at_ms = max([times.later_ms, span.start_ms if span else 0, *(charge.at_ms for charge in paid)])
     state.execute("INSERT INTO reports VALUES (?, ?, ?, ?)", (task.id, number, cost, relayed))
     state.execute(
         "INSERT INTO draws VALUES (?, ?, ?, ?, ?)", (*place_of(task, number), task.id, at_ms)
     )
-    _claim(state, task.terms.name, task.id, number, span_of(task, number))
+    _claim(state, task.terms.name, task.id, number, span)
     state.execute(
         "UPDATE reports SET relayed = NULL "
         "WHERE task_id = ? AND round <= ? AND relayed IS NOT NULL",

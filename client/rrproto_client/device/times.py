@@ -2,7 +2,8 @@
 
 from typing import NamedTuple, Self
 
-from rrproto.protocol.durations import MAX_TIME_MS
+from rrproto.clock import TOLERANCE_MS
+from rrproto.protocol.durations import MAX_TIME_MS, Duration
 from rrproto.v1.device_pb2 import Invitation
 
 
@@ -23,3 +24,7 @@ class Times(NamedTuple):
     @property
     def later_ms(self) -> int:
         return max(self.own_ms, self.told_ms)
+
+    def are_within(self, period: Duration) -> bool:
+        """Otherwise every event may be in another period than its own."""
+        return self.later_ms - self.earlier_ms < max(period.longest_ms, TOLERANCE_MS)

@@ -1,66 +1,123 @@
-"""What waits on a device: events for their period's end, and sealed summaries for an answer.
+"""What waits on a device: marks and events for their round, and sealed summaries for an answer.
 
-Events are folded only when they are sealed, since a device that was offline learns only then
-which revision of the task their period has.
+Each call has a row, since a device that was offline learns only later where its periods start.
 """
 
 import json
+from functools import reduce
 
 from rrproto.clock import TOLERANCE_MS
-from rrproto.protocol.durations import MAX_TIME_MS
+from rrproto.protocol.pin import Pin
 from rrproto.protocol.task import Task
-from rrproto.questions.events import Fold, Summary
-from rrproto_client.answers import Row
+from rrproto.questions.events import Fold, Summary, is_marked, merge
+from rrproto_client.device.late import Taken, number_at, span_at
 from rrproto_client.device.memory import State
 from rrproto_client.device.times import Times
-from rrproto_client.rounds import Period, period_at
 
-# Of one name. Beyond them the oldest go.
-_MOST_EVENTS = 100_000
+# Of one name's marks, of its events and of its reports. Beyond them the oldest go.
+_MOST_ROWS = 100_000
 _MOST_PENDING = 1_000
 
-_IN_PERIOD = "FROM events WHERE name = ? AND at_ms >= ? AND at_ms < ?"
+_IN_PERIOD = "WHERE name = ? AND at_ms >= ? AND at_ms < ?"
+_CONTEXT = "by:"  # starts the keys of a summary that hold a breakdown's value
 
 
-def add_event(state: State, name: str, at_ms: int, body: str) -> None:
-    state.execute("INSERT INTO events VALUES (?, ?, ?)", (name, at_ms, body))
-    _trim(state, "events", "at_ms", name, _MOST_EVENTS)
+def present_ms(state: State, own_ms: int) -> int:
+    """Rule 30: a clock that jumps back puts nothing in a period that both clocks saw end."""
+    return max([own_ms, *(ms for (ms,) in state.execute("SELECT reached_ms FROM clock"))])
 
 
-def pull_back_events(state: State, times: Times) -> None:
-    """An event that both clocks put in the future was dated by a wrong one. It counts as new."""
+def correct_dates(state: State, times: Times) -> None:
+    """What both clocks put in the future was dated by a wrong one. It counts as new."""
     if times.told_ms:
-        query = "UPDATE events SET at_ms = ? WHERE at_ms > ?"
-        state.execute(query, (times.later_ms, times.later_ms + TOLERANCE_MS))
+        reached_ms = min(present_ms(state, times.earlier_ms), times.later_ms)
+        state.execute("INSERT OR REPLACE INTO clock VALUES (0, ?)", (reached_ms,))
+        for table in ("marks", "summaries"):
+            query = f"UPDATE {table} SET at_ms = ? WHERE at_ms > ?"
+            state.execute(query, (times.later_ms, times.later_ms + TOLERANCE_MS))
 
 
-def events_in(state: State, name: str, period: Period) -> list[Row]:
-    rows = state.execute(f"SELECT body {_IN_PERIOD} ORDER BY at_ms, rowid", (name, *period[:2]))
-    return [json.loads(body) for (body,) in rows]
+def in_order(state: State, at_ms: int) -> int:
+    """A time for `Fold`, by which the later of two calls in one millisecond is the later one."""
+    query = "SELECT coalesce(max(rowid), 0) FROM {}"
+    rows = sum(state.execute(query.format(each)).fetchone()[0] for each in ("marks", "summaries"))
+    return (at_ms << 32) + int(rows)
 
 
-def answers_from(task: Task, events: list[Row]) -> Row:
-    fold, summary = Fold(task.terms.questionnaire.questions), Summary()
-    for event in events:
-        fold.add(summary, event)
-    return fold.answers(summary)
+def add(state: State, name: str, at_ms: int, summary: Summary) -> None:
+    if not is_marked(summary):
+        state.execute("INSERT INTO summaries VALUES (?, ?, ?)", (name, at_ms, json.dumps(summary)))
+        _trim(state, "summaries", "at_ms", name, _MOST_ROWS)
+        return
+    kept = state.execute("SELECT kept FROM contexts WHERE name = ?", (name,)).fetchone() or ("{}",)
+    state.execute("INSERT INTO marks VALUES (?, ?, ?, ?)", (name, at_ms, json.dumps(summary), *kept))
+    _trim(state, "marks", "at_ms", name, _MOST_ROWS)
+    if given := {key: held for key, held in summary.items() if key.startswith(_CONTEXT)}:
+        latest = json.dumps(json.loads(kept[0]) | given)
+        state.execute("INSERT OR REPLACE INTO contexts VALUES (?, ?)", (name, latest))
 
 
-def delete_events(state: State, name: str, period: Period) -> None:
-    state.execute(f"DELETE {_IN_PERIOD}", (name, *period[:2]))
+def has_mark(state: State, task: Task, at_ms: int) -> bool:
+    period = (task.terms.name, *span_at(task, number_at(task, at_ms)))
+    return bool(state.execute(f"SELECT 1 FROM marks {_IN_PERIOD}", period).fetchone())
 
 
-def drop_late_events(state: State, task: Task, now_ms: int) -> int:
-    """Delete the periods that no round can take any more, and return how many had events."""
-    name, dropped = task.terms.name, 0
-    query = "SELECT min(at_ms) FROM events WHERE name = ?"
-    while (oldest_ms := state.execute(query, (name,)).fetchone()[0]) is not None:
-        period = period_at(task, min(oldest_ms, MAX_TIME_MS))
-        if now_ms < period.too_late_ms or oldest_ms >= period.end_ms:
-            break
-        delete_events(state, name, period)
-        dropped += 1
-    return dropped
+def is_marked_by_app(state: State, name: str) -> bool:
+    return bool(state.execute("SELECT 1 FROM marked_by_app WHERE name = ?", (name,)).fetchone())
+
+
+def note_mark_by_app(state: State, name: str) -> None:
+    state.execute("INSERT OR IGNORE INTO marked_by_app VALUES (?)", (name,))
+
+
+def take_over_events(state: State, pin: Pin, fold: Fold) -> None:
+    """Earlier releases kept events unchecked, with their context. Each counts as marked."""
+    query = "SELECT at_ms, body FROM events WHERE name = ? ORDER BY at_ms, rowid"
+    breakdowns = {name for question in pin.questions for name in question.by}
+    for at_ms, body in state.execute(query, (pin.name,)).fetchall():
+        values, order = json.loads(body), in_order(state, at_ms)
+        if not values:
+            note_mark_by_app(state, pin.name)
+        context = {
+            name: values[name]
+            for name in breakdowns & values.keys()
+            if not fold.mark({name: values[name]}, order)[1]
+        }
+        marked = merge(fold.mark(context, order)[0], fold.event(values, order)[0])
+        row = (pin.name, at_ms, json.dumps(marked), "{}")
+        state.execute("INSERT INTO marks VALUES (?, ?, ?, ?)", row)
+    state.execute("DELETE FROM events WHERE name = ?", (pin.name,))
+
+
+def periods_of(state: State, table: str, task: Task) -> set[int]:
+    """The periods that have "marks", or "summaries" of events."""
+    query = f"SELECT min(at_ms) FROM {table} WHERE name = ? AND at_ms >= ?"
+    periods: set[int] = set()
+    from_ms = 0
+    while (at_ms := state.execute(query, (task.terms.name, from_ms)).fetchone()[0]) is not None:
+        periods.add(number := number_at(task, at_ms))
+        from_ms = max(span_at(task, number).end_ms, at_ms + 1)
+    return periods
+
+
+def summary_of(state: State, task: Task, taken: Taken) -> Summary:
+    parts: list[Summary] = []
+    for number in taken.marks:
+        query = f"SELECT summary, kept FROM marks {_IN_PERIOD} ORDER BY rowid"
+        rows = state.execute(query, (task.terms.name, *span_at(task, number))).fetchall()
+        # The kept value counts only in a period in which none was set.
+        parts.append(json.loads(rows[0][1]) | reduce(merge, (json.loads(row[0]) for row in rows)))
+    for number in taken.events:
+        query = f"SELECT summary FROM summaries {_IN_PERIOD}"
+        rows = state.execute(query, (task.terms.name, *span_at(task, number))).fetchall()
+        parts += [json.loads(summary) for (summary,) in rows]
+    return reduce(merge, parts)
+
+
+def delete_period(state: State, task: Task, number: int) -> None:
+    for table in ("marks", "summaries"):
+        query = f"DELETE FROM {table} {_IN_PERIOD}"
+        state.execute(query, (task.terms.name, *span_at(task, number)))
 
 
 def add_pending(state: State, name: str, payload: bytes) -> None:
@@ -78,8 +135,8 @@ def forget(state: State, payload: bytes) -> None:
 
 
 def discard(state: State) -> None:
-    state.execute("DELETE FROM events")
-    state.execute("DELETE FROM pending")
+    for table in ("events", "marks", "summaries", "contexts", "pending"):
+        state.execute(f"DELETE FROM {table}")
 
 
 def _trim(state: State, table: str, order: str, name: str, most: int) -> None:

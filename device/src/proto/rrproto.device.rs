@@ -20,6 +20,14 @@ pub struct State {
     pub reached_ms: i64,
     #[prost(uint32, tag = "9")]
     pub version: u32,
+    #[prost(message, repeated, tag = "10")]
+    pub marks: ::prost::alloc::vec::Vec<Mark>,
+    #[prost(btree_map = "string, message", tag = "11")]
+    pub contexts: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, Context>,
+    #[prost(string, repeated, tag = "12")]
+    pub marked_by_app: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    #[prost(bool, tag = "13")]
+    pub all_marked_by_app: bool,
     #[prost(bytes = "vec", tag = "100")]
     pub secret: ::prost::alloc::vec::Vec<u8>,
 }
@@ -32,6 +40,8 @@ pub struct Draw {
     pub at_ms: i64,
     #[prost(double, tag = "3")]
     pub local_epsilon: f64,
+    #[prost(int64, optional, tag = "4")]
+    pub period_start_ms: ::core::option::Option<i64>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 #[prost(skip_debug)]
@@ -63,6 +73,38 @@ pub struct KnownTask {
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 #[prost(skip_debug)]
+pub struct Mark {
+    #[prost(string, tag = "1")]
+    pub task_name: ::prost::alloc::string::String,
+    #[prost(int64, tag = "2")]
+    pub at_ms: i64,
+    #[prost(message, optional, tag = "3")]
+    pub folded: ::core::option::Option<Folded>,
+    #[prost(message, optional, tag = "4")]
+    pub kept: ::core::option::Option<Context>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+#[prost(skip_debug)]
+pub struct Context {
+    #[prost(btree_map = "string, string", tag = "1")]
+    pub values: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, ::prost::alloc::string::String>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[prost(skip_debug)]
+pub struct Seen {
+    #[prost(string, tag = "1")]
+    pub first: ::prost::alloc::string::String,
+    #[prost(int64, tag = "2")]
+    pub first_ms: i64,
+    #[prost(string, tag = "3")]
+    pub last: ::prost::alloc::string::String,
+    #[prost(int64, tag = "4")]
+    pub last_ms: i64,
+    #[prost(bool, tag = "5")]
+    pub differed: bool,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+#[prost(skip_debug)]
 pub struct Summary {
     #[prost(string, tag = "1")]
     pub task_name: ::prost::alloc::string::String,
@@ -70,6 +112,43 @@ pub struct Summary {
     pub at_ms: i64,
     #[prost(btree_map = "string, message", tag = "3")]
     pub tallies: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, Tally>,
+    #[prost(message, optional, tag = "4")]
+    pub folded: ::core::option::Option<Folded>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+#[prost(skip_debug)]
+pub struct Folded {
+    #[prost(btree_map = "string, message", tag = "1")]
+    pub held: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, Held>,
+    #[prost(btree_map = "string, message", tag = "2")]
+    pub context: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, Seen>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+#[prost(skip_debug)]
+pub struct Held {
+    #[prost(uint64, tag = "6")]
+    pub events: u64,
+    #[prost(int64, tag = "7")]
+    pub at_ms: i64,
+    #[prost(oneof = "held::Value", tags = "1, 2, 3, 4, 5")]
+    pub value: ::core::option::Option<held::Value>,
+}
+/// Nested message and enum types in `Held`.
+pub mod held {
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
+    #[prost(skip_debug)]
+    pub enum Value {
+        #[prost(bool, tag = "1")]
+        Flag(bool),
+        #[prost(double, tag = "2")]
+        Number(f64),
+        #[prost(string, tag = "3")]
+        Text(::prost::alloc::string::String),
+        #[prost(message, tag = "4")]
+        Items(super::Items),
+        #[prost(string, tag = "5")]
+        Unpinned(::prost::alloc::string::String),
+    }
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 #[prost(skip_debug)]

@@ -249,6 +249,8 @@ pub struct Question {
     pub permanent_weight: u64,
     #[prost(enumeration = "Aggregate", tag = "15")]
     pub aggregate: i32,
+    #[prost(bool, tag = "16")]
+    pub unreadable: bool,
     #[prost(oneof = "question::Type", tags = "6, 7, 8, 9, 10, 11")]
     pub r#type: ::core::option::Option<question::Type>,
     #[prost(oneof = "question::Decoys", tags = "12, 13")]
@@ -287,6 +289,8 @@ pub struct Breakdown {
     pub values: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
     #[prost(string, tag = "3")]
     pub other: ::prost::alloc::string::String,
+    #[prost(enumeration = "Keep", tag = "4")]
+    pub keep: i32,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Boolean {
@@ -381,6 +385,9 @@ pub enum Aggregate {
     Max = 4,
     Union = 5,
     Last = 6,
+    Sample = 7,
+    Mean = 8,
+    First = 9,
 }
 impl Aggregate {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -396,6 +403,9 @@ impl Aggregate {
             Self::Max => "AGGREGATE_MAX",
             Self::Union => "AGGREGATE_UNION",
             Self::Last => "AGGREGATE_LAST",
+            Self::Sample => "AGGREGATE_SAMPLE",
+            Self::Mean => "AGGREGATE_MEAN",
+            Self::First => "AGGREGATE_FIRST",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -408,6 +418,38 @@ impl Aggregate {
             "AGGREGATE_MAX" => Some(Self::Max),
             "AGGREGATE_UNION" => Some(Self::Union),
             "AGGREGATE_LAST" => Some(Self::Last),
+            "AGGREGATE_SAMPLE" => Some(Self::Sample),
+            "AGGREGATE_MEAN" => Some(Self::Mean),
+            "AGGREGATE_FIRST" => Some(Self::First),
+            _ => None,
+        }
+    }
+}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Keep {
+    Unspecified = 0,
+    First = 1,
+    Last = 2,
+}
+impl Keep {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "KEEP_UNSPECIFIED",
+            Self::First => "KEEP_FIRST",
+            Self::Last => "KEEP_LAST",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "KEEP_UNSPECIFIED" => Some(Self::Unspecified),
+            "KEEP_FIRST" => Some(Self::First),
+            "KEEP_LAST" => Some(Self::Last),
             _ => None,
         }
     }

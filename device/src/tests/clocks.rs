@@ -3,7 +3,7 @@
 use super::events::events_task;
 use super::pins::added_again;
 use super::reports::{Phone, crashed, standing};
-use super::services::{DAY_MS, START_MS, invitation, policy, policy_for, task};
+use super::services::{DAY_MS, START_MS, invitation, policy_for, task};
 use crate::proto::v1;
 use crate::reporter::Outcome;
 use crate::{Answers, Policy};
@@ -13,7 +13,7 @@ fn issued(day: f64, invitation: v1::Invitation) -> v1::Invitation {
 }
 
 /// What a shuffler lists whose clock shows this day.
-fn listing(day: f64) -> v1::Invitation {
+pub fn listing(day: f64) -> v1::Invitation {
     let newest = day.clamp(0.0, 9.0) as u32;
     let rounds: Vec<_> = (newest.saturating_sub(3)..=newest).collect();
     issued(day, invitation(&events_task(), &rounds))
@@ -70,20 +70,33 @@ fn a_clock_that_stays_days_wrong_puts_nothing_in_another_days_round() {
 
 #[test]
 fn a_jump_of_either_clock_neither_frees_the_cap_nor_holds_it_for_ever() {
-    let offer = |day, round| issued(day, invitation(&task(9), &[round]));
+    let task = standing(task(9), 0);
+    let offer = |day, round| issued(day, invitation(&task, &[round]));
     let drawn = Outcome { sealed: 1, ..Outcome::default() };
-    for jump in [-4_000.0, -5.0, 5.0, 4_000.0] {
-        for (own, shufflers) in [(jump, 0.0), (0.0, jump)] {
-            let mut phone = Phone::new(Policy { per_days: Some(3), ..policy(1) });
-            let mut seal = |own_day, shufflers_day, round| {
-                phone.on(own_day).seal(&offer(shufflers_day, round), crashed(true)).unwrap()
-            };
-            assert_eq!(seal(own, shufflers, 0), drawn);
-            assert_eq!(seal(0.1, 0.1, 1).over_cap, 1);
-            assert_eq!(seal(0.2 + own, 0.2 + shufflers, 1).over_cap, 1);
-            assert_eq!(seal(2.9, 2.9, 1).over_cap, 1);
-            assert_eq!(seal(3.2, 3.2, 0), Outcome::default());
-            assert_eq!(seal(3.2, 3.2, 1), drawn);
-        }
+    for (own, shufflers) in [(5.0, 0.0), (0.0, 5.0), (0.0, -5.0), (0.0, 4_000.0)] {
+        let mut phone = Phone::new(Policy { per_days: Some(3), ..policy_for(&task, 1) });
+        let mut seal = |own_day, shufflers_day, round| {
+            phone.on(own_day).seal(&offer(shufflers_day, round), crashed(true)).unwrap()
+        };
+        assert_eq!(seal(own, shufflers, 0), drawn);
+        assert_eq!(seal(1.1, 1.1, 1).over_cap, 1);
+        assert_eq!(seal(1.2 + own, 1.2 + shufflers, 1).over_cap, 1);
+        assert_eq!(seal(2.9, 2.9, 1).over_cap, 1);
+        assert_eq!(seal(4.2, 4.2, 0), Outcome::default());
+        assert_eq!(seal(4.2, 4.2, 1), drawn);
+    }
+}
+
+#[test]
+fn two_clocks_that_go_back_date_no_charge_back() {
+    for task in [task(9), standing(task(9), 0)] {
+        let mut phone = Phone::new(Policy { per_days: Some(3), ..policy_for(&task, 1) });
+        let mut seal = |day, round| {
+            phone.on(day).seal(&issued(day, invitation(&task, &[round])), crashed(true)).unwrap()
+        };
+        assert_eq!(seal(5.5, 5).sealed, 1);
+        assert_eq!(seal(-400.0, 5).sealed, 0);
+        assert_eq!(seal(7.5, 7).over_cap, 1);
+        assert_eq!(seal(8.6, 8).sealed, 1);
     }
 }

@@ -1,4 +1,4 @@
-//! Summaries reach the round of their own period, or are dropped at no cost.
+//! Summaries reach the round of their own period while that is open.
 
 use prost::Message;
 
@@ -24,8 +24,20 @@ impl Phone {
         self
     }
 
+    /// As an app that marks whenever it is used.
     pub fn record(&mut self, event: Answers) {
-        self.reporter.record(&mut self.state, self.now_ms, NAME, &event).unwrap();
+        self.record_alone(Answers::new());
+        self.record_alone(event);
+    }
+
+    pub fn record_alone(&mut self, event: Answers) {
+        self.record_with(event, Answers::new(), None);
+    }
+
+    pub fn record_with(&mut self, event: Answers, context: Answers, at_ms: Option<i64>) {
+        self.reporter
+            .record(&mut self.state, self.now_ms, NAME, (&event, &context), at_ms)
+            .unwrap();
     }
 
     pub fn sync(&mut self, invitation: &v1::Invitation) -> Outcome {
@@ -36,19 +48,20 @@ impl Phone {
 }
 
 #[test]
-fn days_offline_are_counted_in_their_rounds_or_dropped_for_nothing() {
+fn days_offline_are_counted_in_their_rounds_or_in_the_oldest() {
     for knows_the_task in [false, true] {
         let mut phone = Phone::new(policy(9));
+        phone.record(Answers::new());
         if knows_the_task {
             phone.sync(&invitation(&events_task(), &[0]));
         }
         phone.on(0.5).record(crashed(true));
-        phone.on(2.0).record(crashed(true));
+        phone.on(2.0).record(crashed(false));
         phone.on(2.9).record(crashed(false));
         phone.on(4.0).record(Answers::new());
         phone.on(5.1).record(crashed(true));
         let outcome = phone.on(5.5).sync(&invitation(&events_task(), &[2, 3, 4, 5]));
-        assert_eq!(outcome, Outcome { sealed: 2, dropped: 1, ..Outcome::default() });
+        assert_eq!(outcome, Outcome { sealed: 2, merged: 1, ..Outcome::default() });
         assert_eq!(phone.sent(), [(2, 1), (4, 0)]);
         assert_eq!((phone.state.draws.len(), phone.state.summaries.len()), (2, 1));
 
@@ -61,20 +74,16 @@ fn days_offline_are_counted_in_their_rounds_or_dropped_for_nothing() {
 #[test]
 fn a_round_that_is_about_to_close_by_either_clock_gets_nothing() {
     let closes_at_ms = START_MS + 4 * DAY_MS;
-    let cases = [
-        (60_001, 60_001, 1, 0),
-        (60_000, 90_000, 0, 0),
-        (90_000, 60_000, 0, 0),
-        (60_000, 60_000, 0, 1),
-    ];
-    for (by_device_ms, by_shuffler_ms, sealed, dropped) in cases {
+    for (by_device_ms, by_shuffler_ms, sealed) in
+        [(60_001, 60_001, 1), (60_000, 90_000, 0), (90_000, 60_000, 0), (60_000, 60_000, 0)]
+    {
         let mut phone = Phone::new(policy(9));
         phone.record(crashed(true));
         phone.now_ms = closes_at_ms - by_device_ms;
         let issued_at_ms = closes_at_ms - by_shuffler_ms;
         let outcome =
             phone.sync(&v1::Invitation { issued_at_ms, ..invitation(&events_task(), &[0, 3]) });
-        assert_eq!((outcome.sealed, outcome.dropped), (sealed, dropped));
+        assert_eq!((outcome.sealed, outcome.dropped), (sealed, 0));
     }
 }
 
@@ -104,14 +113,11 @@ fn a_wrong_outer_key_skips_an_earlier_round_and_refuses_the_newest() {
 }
 
 #[test]
-fn an_event_of_any_size_is_cut_to_the_limits() {
+fn an_event_takes_no_more_room_than_the_pin_gives_it() {
     let mut phone = Phone::new(policy(9));
-    let items = Answer::Items((0..2_000).map(|item| item.to_string()).collect());
-    phone.record([("a".into(), Answer::Text("€".repeat(1_000))), ("b".into(), items)].into());
-    phone.record((0..2_000).map(|name| (name.to_string(), Answer::Flag(true))).collect());
-    let tallies = &phone.state.summaries[0].tallies;
-    assert_eq!(tallies["a"].union, ["€".repeat(341)]);
-    assert_eq!((tallies.len(), tallies["b"].union.len()), (1_024, 1_024));
+    phone
+        .record((0..2_000).map(|name| (name.to_string(), Answer::Text("€".repeat(999)))).collect());
+    assert!(phone.state.encoded_len() < 200);
 }
 
 #[test]
@@ -132,8 +138,8 @@ fn two_clocks_that_go_back_get_no_second_report() {
         phone.on(0.4).sync(&invited);
         phone.on(0.5).record(crashed(true));
         assert_eq!(phone.on(1.5).sync(&invited).sealed, sealed);
-        assert!(phone.state.summaries.is_empty());
     }
+    assert_eq!(phone.on(2.5).sync(&invitation(&events_task(), &[0, 1, 2])).sealed, 0);
 }
 
 #[test]
@@ -160,7 +166,7 @@ fn a_summary_past_the_cap_is_never_drawn() {
     phone.on(1.0).record(crashed(true));
     let outcome = phone.on(2.0).sync(&invitation(&events_task(), &[0, 1, 2]));
     assert_eq!(outcome, Outcome { sealed: 1, over_cap: 1, ..Outcome::default() });
-    assert_eq!(phone.on(5.0).sync(&invitation(&events_task(), &[5])).dropped, 1);
+    assert_eq!(phone.on(5.0).sync(&invitation(&events_task(), &[4, 5])).over_cap, 1);
     assert_eq!(phone.sent(), [(0, 0)]);
 }
 
@@ -179,5 +185,6 @@ fn turning_reporting_off_deletes_summaries_and_records_nothing() {
     phone.record(crashed(true));
     phone.state.set_enabled(false);
     phone.record(crashed(true));
-    assert!(phone.state.summaries.is_empty());
+    phone.reporter.open(&mut phone.state, phone.now_ms);
+    assert!(phone.state.summaries.is_empty() && phone.state.marks.is_empty());
 }

@@ -4,6 +4,7 @@ mod clocks;
 mod crashes;
 mod draws;
 mod events;
+mod marks;
 mod mutations;
 mod pins;
 mod released;

@@ -3,8 +3,10 @@
 use prost::Message;
 
 use super::vectors::{bytes, list, load};
+use crate::fold::Fold;
 use crate::fuzz::{PIN, parse_all};
-use crate::proto::device::{State, Summary};
+use crate::pin::Pin;
+use crate::proto::device::State;
 use crate::randomness::Randomness;
 use crate::{Answer, Answers};
 
@@ -21,10 +23,11 @@ impl Randomness for Seeded {
 }
 
 fn corpus() -> Vec<Vec<u8>> {
-    let event = Answers::from([("member".into(), Answer::Items(vec!["a".into()]))]);
-    let summaries = vec![Summary::of_event("ask-all", 1_800_000_000_000, &event)];
-    let mut corpus =
-        vec![State { summaries, secret: vec![0; 32], ..State::default() }.encode_to_vec()];
+    let (mut state, fold) = (State::fresh(), Fold::new(&Pin::parse(PIN).unwrap().questions));
+    let event = Answers::from([("member".into(), Answer::Flag(true))]);
+    state.add_event("ask-all", None, 1_800_000_000_000, fold.event(&event, 0));
+    state.add_mark("ask-all", None, 1_800_000_000_000, fold.mark(&event, 0));
+    let mut corpus = vec![State { secret: vec![0; 32], ..state }.encode_to_vec()];
     corpus.extend(list(&load("protocol")["tasks"]).iter().map(|each| bytes(&each["invitation"])));
     corpus.extend(list(&load("questions")["tasks"]).iter().map(|each| bytes(&each["task"])));
     corpus.extend(list(&load("refused")["accepted"]).iter().map(bytes));

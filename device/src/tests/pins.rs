@@ -80,7 +80,7 @@ fn nothing_is_recorded_or_sealed_under_a_name_that_is_not_pinned() {
     let before = state.clone();
     let invited = invitation(&v1::Task { name: "other".into(), ..task(1) }, &[0]).encode_to_vec();
     let results = [
-        reporter.record(&mut state, now_ms, "other", &crashed(true)).err(),
+        reporter.record(&mut state, now_ms, "other", (&crashed(true), &crashed(true)), None).err(),
         reporter.seal(&mut state, now_ms, "other", &invited, &crashed(true)).err(),
         reporter.seal_summaries(&mut state, now_ms, "other", &invited).err(),
     ];
@@ -102,7 +102,9 @@ fn a_question_that_is_not_pinned_as_it_is_asked_is_sent_as_missing() {
         let mut phone = Phone::new(changed(from, to));
         phone.record(crashed(true));
         let outcome = phone.on(1.5).sync(&invitation(&asked, &[0, 1]));
-        assert_eq!(outcome, Outcome { sealed: 1, ..Outcome::default() });
+        // The event is bad only under a pin that cannot read it.
+        let bad_answers = u32::from(matches!(to, "old" | "set"));
+        assert_eq!(outcome, Outcome { sealed: 1, bad_answers, ..Outcome::default() });
         assert_eq!(phone.sent(), [(0, sent)]);
     }
 }

@@ -35,7 +35,7 @@ pub fn policy_for(task: &v1::Task, reports: u32) -> Policy {
     let pin = json!({
         "pin_version": 1, "name": task.name, "epsilon": 1, "delta": 1e-6, "decoys": "both",
         "per_ms": task.standing.as_ref().map_or(0, |standing| standing.per_ms), "per_months": 0,
-        "period_ms": DAY_MS, "period_months": 0,
+        "period_ms": DAY_MS, "period_months": 0, "grace_ms": 3 * DAY_MS, "grace_months": 0,
         "max_local_epsilon": 21 * task.questions.len(), "questions": questions.collect::<Vec<_>>(),
     });
     let pinned = |key| vec![hex::encode(SigningKey::from_bytes(key).verifying_key())];

@@ -6,11 +6,12 @@ use sha2::{Digest, Sha256};
 
 use super::draws::{Constant, exact_law};
 use crate::answer::{Answer, Answers};
+use crate::fold::Fold;
 use crate::fuzz::PIN;
 use crate::period::MAX_TIME_MS;
 use crate::pin::Pin;
 use crate::policy::Policy;
-use crate::proto::device::Summary;
+use crate::proto::device::Folded;
 use crate::proto::v1;
 use crate::question::Respondent;
 use crate::randomness::Randomness;
@@ -36,14 +37,14 @@ pub fn bytes(value: &Value) -> Vec<u8> {
 
 fn answers_of(row: &Value) -> Answers {
     let answer_of = |value: &Value| match value {
-        Value::Bool(flag) => Some(Answer::Flag(*flag)),
-        Value::Number(number) => number.as_f64().map(Answer::Number),
-        Value::String(text) => Some(Answer::Text(text.clone())),
-        Value::Array(items) => Some(Answer::Items(items.iter().map(text).collect())),
-        _ => None,
+        Value::Bool(flag) => Answer::Flag(*flag),
+        Value::Number(number) => Answer::Number(number.as_f64().unwrap()),
+        Value::String(text) => Answer::Text(text.clone()),
+        Value::Array(items) => Answer::Items(items.iter().map(text).collect()),
+        Value::Null => Answer::Text(String::new()),
+        Value::Object(_) => Answer::Other,
     };
-    let named = row.as_object().unwrap().iter();
-    named.filter_map(|(name, value)| Some((name.clone(), answer_of(value)?))).collect()
+    row.as_object().unwrap().iter().map(|(name, value)| (name.clone(), answer_of(value))).collect()
 }
 
 /// Calls `check` with the file, and each task and entry of this kind.
@@ -93,13 +94,24 @@ fn every_mechanism_has_exactly_the_same_law() {
 #[test]
 fn events_fold_into_the_same_answers() {
     each("summaries", |file, task, case| {
-        let mut summary = Summary::default();
-        for event in list(&case["events"]) {
-            summary.absorb(Summary::of_event("", 0, &answers_of(event)));
+        let vector =
+            list(&file["tasks"]).iter().find(|each| Task::id_of(&bytes(&each["task"])) == task.id);
+        let pinned: Vec<_> = serde_json::from_value(vector.unwrap()["pinned"].clone()).unwrap();
+        let (fold, mut summary) = (Fold::new(&pinned), Folded::default());
+        for (context, at_ms) in list(&case["contexts"]).iter().zip(0..) {
+            summary.absorb(fold.mark(&answers_of(context), at_ms));
+        }
+        for (event, at_ms) in list(&case["events"]).iter().zip(0..) {
+            summary.absorb(fold.event(&answers_of(event), at_ms));
         }
         let random = Constant(case["word"].as_u64().unwrap());
         let expected = (text(&case["plaintexts"]), case["bad"] == true);
-        assert_eq!(report(file, task, &summary.answers(task), random), expected, "{case}");
+        assert_eq!(
+            report(file, task, &summary.answers(task), random),
+            expected,
+            "{}: {case}",
+            task.name
+        );
     });
 }
 

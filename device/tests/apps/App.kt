@@ -23,9 +23,10 @@ fun start(directory: String, analyzer: String, shuffler: String, pins: List<Stri
                         maxTotalEpsilon = 320.0, perDays = 30u)
     val device = Device(directory, policy)
     device.record("daily", answers())
+    device.record("daily", answers(), context = answers("version" to "5.1"))
     if (number % 4 == 0) {
         device.record("daily", answers("crashed" to true, "used" to listOf("search")))
-        device.record("daily", answers("crashed" to false, "used" to arrayOf("share", "\ud83d")))
+        device.record("daily", answers("crashed" to false, "used" to arrayOf("share")))
     }
     return device
 }
@@ -39,7 +40,7 @@ fun synchronize(device: Device, backend: Backend) {
 }
 
 fun survey(device: Device, backend: Backend): Int {
-    val given = answers("platform" to "Kotlin", "minutes" to 2.5f, "unasked" to null)
+    val given = answers("platform" to "Kotlin", "minutes" to 2.5f, "unasked" to null, "odd" to "\ud83d")
     val outcome = device.seal("survey", backend.invitation("survey", listOf()), given)
     check(outcome.badAnswers == 0u)
     for (report in device.pending("survey")) {

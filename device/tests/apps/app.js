@@ -11,14 +11,15 @@ const backendOf = (user) => ({
   invitation: async (task, known) => (await call(`invitation/${task}?known=${known}`)).arrayBuffer(),
   send: async (task, report) => (await call(`report/${task}?user=${user}`, report)).text(),
 });
-const SURVEY = { platform: "web", minutes: 2.5, unasked: {} };
+const SURVEY = { platform: "web", minutes: 2.5, unasked: {}, odd: ["\ud83d"] };
 
 async function start(database, number) {
   const device = await Device.open(database, { ...shipped, maxTotalEpsilon: 320, perDays: 30 });
   await device.record("daily");
+  await device.record("daily", {}, { context: { version: "5.1" } });
   if (number % 4 === 0) {
     await device.record("daily", { crashed: true, used: ["search"] });
-    const used = new Set(["share", "\ud83d", null]);
+    const used = new Set(["share", null]);
     const recording = device.record("daily", { crashed: false, used });
     used.clear();
     await recording;
@@ -91,7 +92,8 @@ try {
   for (const phone of phones) await synchronize(...phone);
   for (const phone of phones) sealed += await survey(...phone);
   await checkRefusals(await phones[0][1].invitation("survey", []));
-  await call("done/web", `${sealed}`);
+  if (sealed) location.replace(`visit${location.search}&sealed=${sealed}`);
+  else await call("done/web", "0");
 } catch (error) {
   await call("done/web", `${error}`);
 }

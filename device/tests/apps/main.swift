@@ -31,6 +31,7 @@ func start(directory: String, analyzer: String, shuffler: String, number: Int) t
                         pins: pins, maxTotalEpsilon: 320, perDays: 30)
     let device = try Device(directory: directory, policy: policy)
     try device.record(name: "daily", event: [:])
+    try device.record(name: "daily", event: [:], context: ["version": "5.1"])
     if number % 4 == 0 {
         try device.record(name: "daily", event: ["crashed": true, "used": ["search"]])
         try device.record(name: "daily", event: ["crashed": false, "used": ["share"]])

@@ -1,0 +1,243 @@
+"""Rule 23 on a device: marks alone decide its reports, and one that comes back late still counts."""
+
+import json
+import sqlite3
+import time
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from rrproto.errors import BudgetError, InputError
+from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.protocol.durations import DAY_MS, Duration
+from rrproto.questions.base import Breakdown
+from rrproto.questions.category import BooleanQuestion
+from rrproto.questions.questionnaire import Questionnaire
+from rrproto.v1.device_pb2 import Invitation, RelayedContribution
+from rrproto_client import Client, ClientConfig, Device
+from rrproto_client.device import device as device_module
+from tests.client.newer import START_MS, standing, with_decoys
+from tests.client.scripted import RED, TRUTHFUL, pin_of, terms_of, terms_with
+
+CRASHED = {"crashed": True}
+# A report is 4 times the version's position, plus no, yes, no answer or unreadable.
+NO, YES, UNREADABLE = 8, 9, 11
+
+
+def crash_terms(keep=None, rounds=10, window=0):
+    by = (Breakdown("version", ("a", "b", "other"), "other", keep),)
+    question = BooleanQuestion(
+        name="crashed", column="crashed", aggregate="any", optional=True, unreadable=True, by=by
+    )
+    questionnaire = Questionnaire((question,), (KaryResponse.for_epsilon(12, TRUTHFUL),))
+    terms = with_decoys(terms_with("poll", questionnaire, rounds))
+    return standing(terms, window, grace_ms=DAY_MS)
+
+
+class Phone:
+    def __init__(self, shuffler, clock, terms, **settings):
+        self.task, self._clock = shuffler.serve(terms), clock
+        self.device = shuffler.device(**settings)
+
+    def record(self, day, *events, **options):
+        self._clock.set(day, 12)
+        for event in events:
+            self.device.record("poll", event, **options)
+
+    def sync(self, day, listed=None):
+        """Return the round and the value of each report so far."""
+        self._clock.set(day, 12)
+        *earlier, newest = map(self.task.round, listed or range(max(day - 1, 0), day + 1))
+        invited = Invitation(
+            task=self.task.signed, round=newest, earlier=earlier, issued_at_ms=self._clock.ms
+        )
+        payloads = self.device.seal_summaries("poll", invited.SerializeToString())
+        sent = map(RelayedContribution.FromString, payloads)
+        return [(each.round, self.task.open(each.round, relayed=each.relayed)) for each in sent]
+
+
+@pytest.fixture
+def new_phone(shuffler, clock):
+    def new_phone(terms=None, **settings):
+        clock.set(0)
+        return Phone(shuffler, clock, terms or crash_terms(), **settings)
+
+    return new_phone
+
+
+@pytest.mark.parametrize(("marked", "hidden"), [((), ()), ((2,), ()), ((1, 3), (1, 2, 3))])
+def test_no_event_and_no_listing_makes_a_report_depend_on_events(new_phone, marked, hidden):
+    def rounds_seen(with_events):
+        phone, seen = new_phone(), []
+        for day in range(6):
+            phone.record(day, *[CRASHED] * (day in with_events), *[None] * (day in (0, *marked)))
+            earlier = [day - 1] if day and day - 1 not in hidden else []
+            seen.append([number for number, _ in phone.sync(day, [*earlier, day])])
+        return seen
+
+    assert rounds_seen(()) == rounds_seen((1,)) == rounds_seen(range(6))
+
+
+def test_an_event_without_a_mark_waits_one_period(new_phone, caplog):
+    phone = new_phone()
+    phone.record(0, None)
+    for day, event in enumerate([CRASHED, None, CRASHED, CRASHED, None], 1):
+        phone.sync(day)
+        phone.record(day, event)
+    assert phone.sync(6) == [(0, NO), (2, YES), (5, YES)]
+    assert phone.device.dropped_summaries == 1 and "had no mark" in caplog.text
+
+
+def test_the_library_marks_until_the_app_does(new_phone):
+    phone = new_phone()
+    phone.record(1, CRASHED)
+    phone.sync(1)
+    phone.record(2, None)
+    assert [phone.sync(day) for day in range(2, 6)][-1] == [(0, NO), (1, YES), (2, NO)]
+
+
+def test_late_days_share_the_oldest_unused_round_and_displace_none(new_phone):
+    phone = new_phone()
+    phone.record(0, None, CRASHED)
+    phone.record(1, None)
+    phone.record(5, None)
+    assert phone.sync(5) == [(4, YES)]
+    assert phone.sync(6) == [(4, YES), (5, NO)]
+    assert (phone.device.merged_summaries, phone.device.dropped_summaries) == (2, 0)
+
+
+def test_only_what_is_from_before_the_previous_window_is_dropped(new_phone):
+    phone = new_phone(crash_terms(rounds=3, window=2))
+    phone.record(2, None, CRASHED)
+    phone.record(3, None)
+    assert phone.sync(7, [0, 1]) == [(0, NO)]
+    assert (phone.device.merged_summaries, phone.device.dropped_summaries) == (1, 2)
+
+
+def test_an_event_counts_at_its_own_time_or_else_with_the_next_mark(new_phone):
+    phone, at = new_phone(), datetime.fromtimestamp(START_MS / 1000 + 1, UTC)
+    phone.record(1, CRASHED, at=at)
+    phone.sync(1)
+    phone.sync(2)
+    phone.record(2, CRASHED, at=at)
+    assert phone.sync(3) == [(0, YES), (1, NO), (2, YES)]
+
+
+@pytest.mark.parametrize(("keep", "on_two"), [(None, NO), ("first", 4), ("last", 0)])
+def test_context_is_kept_for_periods_that_set_none(new_phone, keep, on_two):
+    phone = new_phone(crash_terms(keep))
+    phone.record(0, None, context={"version": "a"})
+    phone.record(1, CRASHED, context={"version": "b"})
+    for day, versions in [(1, ""), (2, "b"), (3, "ba")]:
+        phone.sync(day)
+        for version in versions:
+            phone.record(day, None, context={"version": version})
+    assert phone.sync(4) == [(0, 0), (1, 1), (2, 4), (3, on_two)]
+
+
+@pytest.mark.parametrize("event", [{"crashd": True}, {"crashed": 2}, {"crashed": object()}, 5])
+def test_a_misspelt_name_or_a_bad_value_is_unreadable(new_phone, event, caplog):
+    phone = new_phone()
+    phone.record(0, event)
+    assert phone.sync(1) == [(0, UNREADABLE)] and phone.device.bad_events == 1
+    assert "bad_events" in caplog.text and "crashd" not in caplog.text
+
+
+def test_events_of_the_last_release_count_as_marked_with_their_context(new_phone, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "state")) as state, state:
+        state.execute("CREATE TABLE events (name TEXT, at_ms INTEGER, body TEXT)")
+        for day, event in [(0, {}), (2, {"crashed": True, "version": "b"})]:
+            row = (START_MS + day * DAY_MS, json.dumps(event))
+            state.execute("INSERT INTO events VALUES ('poll', ?, ?)", row)
+    phone = new_phone(state=tmp_path / "state")
+    assert [phone.sync(day) for day in range(5)][-1] == [(0, NO), (2, 5)]
+
+
+def test_a_pin_of_events_needs_a_grace_of_one_period(shuffler):
+    pin = pin_of(crash_terms())
+    with pytest.raises(InputError, match='set grace = "1d" or more'):
+        shuffler.device(tasks=[replace(pin, grace=Duration(DAY_MS - 1))])
+    shuffler.device(tasks=[replace(pin, period=Duration(months=1), grace=Duration(months=1))])
+
+
+@pytest.mark.parametrize("terms", [terms_of(rounds=9), standing(terms_of(rounds=9))])
+def test_two_clocks_that_go_back_date_no_charge_back(shuffler, clock, terms):
+    task = shuffler.serve(terms)
+    device = shuffler.device(max_total_epsilon=20, per="3d")
+
+    def seal(day, number):
+        clock.set(day)
+        invited = Invitation(task=task.signed, round=task.round(number), issued_at_ms=clock.ms)
+        return device.seal("poll", invited.SerializeToString(), RED)
+
+    assert seal(5, 5) == seal(-400, 5)
+    with pytest.raises(BudgetError):
+        seal(7, 7)
+    assert seal(9, 8)
+
+
+QUESTION = '[[question]]\nname = "{}"\ntype = "boolean"\naggregate = "any"\n'
+TERMS = """
+[privacy]
+epsilon = 100
+max_local_epsilon = 12
+per = "2d"
+
+[collection]
+min_batch = 24
+period = "1h"
+"""
+PHONES, GRACE_SECONDS = 24, 15
+
+
+def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, monkeypatch):
+    """A name for each way in which devices can go wrong. A quarter of them crash."""
+    both = QUESTION.format("crashed") + QUESTION.format("updated")
+    crashes = {"misspelt": {"crashd": True}, "two": {"crashed": 2}, "late": CRASHED, "old": CRASHED}
+    config, hour_ago = ClientConfig.load(deployment.client_config), time.time() * 1000 - 3_000_000
+
+    def task_file(name, questions, more='grace = "1h"'):
+        path = tmp_path / f"{name}{len(questions)}.toml"
+        path.write_text(f'name = "{name}"\n{questions}{TERMS}{more}')
+        return path
+
+    def used(name, user):
+        is_old = name == "old" and user % 2
+        at_ms = int(hour_ago) - (name == "late") * 3 * DAY_MS // 2
+        monkeypatch.setattr(device_module, "now_ms", lambda: at_ms)
+        device = Device(
+            analyzer_identities=config.analyzer_identities,
+            shuffler_identities=config.shuffler_identities,
+            tasks=[pins[name, bool(is_old)]],
+            max_total_epsilon=100,
+            state=tmp_path / f"{name}{user}.db",
+        )
+        device.record(name, {"crashed": False} if is_old else {"updated": True})
+        if user % 4 == 0:
+            device.record(name, crashes[name])
+        return device
+
+    from rrproto.planning.pins import read_pin
+
+    pins = {(name, False): read_pin(task_file(name, both)) for name in crashes}
+    pins["old", True] = read_pin(task_file("old", QUESTION.format("crashed")))
+    devices = {(name, user): used(name, user) for name in crashes for user in range(PHONES)}
+    monkeypatch.undo()
+    with Client(config) as client:
+        for name in crashes:
+            # The first period ends now. A signed task may have less grace than its pin.
+            start = datetime.fromtimestamp(int(time.time()) + 3 - 3600, UTC)
+            times = f'grace = "{GRACE_SECONDS}s"\nstart = {start.isoformat()}'
+            deployment.add_task(task_file(name, both, times))
+            time.sleep(max(start.timestamp() + 3600.1 - time.time(), 0))
+            invitation = client.invitation(name, 60)
+            for user in range(PHONES):
+                (payload,) = devices[name, user].seal_summaries(name, invitation)
+                client.relay(name, user, payload)
+            assert client.flush(60)
+
+    releases = {name: deployment.wait_for_release(name) for name in crashes}
+    assert {release["reports"] for release in releases.values()} == {PHONES}
+    print(json.dumps(releases["two"]["questions"]), json.dumps(releases["old"]["questions"]))
