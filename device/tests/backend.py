@@ -20,6 +20,7 @@ class Backend(ThreadingHTTPServer):
         self.files, self._relay, self._token = files, relay, token
         self.ready, self.done = set(), {}
         self.statuses, self.payloads = defaultdict(list), defaultdict(set)
+        self.on_visit = None
         self.go = threading.Event()
 
     def ask_relay(self, method, path, body=None):
@@ -45,6 +46,8 @@ class Backend(ThreadingHTTPServer):
             case "ready":
                 self.ready.add(name)
                 self.go.wait(200)
+            case "visiting":
+                self.on_visit()
             case "done":
                 self.done[name] = body.decode()
         return b""
@@ -56,7 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
         if path:
             self._send(path.read_bytes(), mimetypes.guess_type(path)[0])
         else:
-            self._send(PAGE.format("visit" if "visit" in self.path else "app").encode(), "text/html")
+            self._send(
+                PAGE.format("visit" if self.path.startswith("/visit") else "app").encode(), "text/html"
+            )
 
     def do_POST(self):
         url = urlsplit(self.path)

@@ -20,7 +20,7 @@ from tests.client.scripted import eventually, reserved_address
 from tests.relay.running import RELAY_TOKEN, Relay
 
 PHONES = 40  # of each app
-VISITORS = 20
+VISITORS, VISITING_SECONDS = 12, 25
 GRACE_SECONDS = 40
 # Epsilons that protect nobody, so that a few phones give a sharp answer.
 PRIVACY = """
@@ -54,25 +54,32 @@ name = "daily"
 name = "crashed"
 type = "boolean"
 aggregate = "any"
+by = {{ version = ["5.1"] }}
 
 [[question]]
 name = "used"
 type = "set"
 values = ["search", "print", "share"]
 aggregate = "union"
-
-[[question]]
-name = "opened"
-type = "boolean"
-aggregate = "any"
-by = {{ version = ["5.0", "5.1"] }}
 {PRIVACY}per = "2h"
 
 [collection]
 min_batch = {2 * PHONES}
 period = "1h"
 """
-VISITS = DAILY.replace('"daily"', '"visits"').replace(f"= {2 * PHONES}", f"= {VISITORS}")
+VISITS = f"""
+name = "visits"
+
+[[question]]
+name = "crashed"
+type = "boolean"
+aggregate = "any"
+{PRIVACY}per = "2h"
+
+[collection]
+min_batch = {VISITORS}
+period = "1h"
+"""
 # A signed task may have less than its pin, which lets the test's rounds close soon.
 PINNED_GRACE = 'grace = "1h"'
 
@@ -148,7 +155,6 @@ def test_the_release_has_the_apps_totals_and_a_restart_adds_nothing(deployment, 
         """The apps have recorded their events, without having seen the task."""
         end = int(time.time()) + 8
         add_periods(DAILY, end, GRACE_SECONDS)
-        add_periods(VISITS, end + GRACE_SECONDS, 1)
         time.sleep(max(end + 1 - time.time(), 0))
 
     settings = read_toml(deployment.client_config)
@@ -159,6 +165,7 @@ def test_the_release_has_the_apps_totals_and_a_restart_adds_nothing(deployment, 
     )
     visits = generate_pin(VISITS + PINNED_GRACE, tmp_path / "visits.json")
     backend.files |= {f"/{pin.name}": pin for pin in (*pins, visits)}
+    backend.on_visit = lambda: add_periods(VISITS, int(time.time()) + VISITING_SECONDS, 1)
     apps = commands(tmp_path, backend.url, *identities, [pin.read_text() for pin in pins])
     add_task(SURVEY)
     assert run_apps(apps, backend, end_the_first_period) == dict.fromkeys(apps, str(PHONES))
@@ -170,13 +177,13 @@ def test_the_release_has_the_apps_totals_and_a_restart_adds_nothing(deployment, 
     survey, daily = map(deployment.wait_for_release, ("survey", "daily"))
     for release in (survey, daily):
         assert (release["reports"], release["invalid"]) == (people, 0)
-    (platform, minutes), (crashed, used, opened) = survey["questions"], daily["questions"]
+    print(daily["questions"])
+    (platform, minutes), (crashed, used) = survey["questions"], daily["questions"]
     shares = [(name in apps) / len(apps) for name in ("kotlin", "web", "swift")]
     check_estimates(platform["estimates"], shares)
     assert abs(minutes["mean"]["estimate"] - 2.5) < 1.5
     check_estimates(crashed["estimates"][:2], [0.75, 0.25])
     check_estimates(used["estimates"], [0.25, 0, 0.25])
-    print(opened)
 
     # Half of the visitors crashed and never came back. The others did not crash, and came twice.
     visits = deployment.wait_for_release("visits")

@@ -10,7 +10,9 @@ DEVICE = Path(__file__).parents[1]
 
 
 def test_the_web_package_is_under_400_kb_compressed():
-    served = [PACKAGES / "web" / name for name in ("index.js", "drafts.js", "core.js", "core_bg.wasm")]
+    served = [
+        PACKAGES / "web" / name for name in ("index.js", "drafts.js", "core.js", "core_bg.wasm")
+    ]
     assert sum(len(gzip.compress(path.read_bytes())) for path in served) < 400_000
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from rrproto.errors import BudgetError, InputError
 from rrproto.mechanisms.frequency.krr import KaryResponse
+from rrproto.planning.pins import read_pin
 from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion
@@ -19,7 +20,7 @@ from rrproto.v1.device_pb2 import Invitation, RelayedContribution
 from rrproto_client import Client, ClientConfig, Device
 from rrproto_client.device import device as device_module
 from tests.client.newer import START_MS, standing, with_decoys
-from tests.client.scripted import RED, TRUTHFUL, pin_of, terms_of, terms_with
+from tests.client.scripted import RED, TRUTHFUL, eventually, pin_of, terms_of, terms_with
 
 CRASHED = {"crashed": True}
 # A report is 4 times the version's position, plus no, yes, no answer or unreadable.
@@ -148,11 +149,11 @@ def test_a_misspelt_name_or_a_bad_value_is_unreadable(new_phone, event, caplog):
 def test_events_of_the_last_release_count_as_marked_with_their_context(new_phone, tmp_path):
     with closing(sqlite3.connect(tmp_path / "state")) as state, state:
         state.execute("CREATE TABLE events (name TEXT, at_ms INTEGER, body TEXT)")
-        for day, event in [(0, {}), (2, {"crashed": True, "version": "b"})]:
+        for day, event in [(1, {}), (2, {"crashed": True, "version": "b"})]:
             row = (START_MS + day * DAY_MS, json.dumps(event))
             state.execute("INSERT INTO events VALUES ('poll', ?, ?)", row)
     phone = new_phone(state=tmp_path / "state")
-    assert [phone.sync(day) for day in range(5)][-1] == [(0, NO), (2, 5)]
+    assert [phone.sync(day) for day in range(2, 6)][-1] == [(1, NO), (2, 5)]
 
 
 def test_a_pin_of_events_needs_a_grace_of_one_period(shuffler):
@@ -189,7 +190,7 @@ per = "2d"
 min_batch = 24
 period = "1h"
 """
-PHONES, GRACE_SECONDS = 24, 15
+PHONES = 24
 
 
 def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, monkeypatch):
@@ -219,24 +220,24 @@ def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, m
             device.record(name, crashes[name])
         return device
 
-    from rrproto.planning.pins import read_pin
-
     pins = {(name, False): read_pin(task_file(name, both)) for name in crashes}
     pins["old", True] = read_pin(task_file("old", QUESTION.format("crashed")))
     devices = {(name, user): used(name, user) for name in crashes for user in range(PHONES)}
     monkeypatch.undo()
     with Client(config) as client:
         for name in crashes:
-            # The first period ends now. A signed task may have less grace than its pin.
-            start = datetime.fromtimestamp(int(time.time()) + 3 - 3600, UTC)
-            times = f'grace = "{GRACE_SECONDS}s"\nstart = {start.isoformat()}'
-            deployment.add_task(task_file(name, both, times))
-            time.sleep(max(start.timestamp() + 3600.1 - time.time(), 0))
-            invitation = client.invitation(name, 60)
-            for user in range(PHONES):
-                (payload,) = devices[name, user].seal_summaries(name, invitation)
-                client.relay(name, user, payload)
-            assert client.flush(60)
+            # A signed task may have less grace than its pin. Its round waits for `min_batch`.
+            end = int(time.time()) + 2
+            start = datetime.fromtimestamp(end - 3600, UTC).isoformat()
+            deployment.add_task(task_file(name, both, f'grace = "2s"\nstart = {start}'))
+        for (name, user), device in devices.items():
+            (payload,) = eventually(
+                lambda name=name, device=device: device.seal_summaries(
+                    name, client.invitation(name, 60)
+                )
+            )
+            client.relay(name, user, payload)
+        assert client.flush(60)
 
     releases = {name: deployment.wait_for_release(name) for name in crashes}
     assert {release["reports"] for release in releases.values()} == {PHONES}

@@ -92,7 +92,7 @@ def test_a_summary_over_the_cap_waits_for_it(clock, restart, task, caplog):
 
 
 def test_a_known_task_stays_out_of_the_invitation(shuffler, connect, restart):
-    task, client = shuffler.serve(standing(event_terms(rounds=365))), connect()
+    task, client = shuffler.serve(standing(event_terms(rounds=365), grace_ms=GRACE_MS)), connect()
     whole = client.invitation("poll", 60)
     assert restart().known_tasks("poll") == []
     restart().seal_summaries("poll", whole)

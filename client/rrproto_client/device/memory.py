@@ -163,7 +163,9 @@ def pull_back_charges(state: State, times: Times) -> None:
     """A charge that both clocks put in the future was dated by a wrong one. It counts from now."""
     if times.told_ms:
         # Rule 25: both clocks may be wrong now, so only a signed time lets a charge move back.
-        start = "(SELECT start_ms FROM claims WHERE (task_id, round) = (draws.task_id, draws.round))"
+        start = (
+            "(SELECT start_ms FROM claims WHERE (task_id, round) = (draws.task_id, draws.round))"
+        )
         query = f"UPDATE draws SET at_ms = max(?, {start}) WHERE at_ms > max(?, {start})"
         state.execute(query, (times.later_ms, times.later_ms + TOLERANCE_MS))
 

@@ -50,7 +50,9 @@ def add(state: State, name: str, at_ms: int, summary: Summary) -> None:
         _trim(state, "summaries", "at_ms", name, _MOST_ROWS)
         return
     kept = state.execute("SELECT kept FROM contexts WHERE name = ?", (name,)).fetchone() or ("{}",)
-    state.execute("INSERT INTO marks VALUES (?, ?, ?, ?)", (name, at_ms, json.dumps(summary), *kept))
+    state.execute(
+        "INSERT INTO marks VALUES (?, ?, ?, ?)", (name, at_ms, json.dumps(summary), *kept)
+    )
     _trim(state, "marks", "at_ms", name, _MOST_ROWS)
     if given := {key: held for key, held in summary.items() if key.startswith(_CONTEXT)}:
         latest = json.dumps(json.loads(kept[0]) | given)

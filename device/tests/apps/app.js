@@ -92,8 +92,8 @@ try {
   for (const phone of phones) await synchronize(...phone);
   for (const phone of phones) sealed += await survey(...phone);
   await checkRefusals(await phones[0][1].invitation("survey", []));
+  await call(sealed ? "visiting/web" : "done/web", "0");
   if (sealed) location.replace(`visit${location.search}&sealed=${sealed}`);
-  else await call("done/web", "0");
 } catch (error) {
   await call("done/web", `${error}`);
 }

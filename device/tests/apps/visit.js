@@ -6,8 +6,8 @@ import visits from "./visits.json" with { type: "json" };
 const query = new URLSearchParams(location.search);
 const { analyzer, shuffler, sealed, step = 0 } = Object.fromEntries(query);
 const call = (path, body) => fetch(path, { method: "POST", body, keepalive: true });
-// Visitors 0 to 9 crash. Visitors 10 to 19 come back, and crash only then.
-const number = step < 20 ? step : step - 10;
+// Visitors 0 to 5 crash. Visitors 6 to 11 come back, and crash only then.
+const number = step < 12 ? step : step - 6;
 const send = async (task, report) => (await call(`report/${task}?user=v${number}`, report)).text();
 
 try {
@@ -15,10 +15,10 @@ try {
   const device = await Device.open(`visitor${number}`, { ...shipped, maxTotalEpsilon: 320 });
   await device.sendWhenHidden("visits", (report) => send("visits", report));
   await device.sealSummaries("visits", await (await call("invitation/visits")).arrayBuffer());
-  if ((await device.pending("visits")).length && step < 20) throw new Error("a draft is pending");
-  if (step < 10 || step >= 20) await device.record("visits", { crashed: true }, { at: new Date() });
+  if ((await device.pending("visits")).length && step < 12) throw new Error("a draft is pending");
+  if (step < 6 || step >= 12) await device.record("visits", { crashed: true }, { at: new Date() });
   query.set("step", Number(step) + 1);
-  if (step < 29) location.replace(`visit?${query}`);
+  if (step < 17) location.replace(`visit?${query}`);
   else await call("done/web", sealed);
 } catch (error) {
   await call("done/web", `${error}`);
