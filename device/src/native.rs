@@ -61,20 +61,6 @@ impl Device {
         })
     }
 
-    /// Folds an event into the summary of its period, which is the present one unless `at_ms` is
-    /// given. An empty one marks the person as active, and may carry the values of breakdowns.
-    #[cfg_attr(feature = "mobile", uniffi::method(default(context = None, at_ms = None)))]
-    pub fn record(
-        &self,
-        name: &str,
-        event: Answers,
-        context: Option<Answers>,
-        at_ms: Option<i64>,
-    ) -> Result<(), DeviceError> {
-        let given = (&event, &context.unwrap_or_default());
-        self.update(|reporter, state, now_ms| reporter.record(state, now_ms, name, given, at_ms))
-    }
-
     /// Randomizes the summaries of periods that are over. Call it at times that no event decides.
     pub fn seal_summaries(&self, name: &str, invitation: Vec<u8>) -> Result<Outcome, DeviceError> {
         self.update(|reporter, state, now_ms| {
@@ -117,7 +103,37 @@ impl Device {
     }
 }
 
+// UniFFI reads no defaults from a `cfg_attr`.
+#[cfg(feature = "mobile")]
+#[uniffi::export]
 impl Device {
+    /// Folds an event into its period's summary. An empty one marks the person as active.
+    #[uniffi::method(name = "record", default(context = None, at_ms = None))]
+    pub fn record_with_defaults(
+        &self,
+        name: &str,
+        event: Answers,
+        context: Option<Answers>,
+        at_ms: Option<i64>,
+    ) -> Result<(), DeviceError> {
+        self.record(name, event, context, at_ms)
+    }
+}
+
+impl Device {
+    /// Folds an event into the summary of its period, which is the present one unless `at_ms` is
+    /// given. An empty one marks the person as active, and may carry the values of breakdowns.
+    pub fn record(
+        &self,
+        name: &str,
+        event: Answers,
+        context: Option<Answers>,
+        at_ms: Option<i64>,
+    ) -> Result<(), DeviceError> {
+        let given = (&event, &context.unwrap_or_default());
+        self.update(|reporter, state, now_ms| reporter.record(state, now_ms, name, given, at_ms))
+    }
+
     /// Makes one change, alone among processes. It is wholly on disk, or not at all, on return.
     fn update<T>(
         &self,

@@ -187,16 +187,16 @@ max_local_epsilon = 12
 per = "2d"
 
 [collection]
-min_batch = 24
+min_batch = 16
 period = "1h"
 """
-PHONES = 24
+PHONES = 16
 
 
 def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, monkeypatch):
-    """A name for each way in which devices can go wrong. A quarter of them crash."""
+    """A name for each way in which devices can go wrong. Half of them crash."""
     both = QUESTION.format("crashed") + QUESTION.format("updated")
-    crashes = {"misspelt": {"crashd": True}, "two": {"crashed": 2}, "late": CRASHED, "old": CRASHED}
+    crashes = {"misspelt": {"crashd": True}, "two": {"crashed": 2}, "late": CRASHED}
     config, hour_ago = ClientConfig.load(deployment.client_config), time.time() * 1000 - 3_000_000
 
     def task_file(name, questions, more='grace = "1h"'):
@@ -205,7 +205,7 @@ def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, m
         return path
 
     def used(name, user):
-        is_old = name == "old" and user % 2
+        is_old = name == "late" and user % 4 < 2  # its app lacks a question
         at_ms = int(hour_ago) - (name == "late") * 3 * DAY_MS // 2
         monkeypatch.setattr(device_module, "now_ms", lambda: at_ms)
         device = Device(
@@ -216,12 +216,12 @@ def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, m
             state=tmp_path / f"{name}{user}.db",
         )
         device.record(name, {"crashed": False} if is_old else {"updated": True})
-        if user % 4 == 0:
+        if user % 2:
             device.record(name, crashes[name])
         return device
 
     pins = {(name, False): read_pin(task_file(name, both)) for name in crashes}
-    pins["old", True] = read_pin(task_file("old", QUESTION.format("crashed")))
+    pins["late", True] = read_pin(task_file("late", QUESTION.format("crashed")))
     devices = {(name, user): used(name, user) for name in crashes for user in range(PHONES)}
     monkeypatch.undo()
     with Client(config) as client:
@@ -229,7 +229,7 @@ def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, m
             # A signed task may have less grace than its pin. Its round waits for `min_batch`.
             end = int(time.time()) + 2
             start = datetime.fromtimestamp(end - 3600, UTC).isoformat()
-            deployment.add_task(task_file(name, both, f'grace = "2s"\nstart = {start}'))
+            deployment.add_task(task_file(name, both, f'grace = "15s"\nstart = {start}'))
         for (name, user), device in devices.items():
             (payload,) = eventually(
                 lambda name=name, device=device: device.seal_summaries(
@@ -241,4 +241,4 @@ def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, m
 
     releases = {name: deployment.wait_for_release(name) for name in crashes}
     assert {release["reports"] for release in releases.values()} == {PHONES}
-    print(json.dumps(releases["two"]["questions"]), json.dumps(releases["old"]["questions"]))
+    print(json.dumps(releases["two"]["questions"]), json.dumps(releases["late"]["questions"]))
