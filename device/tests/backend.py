@@ -20,7 +20,7 @@ class Backend(ThreadingHTTPServer):
         self.files, self._relay, self._token = files, relay, token
         self.ready, self.done = set(), {}
         self.statuses, self.payloads = defaultdict(list), defaultdict(set)
-        self.on_visit = None
+        self.on_visit, self.visiting = None, set()
         self.go = threading.Event()
 
     def ask_relay(self, method, path, body=None):
@@ -48,6 +48,7 @@ class Backend(ThreadingHTTPServer):
                 self.go.wait(200)
             case "visiting":
                 self.on_visit()
+                self.visiting.add(name)
             case "done":
                 self.done[name] = body.decode()
         return b""
@@ -60,7 +61,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(path.read_bytes(), mimetypes.guess_type(path)[0])
         else:
             self._send(
-                PAGE.format("visit" if self.path.startswith("/visit") else "app").encode(), "text/html"
+                PAGE.format("visit" if self.path.startswith("/visit") else "app").encode(),
+                "text/html",
             )
 
     def do_POST(self):

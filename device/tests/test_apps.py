@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
@@ -14,8 +14,10 @@ from device.tests.backend import serving
 from device.tests.platforms import WEB_FILES, commands
 from rrproto.accounting.budgets import Budget
 from rrproto.config import read_toml
+from rrproto.planning import read_task_file
 from rrproto_cli.app import app
 from rrproto_cli.local import LocalDeployment
+from rrproto_cli.task_plans import make_plan
 from tests.client.scripted import eventually, reserved_address
 from tests.relay.running import RELAY_TOKEN, Relay
 
@@ -120,11 +122,13 @@ def run_apps(apps, backend, meanwhile=lambda: None):
         return {*names, *backend.done} == set(apps)
 
     backend.done.clear()
+    backend.visiting.clear()
     with ExitStack() as stack:
         processes = [stack.enter_context(running(command)) for command in apps.values()]
         eventually(lambda: all_are_in(backend.ready))
         meanwhile()
         backend.go.set()
+        eventually(lambda: all_are_in(backend.visiting))
         eventually(lambda: all_are_in(()))
     return dict(backend.done)
 
@@ -143,20 +147,23 @@ def check_estimates(estimates, truths):
 
 
 def test_the_release_has_the_apps_totals_and_a_restart_adds_nothing(deployment, backend, tmp_path):
-    def add_task(text):
+    def planned(text):
         (tmp_path / "task.toml").write_text(text)
-        deployment.add_task(tmp_path / "task.toml")
+        return make_plan(read_task_file(tmp_path / "task.toml")).terms
 
-    def add_periods(text, end, grace):
-        start = datetime.fromtimestamp(end - 3600, UTC).isoformat()
-        add_task(f'{text}start = {start}\ngrace = "{grace}s"')
+    def add_periods(terms, end):
+        start_ms = (end - 3600) * 1000
+        deployment.add_task(replace(terms, schedule=replace(terms.schedule, start_ms=start_ms)))
 
     def end_the_first_period():
         """The apps have recorded their events, without having seen the task."""
         end = int(time.time()) + 8
-        add_periods(DAILY, end, GRACE_SECONDS)
+        add_periods(daily_terms, end)
         time.sleep(max(end + 1 - time.time(), 0))
 
+    # Planning is slow, so it comes before any period is running out.
+    daily_terms = planned(f'{DAILY}grace = "{GRACE_SECONDS}s"')
+    visits_terms = planned(f'{VISITS}grace = "1s"')
     settings = read_toml(deployment.client_config)
     identities = [settings[f"{role}_identities"][0] for role in ("analyzer", "shuffler")]
     pins = (
@@ -165,9 +172,9 @@ def test_the_release_has_the_apps_totals_and_a_restart_adds_nothing(deployment, 
     )
     visits = generate_pin(VISITS + PINNED_GRACE, tmp_path / "visits.json")
     backend.files |= {f"/{pin.name}": pin for pin in (*pins, visits)}
-    backend.on_visit = lambda: add_periods(VISITS, int(time.time()) + VISITING_SECONDS, 1)
+    backend.on_visit = lambda: add_periods(visits_terms, int(time.time()) + VISITING_SECONDS)
     apps = commands(tmp_path, backend.url, *identities, [pin.read_text() for pin in pins])
-    add_task(SURVEY)
+    deployment.add_task(planned(SURVEY))
     assert run_apps(apps, backend, end_the_first_period) == dict.fromkeys(apps, str(PHONES))
     assert run_apps(apps, backend) == dict.fromkeys(apps, "0")
     people = PHONES * len(apps)

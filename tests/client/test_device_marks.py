@@ -2,21 +2,22 @@
 
 import json
 import sqlite3
-import time
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
 from rrproto.errors import BudgetError, InputError
 from rrproto.mechanisms.frequency.krr import KaryResponse
-from rrproto.planning.pins import read_pin
+from rrproto.planning import read_task_file
 from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.questions.base import Breakdown
 from rrproto.questions.category import BooleanQuestion
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
+from rrproto_cli.task_plans import make_plan
 from rrproto_client import Client, ClientConfig, Device
 from rrproto_client.device import device as device_module
 from tests.client.newer import START_MS, standing, with_decoys
@@ -179,66 +180,68 @@ def test_two_clocks_that_go_back_date_no_charge_back(shuffler, clock, terms):
     assert seal(9, 8)
 
 
-QUESTION = '[[question]]\nname = "{}"\ntype = "boolean"\naggregate = "any"\n'
-TERMS = """
-[privacy]
-epsilon = 100
-max_local_epsilon = 12
-per = "2d"
-
-[collection]
-min_batch = 16
-period = "1h"
+TASK = """
+name = "devices"
+question = [
+    {name = "crashed", type = "boolean", aggregate = "any"},
+    {name = "updated", type = "boolean", aggregate = "any"},
+]
+privacy = {epsilon = 3000, max_local_epsilon = 24, per = "10m"}
+collection = {min_batch = 16, period = "6s", grace = "8s"}
 """
 PHONES = 16
 
 
 def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, monkeypatch):
     """A name for each way in which devices can go wrong. Half of them crash."""
-    both = QUESTION.format("crashed") + QUESTION.format("updated")
     crashes = {"misspelt": {"crashd": True}, "two": {"crashed": 2}, "late": CRASHED}
-    config, hour_ago = ClientConfig.load(deployment.client_config), time.time() * 1000 - 3_000_000
+    (tmp_path / "task.toml").write_text(TASK)
+    terms = make_plan(read_task_file(tmp_path / "task.toml")).terms
+    config = ClientConfig.load(deployment.client_config)
 
-    def task_file(name, questions, more='grace = "1h"'):
-        path = tmp_path / f"{name}{len(questions)}.toml"
-        path.write_text(f'name = "{name}"\n{questions}{TERMS}{more}')
-        return path
+    def once_a_round_is_over(name):
+        invited = Invitation.FromString(client.invitation(name, 60))
+        if invited.earlier and invited.earlier[0].closes_at_ms > invited.issued_at_ms + 3_000:
+            return invited
 
-    def used(name, user):
-        is_old = name == "late" and user % 4 < 2  # its app lacks a question
-        at_ms = int(hour_ago) - (name == "late") * 3 * DAY_MS // 2
-        monkeypatch.setattr(device_module, "now_ms", lambda: at_ms)
+    def report(name, user, invited):
+        pin, is_late = pin_of(replace(terms, name=name)), name == "late"
+        if is_old := is_late and user % 4 < 2:
+            pin = replace(pin, questions=pin.questions[:1])
+        # The late ones were last used fifty periods earlier.
+        clock_ms = invited.earlier[0].period_start_ms - is_late * 300_000
+        monkeypatch.setattr(device_module, "now_ms", lambda: clock_ms)
         device = Device(
             analyzer_identities=config.analyzer_identities,
             shuffler_identities=config.shuffler_identities,
-            tasks=[pins[name, bool(is_old)]],
+            tasks=[pin],
             max_total_epsilon=100,
             state=tmp_path / f"{name}{user}.db",
         )
         device.record(name, {"crashed": False} if is_old else {"updated": True})
         if user % 2:
             device.record(name, crashes[name])
-        return device
+        clock_ms = invited.issued_at_ms
+        (payload,) = device.seal_summaries(name, invited.SerializeToString())
+        client.relay(name, user, payload)
 
-    pins = {(name, False): read_pin(task_file(name, both)) for name in crashes}
-    pins["late", True] = read_pin(task_file("late", QUESTION.format("crashed")))
-    devices = {(name, user): used(name, user) for name in crashes for user in range(PHONES)}
-    monkeypatch.undo()
+    first = {}
     with Client(config) as client:
         for name in crashes:
-            # A signed task may have less grace than its pin. Its round waits for `min_batch`.
-            end = int(time.time()) + 2
-            start = datetime.fromtimestamp(end - 3600, UTC).isoformat()
-            deployment.add_task(task_file(name, both, f'grace = "15s"\nstart = {start}'))
-        for (name, user), device in devices.items():
-            (payload,) = eventually(
-                lambda name=name, device=device: device.seal_summaries(
-                    name, client.invitation(name, 60)
-                )
-            )
-            client.relay(name, user, payload)
+            deployment.add_task(replace(terms, name=name))
+        for name in crashes:
+            invited = eventually(partial(once_a_round_is_over, name))
+            first[name] = invited.earlier[0].number
+            for user in range(PHONES):
+                report(name, user, invited)
         assert client.flush(60)
 
-    releases = {name: deployment.wait_for_release(name) for name in crashes}
+    releases = {name: deployment.wait_for_release(name, first[name]) for name in crashes}
     assert {release["reports"] for release in releases.values()} == {PHONES}
-    print(json.dumps(releases["two"]["questions"]), json.dumps(releases["late"]["questions"]))
+    misspelt, two, late = (releases[name]["questions"] for name in crashes)
+    assert [bool(each.get("unsupported")) for each in misspelt + two + late] == [1, 1, 1, 0, 0, 0]
+    crashed, updated = late
+    # Epsilons that protect nobody make these sharp. One lie in 16 reports would move them by 0.13.
+    assert crashed["estimates"][1]["share"] == pytest.approx(0.5, abs=0.3)
+    assert updated["estimates"][1]["share"] == pytest.approx(1, abs=0.3)
+    assert updated["missing"]["estimate"] == pytest.approx(0.5, abs=0.2)
