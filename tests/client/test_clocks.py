@@ -168,13 +168,13 @@ def test_a_devices_events_outlast_either_clock_being_ahead(shuffler, task, clock
 
 
 def test_a_clock_that_was_far_ahead_neither_renews_nor_blocks_a_devices_cap(shuffler, clock):
-    task = shuffler.serve(terms_of(local_epsilon=6, rounds=4))
+    task = shuffler.serve(standing(terms_of(local_epsilon=6, rounds=200)))
     device = shuffler.device(max_total_epsilon=10, per="2d")
 
     def seal():
         return device.seal("poll", invitation(task, clock.ms), RED)
 
-    clock.jump_ms = 3_650 * DAY_MS
+    clock.jump_ms = 365 * DAY_MS
     first = seal()
     for clock.jump_ms in (7_300 * DAY_MS, -400 * DAY_MS, 0):
         task.number = 1

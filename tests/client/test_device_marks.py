@@ -1,4 +1,4 @@
-"""Rule 23 on a device: marks alone decide its reports, and one that comes back late still counts."""
+"""Rule 23 on a device: marks alone decide its reports, and a late one still counts."""
 
 import json
 import sqlite3
@@ -201,8 +201,8 @@ def test_the_releases_of_devices_are_true_or_say_why_not(deployment, tmp_path, m
 
     def once_a_round_is_over(name):
         invited = Invitation.FromString(client.invitation(name, 60))
-        if invited.earlier and invited.earlier[0].closes_at_ms > invited.issued_at_ms + 3_000:
-            return invited
+        has_time = invited.earlier and invited.earlier[0].closes_at_ms > invited.issued_at_ms + 3000
+        return invited if has_time else None
 
     def report(name, user, invited):
         pin, is_late = pin_of(replace(terms, name=name)), name == "late"

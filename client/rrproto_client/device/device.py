@@ -219,7 +219,7 @@ class Device:
             waiting.forget(state, payload)
 
     def discard_pending(self) -> None:
-        """Delete all events, marks, context and unsent summaries, as when the user turns reporting off."""
+        """Delete all that was recorded or is unsent, as when the user turns reporting off."""
         with self._memory.transaction() as state:
             waiting.discard(state)
 
