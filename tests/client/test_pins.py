@@ -296,10 +296,10 @@ def test_a_pin_is_read_with_the_sdks_libraries_alone(tmp_path):
     assert json.loads(subprocess.check_output(command, timeout=120)) == {
         **{"pin_version": 1, "name": "poll", "epsilon": 100, "delta": 1e-6, "decoys": "both"},
         **{"per_ms": 0, "per_months": 0, "period_ms": HOUR_MS, "period_months": 0},
-        "max_local_epsilon": 20,
+        **{"grace_ms": HOUR_MS // 4, "grace_months": 0, "max_local_epsilon": 20},
         "questions": [
             {"name": "colour", "type": "category", "aggregate": "last"}
-            | {"items": None, "permanent": None}
+            | {"items": None, "permanent": None, "min": None, "values": list(COLOURS), "by": []}
         ],
     }
 

@@ -278,7 +278,7 @@ def test_a_backends_and_a_devices_summaries_reach_rounds_that_have_ended(
                 "events", client.invitation("events", 60, known_tasks=known)
             )
 
-        (payload,) = eventually(sealed)
+        payload, *_ = eventually(sealed)
         assert client.deliver("events", "phone", payload, 60) == "stored"
         request_stop(deployment.analyzer_db, "events")
         eventually(lambda: client.deliver("events", uuid4(), payload, 60) == "closed")

@@ -21,6 +21,7 @@ max_local_epsilon = 6
 [collection]
 min_batch = 1000
 period = "1d"
+grace = "1d"
 """
 GENERATE = "generate daily.toml --language json"
 
@@ -37,6 +38,8 @@ def test_it_prints_the_pin_of_the_file(rrproto):
         "per_months": 1,
         "period_ms": 86_400_000,
         "period_months": 0,
+        "grace_ms": 86_400_000,
+        "grace_months": 0,
         "max_local_epsilon": 6,
         "questions": [
             {
@@ -45,6 +48,9 @@ def test_it_prints_the_pin_of_the_file(rrproto):
                 "aggregate": "union",
                 "items": ["search", 'drücken "now"'],
                 "permanent": None,
+                "min": None,
+                "values": None,
+                "by": [],
             }
         ],
     }
@@ -66,6 +72,8 @@ def test_check_fails_just_when_the_written_pin_is_absent_or_stale(rrproto):
 
 def test_a_mistake_gets_its_remedy_and_loses_nothing(rrproto):
     assert "daily.toml" in rrproto(GENERATE, status=2).err
+    Path("daily.toml").write_text(DAILY.replace('grace = "1d"', ""))
+    assert 'set grace = "1d" or more' in rrproto(GENERATE, status=2).err
     Path("daily.toml").write_text(DAILY)
     assert "--output" in rrproto(f"{GENERATE} --check", status=2).err
     assert "another file" in rrproto(f"{GENERATE} -o ./daily.toml", status=2).err
