@@ -1,70 +1,76 @@
-"""Events, in the plain form in which they wait on a disk."""
+"""What a caller may give `record`, and what can be wrong with it."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import replace
-from decimal import Decimal
-from enum import Enum
-
-import numpy as np
+from collections.abc import Mapping
+from datetime import datetime
+from numbers import Real
+from typing import TypeAlias
 
 from rrproto.errors import InputError
-from rrproto.questions.answers import UNLISTED, is_blank
-from rrproto.questions.base import Question
-from rrproto_client.answers import IMMUTABLE, Row, check_names, check_rows, copy_row
-from rrproto_client.backend.raw_answers import RawAnswers
+from rrproto.protocol.pin import Pin
+from rrproto.protocol.task import check_name
+from rrproto.questions import events
+from rrproto.questions.events import Faults, Fold, Summary
+from rrproto_client.answers import Row
+from rrproto_client.policy import not_pinned
 
-_EVENT_BYTES = 16_384
-_LARGEST_INTEGER = 10**300
+# A datetime with a time zone, or seconds since the Unix epoch.
+Time: TypeAlias = datetime | float
 
-to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+BAD_TIME, FUTURE_TIME, CONTEXT_WITH_VALUES = "bad_time", "future_time", "context_with_values"
+# Rule 12: these are logged, so they quote nothing that the caller gave.
+FAULTS = {
+    events.BAD_VALUE: "a value is not of its question's kind, so the user's answer is unreadable",
+    events.UNKNOWN_NAME: "a name is not in the pinned file, so the user's answers are unreadable",
+    events.BREAKDOWN_IN_VALUES: "a breakdown among the values was ignored; give it as a mark's "
+    "`context`",
+    events.QUESTION_IN_CONTEXT: "a question is in `context`, so the user's answer is unreadable; "
+    "give it as a value",
+    CONTEXT_WITH_VALUES: "the `context` of an event was ignored; give it with a mark, which has no "
+    "values",
+    BAD_TIME: "a time is neither a datetime with a time zone nor seconds since 1970, and the "
+    "present was used",
+    FUTURE_TIME: "a time is in the future, and the present was used",
+}
 
 
-def event_json(values: Row | None) -> str:
-    """Write an event as one line of ASCII. One that is too large is cut, and none raises."""
-    if values is None:
-        return "{}"
+def takes_events(pin: Pin) -> bool:
+    return bool(pin.period) and any(question.aggregate for question in pin.questions)
+
+
+def no_events(name: str, pins: Mapping[str, Pin]) -> InputError:
+    """Say why a name takes no events."""
+    if not isinstance(name, str):
+        return InputError("a task's name is text")
+    check_name(name, "task")
+    if name in pins:
+        return InputError(f"task {name!r} needs an `aggregate` and a `period` to take events")
+    return InputError(not_pinned(name, "recording events"))
+
+
+def summarize(
+    fold: Fold, values: Row | None, context: Row | None, at_ms: float
+) -> tuple[bool, Summary, Faults]:
+    """Return whether it is a mark, its summary, and what is wrong with it. It never raises."""
+    if is_empty(values):
+        return True, *fold.mark(context, at_ms)
+    summary, faults = fold.event(values, at_ms)  # type: ignore[arg-type]
+    return False, summary, faults if is_empty(context) else faults | {CONTEXT_WITH_VALUES}
+
+
+def is_empty(values: object) -> bool:
     try:
-        # The usual event takes this way, which is several times quicker.
-        is_plain = type(values) is dict and IMMUTABLE.issuperset(map(type, values.values()))
-        if is_plain and len(text := to_json(values)) <= _EVENT_BYTES:
-            return text
+        return values is None or (
+            (type(values) is dict or isinstance(values, Mapping)) and not values
+        )
     except Exception:  # the caller's own types may raise anything
-        pass
-    row = RawAnswers.of("", copy_row(values)).within(_EVENT_BYTES, {}).row
-    return to_json({name: _storable(value) for name, value in row.items()})
+        return False
 
 
-def check_event(questions: Sequence[Question], event: Row) -> None:
-    """Raise InputError, quoting no value, for what a summary would ignore or replace."""
-    check_names(questions, [event])
-    given = {name: value for name, value in event.items() if not is_blank(value)}
-    for question in questions:
-        if question.name in given and question.aggregate != "count":
-            check_rows(
-                [replace(question, by=(), optional=False)], [{question.name: given[question.name]}]
-            )
-        for by in question.by:
-            if by.other is None and by.vocabulary.position(given.get(by.name)) == UNLISTED:
-                raise InputError(f"the value of {by.name!r} must be {by.vocabulary}")
-
-
-def _storable(value: object) -> object:
-    """Take a value of `plain_row`. An empty object stands for one that no question can read."""
+def time_ms(at: object) -> int | None:
+    """None if it is no time. A datetime without a zone could be any of 26 hours."""
     try:
-        match value:
-            case Enum():
-                return _storable(value.value)
-            case np.ndarray() | np.generic():
-                return float(value) if isinstance(value, np.floating) else _storable(value.tolist())
-            case tuple() | list():
-                return [_storable(each) for each in value]
-            case bytes():
-                return value.decode()
-            case Decimal():
-                return float(value)
-            case int() if abs(value) > _LARGEST_INTEGER:
-                return _LARGEST_INTEGER if value > 0 else -_LARGEST_INTEGER
-        return value if type(value) in IMMUTABLE else {}
-    except Exception:  # an enumeration's own methods may raise anything
-        return {}
+        if isinstance(at, datetime):
+            return None if at.utcoffset() is None else int(at.timestamp() * 1000)
+        return int(float(at) * 1000) if isinstance(at, Real) and not isinstance(at, bool) else None
+    except Exception:  # NaN and infinity, or the caller's own types
+        return None

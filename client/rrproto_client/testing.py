@@ -1,5 +1,7 @@
 """A stand-in for `Client` in an application's own tests."""
 
+import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,8 +11,10 @@ from numpy.typing import NDArray
 
 from rrproto.errors import InputError, RRProtoError
 from rrproto.planning.task_file import read_task_file
+from rrproto.protocol.pin import pinned_questions
 from rrproto.questions.base import Answers
-from rrproto.questions.events import Fold, Summary
+from rrproto.questions.events import Fold, Summary, is_marked, merge
+from rrproto.questions.events import answers as answers_of
 from rrproto_client.answers import (
     Row,
     UserId,
@@ -23,8 +27,8 @@ from rrproto_client.answers import (
 )
 from rrproto_client.backend.client import Client
 from rrproto_client.backend.relaying import Delivery
-from rrproto_client.config import ClientConfig
-from rrproto_client.events import check_event
+from rrproto_client.config import MEMORY, ClientConfig
+from rrproto_client.events import FAULTS, Time, summarize, time_ms
 from rrproto_client.sealed import RelayedReport
 from rrproto_client.stats import Stats
 
@@ -39,6 +43,7 @@ class Recorded:
     user_id: str = field(repr=False)
     answers: Row = field(repr=False)
     round: int | None = None
+    context: Row = field(default_factory=dict, repr=False)
 
 
 class FakeClient(Client):
@@ -52,9 +57,12 @@ class FakeClient(Client):
 
     def __init__(self, *task_files: str | Path) -> None:
         config = ClientConfig(enabled=False, tag_secret=bytes(32))
-        # A client that is turned off empties its folders, which could be a real client's.
-        super().__init__(config.model_copy(update={"outbox": None, "events": None}))
+        # A client that is turned off empties its store, which could be a real client's.
+        super().__init__(
+            config.model_copy(update={"store": MEMORY, "outbox": None, "events": None})
+        )
         self.events: list[Recorded] = []
+        self._summaries: defaultdict[str, dict[str, Summary]] = defaultdict(dict)
         self.reports: list[Recorded] = []
         self.relayed: list[tuple[str, str, bytes]] = []
         tasks = [read_task_file(Path(path)) for path in task_files]
@@ -85,24 +93,38 @@ class FakeClient(Client):
         self._keep(name, list(user_ids), rows, round)
 
     def record(
-        self, name: str, user_id: UserId, values: Row | None = None, *, strict: bool | None = None
+        self,
+        name: str,
+        user_id: UserId,
+        values: Row | None = None,
+        *,
+        context: Row | None = None,
+        at: Time | None = None,
+        strict: bool | None = None,
     ) -> None:
         self._check_name(name)
         if not any(question.aggregate for question in self._questions[name]):
             raise InputError(f"task {name!r} needs an `aggregate` to take events")
-        event = copy_row(values or {})
-        self._note_unknown_names(name, [event])
-        check_event(self._questions[name], event)
-        self.events.append(Recorded(name, user_id_text(user_id), event))
+        user, fold = user_id_text(user_id), Fold(pinned_questions(self._questions[name], name))
+        if (at_ms := time.time_ns() / 1e6 if at is None else time_ms(at)) is None:
+            raise InputError("`at` is a datetime with a time zone, or seconds since 1970")
+        _, summary, faults = summarize(fold, values, context, at_ms)
+        if faults:
+            raise InputError(f"in task {name!r}, {FAULTS[min(faults)]}")
+        held = self._summaries[name]
+        held[user] = merge(held.get(user, {}), summary)
+        self.events.append(
+            Recorded(name, user, copy_row(values or {}), context=copy_row(context or {}))
+        )
 
     def summaries(self, name: str) -> dict[str, Row]:
-        """Return what each user would answer, by their id, if all of `events` were one period's."""
+        """Return what each marked user would answer, by their id, if all were in one period."""
         self._check_name(name)
-        fold = Fold(self._questions[name])
-        summaries: dict[str, Summary] = {}
-        for event in (each for each in self.events if each.task == name):
-            fold.add(summaries.setdefault(event.user_id, {}), event.answers)
-        return {user_id: fold.answers(summary) for user_id, summary in summaries.items()}
+        return {
+            user: answers_of(summary, self._questions[name])
+            for user, summary in self._summaries[name].items()
+            if is_marked(summary)
+        }
 
     def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
         self._check_name(name)
@@ -143,7 +165,7 @@ class FakeClient(Client):
 
     def _note_unknown_names(self, name: str, rows: Sequence[Row]) -> None:
         unknown, messages = unknown_names(name, self._questions[name], rows)
-        self._pipeline().queue.tally.flawed["unknown_names"] += unknown
+        self._pipeline().tally.count(flawed={"unknown_names": unknown})
         self._pipeline().problems.warn_of_names(messages)
 
     def _keep(

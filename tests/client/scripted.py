@@ -253,6 +253,9 @@ class ScriptedShuffler(shuffler_pb2_grpc.ShufflerServiceServicer):
         self.stored.setdefault(request.upload_id, request)
         return shuffler_pb2.UploadResponse(accepted=len(request.contributions))
 
+    def Notify(self, request, context):  # noqa: N802
+        return self._begin("Notify", request, context) or shuffler_pb2.NotifyResponse()
+
     def _begin(self, method, request, context):
         self.calls.append((method, request, context.time_remaining()))
         if dict(context.invocation_metadata())["authorization"] != f"Bearer {TOKEN}":

@@ -5,11 +5,11 @@ import pytest
 from rrproto.errors import BudgetError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
-from rrproto_cli.relay.metrics import Metrics
 from rrproto_client.backend import client as client_module
 from rrproto_client.errors import UntimelyError
 from tests.client.newer import EVENT_PIN, event_terms, standing, with_decoys
 from tests.client.scripted import BLUE, GREEN, RED, eventually, pin_of, terms_of
+from tests.client.test_events import visit
 
 FIVE_DAYS_MS = 5 * DAY_MS
 
@@ -26,7 +26,7 @@ def start(connect, clock, sqlite_store):
 
 def next_day(task, clock):
     task.earlier, task.number = [task.round()], task.number + 1
-    clock.set(task.number)
+    clock.set(task.number, hour=13)
 
 
 def invitation(task, now_ms):
@@ -80,16 +80,15 @@ def test_a_jump_of_the_backends_clock_loses_and_misfiles_nothing(
 ):
     plain = shuffler.serve(standing(terms_of("plain"), grace_ms=DAY_MS))
     client = start(max_age_seconds=2 * 86_400)
-    client.record("poll", 1, RED)
+    visit(client, 1, RED)
     clock.jump_ms = jump_ms
-    client.record("poll", 2, GREEN)
+    visit(client, 2, GREEN)
     client.report("plain", 1, BLUE)
     assert client.flush(60) and shuffler.received(plain) == [(0, 2)]
     assert not shuffler.received(task) and "clock has jumped" in caplog.text
-    skew = Metrics(client.stats).registry.get_sample_value("rrproto_clock_skew_seconds")
-    assert skew == 5 * 86_400
+    assert client.stats()["clock_skew_seconds"] == 5 * 86_400
     clock.ms, clock.jump_ms = clock.ms + 1, 0
-    client.record("poll", 1, BLUE)
+    visit(client, 1, BLUE)
     next_day(task, clock)
     assert client.flush(60) and sorted(shuffler.received(task)) == [(0, 1), (0, 2)]
     assert (client.stats()["clock_skew_seconds"], client.stats()["problems"]) == (0, [])
@@ -102,7 +101,7 @@ def test_a_child_that_first_records_during_a_jump_keeps_its_parents_time(
     parent = client._pipeline()
     clock.jump_ms = FIVE_DAYS_MS
     monkeypatch.setattr(client_module, "process_key", lambda: "the child's")
-    client.record("poll", 1, GREEN)
+    visit(client, 1, GREEN)
     clock.jump_ms = 0
     next_day(task, clock)
     assert client._pipeline() is not parent
@@ -119,34 +118,34 @@ def test_a_jump_that_the_shuffler_confirms_is_followed(shuffler, connect, clock)
 
 def test_a_backend_that_starts_a_day_ahead_seals_no_running_period(shuffler, start, task, clock):
     with start() as client:
-        client.record("poll", 1, RED)
+        visit(client, 1, RED)
     clock.jump_ms = DAY_MS
     client = start()
-    assert not client.flush(0.5) and has_problem(client, "minutes apart") and not shuffler.stored
-    client.record("poll", "dated tomorrow")
+    assert has_problem(client, "minutes apart") and client.flush(60) and not shuffler.stored
+    visit(client, "dated tomorrow", GREEN)
     clock.jump_ms = 0
     client.task("poll", 60)
     clock.ms += 1
-    client.record("poll", 1, BLUE)
+    visit(client, 1, BLUE)
     task.earlier, task.number = [task.round()], 1
-    clock.set(1, hour=0.5)
-    assert client.flush(60) and shuffler.received(task) == [(0, 2)]
+    clock.set(1, hour=13)
+    assert client.flush(60) and sorted(shuffler.received(task)) == [(0, 1), (0, 2)]
 
 
 @pytest.mark.parametrize("days", [1, 5])
 def test_events_outlast_a_shuffler_whose_clock_is_ahead(shuffler, start, task, clock, days):
     with start() as client:
-        client.record("poll", "folded", RED)
+        visit(client, "folded", RED)
         clock.ms += 1
         assert client.flush(60)
-        client.record("poll", "logged", GREEN)
+        visit(client, "logged", GREEN)
     clock.set(1)
     ahead = shuffler.serve(standing(with_decoys(event_terms()), (1 + days) // 3, grace_ms=DAY_MS))
     ahead.number = (1 + days) % 3
     ahead.earlier = [ahead.round(1)] if days == 1 else []
     shuffler.clock = lambda: clock.ms + days * DAY_MS
     client = start()
-    assert has_problem(client, "not the time")
+    assert has_problem(client, "minutes apart") and client.flush(60)
     shuffler.tasks["poll"], shuffler.clock = task, clock
     next_day(task, clock)
     assert client.flush(60) and sorted(shuffler.received(task)) == [(0, 0), (0, 1)]

@@ -1,356 +1,418 @@
-"""Events: folded by period, sealed once after it, whichever processes live or die."""
+"""Events: only a mark enrols, and a summary is sealed once, whichever processes live or die."""
 
 import asyncio
-import errno
 import json
 import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import closing
+from contextlib import contextmanager
 from dataclasses import replace
-from decimal import Decimal
-from enum import Enum
+from datetime import UTC, datetime
 from pathlib import Path
 
 import grpc
 import numpy as np
 import pytest
-from rrproto_client.backend.files import FileLock
 
 from rrproto.errors import InputError
-from rrproto.protocol.durations import DAY_MS
+from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto_client import AsyncClient, Client, UnavailableError
 from rrproto_client.backend import sealing
 from rrproto_client.backend.durable import DurableClient
-from rrproto_client.backend.recording import log, recorder, summaries
-from rrproto_client.events import event_json
-from tests.client.newer import EVENT_PIN, START_MS, daily, event_terms, standing, with_decoys
-from tests.client.scripted import BLUE, COLOURS, GREEN, RED, TAG_SECRET, eventually, pin_of
+from rrproto_client.backend.events import recorder, writer
+from rrproto_client.backend.store.connection import Store
+from rrproto_client.errors import ConflictError, KeyReusedError, StoreError
+from tests.client.newer import EVENT_PIN, HOUR_MS, START_MS, event_terms, standing, with_decoys
+from tests.client.scripted import BLUE, COLOURS, GREEN, RED, TAG_SECRET, eventually
 
+PIN = replace(EVENT_PIN, grace=Duration(DAY_MS))
 NONE = 3
+DUE = 13  # the hour by which half of the grace has passed
 
-# Records at a given time, or sends at one, and kills itself at the n-th call of a method.
+# Records at a given time, or sends at one, and kills itself after a method's first call.
 PROCESS = """
 import json, os, signal, sys
 from rrproto_client import Client, ClientConfig
 from rrproto_client.backend import clock, sealing
-from rrproto_client.backend.recording import summaries
+from rrproto_client.backend.events.parts import Parts
+from rrproto_client.backend.sender import Sender
 from tests.client.newer import EVENT_PIN
 settings, time_ms, method = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
 clock.now_ms = clock.monotonic_ms = lambda: time_ms
-settings["tasks"] = [EVENT_PIN]
+config = ClientConfig(**settings, tasks=[EVENT_PIN])
 sealing._LARGEST_UPLOAD = 10
 die = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 if method == "record":
-    client = Client(ClientConfig(**settings))
+    client = Client(config)
     client.record("poll", "parent")
     child = os.fork()
     for user in range(30):
-        client.record("poll", user, {"colour": "planted-blue"} if child else None)
+        client.record("poll", user, None if child else {"colour": "planted-blue"})
+    client.flush(60)
     if child:
         os.wait()
     die()
-work = getattr(summaries.Summaries, method)
-setattr(summaries.Summaries, method, lambda *given: die(work(*given)))
-Client(ClientConfig(**settings)).flush(60)
+owner = Parts if hasattr(Parts, method) else Sender
+work = getattr(owner, method)
+setattr(owner, method, lambda *given: die(work(*given)))
+Client(config).flush(60)
 """
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "events"
+def start(connect, store, clock, monkeypatch):
+    """Make clients that look a task up as they start and flush, and on no timer."""
+    monkeypatch.setattr(recorder, "_LONGEST_PAUSE_SECONDS", 3_600)
+    monkeypatch.setattr(recorder, "_FIRST_LOOK_UP_SECONDS", 60)
 
+    def start(**settings):
+        client = connect(**{"store": store, "tasks": [PIN], **settings})
+        assert client._pipeline().recorder._has_asked.wait(60)
+        return client
 
-@pytest.fixture
-def start(connect, folder, clock):
-    pins = [EVENT_PIN, replace(EVENT_PIN, name="absent")]
-    return lambda tasks=pins, **settings: connect(events=folder, tasks=tasks, **settings)
+    return start
 
 
 @pytest.fixture
 def task(shuffler):
-    return shuffler.serve(standing(with_decoys(event_terms()), grace_ms=DAY_MS))
+    return shuffler.serve(standing(with_decoys(event_terms(rounds=3)), grace_ms=DAY_MS))
 
 
-def next_day(task, clock):
+def next_day(task, clock, hour=DUE):
     task.earlier = [task.round()]
     task.number += 1
-    clock.set(task.number)
+    clock.set(task.number, hour)
 
 
-def tags(shuffler):
-    return [each.tag for upload in shuffler.stored.values() for each in upload.contributions]
+def visit(client, user, event=None, **more):
+    client.record("poll", user, **more)
+    if event:
+        client.record("poll", user, event, **more)
 
 
-def on_disk(folder):
-    return b"".join(path.read_bytes() for path in folder.glob("*/*"))
+def sent(shuffler, task, number=0, users=range(300)):
+    """Each user's value in a round, in order of arrival."""
+    label = round_label(task.id, number)
+    by_tag = {contributor_tag(TAG_SECRET, label, str(user)): user for user in users}
+    pairs = [
+        (by_tag[each.tag], task.open(number, each.sealed))
+        for upload in shuffler.stored.values()
+        if (upload.task_id, upload.round) == (task.id, number)
+        for each in upload.contributions
+    ]
+    assert len(dict(pairs)) == len(pairs)
+    return dict(pairs)
 
 
-def test_a_summary_spans_clients_and_goes_once_after_its_period(
-    shuffler, start, task, clock, folder
+def in_store(shuffler, store):
+    opened = Store(shuffler.config(store=store))
+    with opened.transaction("read") as transaction:
+        bodies = transaction.run("SELECT body FROM event_parts")
+    opened.close()
+    return [body for (body,) in bodies]
+
+
+def told(shuffler):
+    """What the latest notice says of each round."""
+    return {each.round: each.finished for each in shuffler.requests("Notify")[-1].rounds}
+
+
+def test_a_summary_spans_hosts_and_goes_once_after_half_the_grace(
+    shuffler, start, task, clock, store
 ):
     first, second = start(), AsyncClient(start())
-    for client, event in [(first, RED), (second, GREEN), (first, BLUE), (second, None)]:
+    for client, event in [(first, RED), (second, GREEN), (first, BLUE), (second, {})]:
         clock.ms += 1
-        client.record("poll", "planted user", event)
-    second.record("poll", "only active")
-    assert first.close(60) and not shuffler.stored and b"planted user" in on_disk(folder)
-    next_day(task, clock)
-    second.record("poll", "today", RED)
+        client.record("poll", 1, event)
+    second.record("poll", 2)
+    assert first.close(60)
+    next_day(task, clock, hour=11.9)
+    assert asyncio.run(second.flush(60)) and not shuffler.stored and told(shuffler) == {0: False}
+    clock.set(1, hour=12)
     assert asyncio.run(second.flush(60)) and start().flush(60)
-    assert sorted(shuffler.received(task)) == [(0, 2), (0, NONE)]
-    assert b"planted user" not in on_disk(folder)
-    assert folder.stat().st_mode & 0o077 == 0
-    clock.set(0)
-    second.record("poll", "planted user", RED)
-    clock.set(1, hour=23)
-    (third := start()).flush(60)
-    assert eventually(
-        lambda: third.stats()["events_dropped"] or second.stats()["events_dropped"]
-    ) == {"late": 1}
-    assert len(tags(shuffler)) == 2
+    assert sent(shuffler, task) == {1: 2, 2: NONE} and told(shuffler) == {0: True}
+    assert not in_store(shuffler, store)
 
 
 def test_a_restarted_client_sends_with_no_call_made(shuffler, start, task, clock):
     with start() as client:
-        client.record("poll", 1, GREEN)
+        visit(client, 1, GREEN)
     next_day(task, clock)
     start()
-    assert eventually(lambda: shuffler.received(task)) == [(0, 1)]
+    assert eventually(lambda: sent(shuffler, task)) == {1: 1}
 
 
-def test_events_cause_no_call(shuffler, start, task, monkeypatch):
-    monkeypatch.setattr(recorder, "_LONGEST_RETRY_SECONDS", 600)
+def test_an_event_without_a_mark_or_after_the_seal_waits_one_period(shuffler, start, task, clock):
+    client, yesterday = start(), (START_MS + HOUR_MS) / 1000
+    client.record("poll", 1, GREEN)
+    client.record("poll", 2, GREEN)
+    visit(client, 3)
+    next_day(task, clock)
+    assert client.flush(60) and sent(shuffler, task) == {3: NONE}
+    visit(client, 3, BLUE, at=yesterday)
+    visit(client, 4, RED, at=datetime.fromtimestamp(yesterday, UTC))
+    assert client.flush(60) and sent(shuffler, task) == {3: NONE, 4: 0}
+    for user in (1, 3, 4):
+        visit(client, user)
+    next_day(task, clock)
+    visit(client, 2)
+    assert not client.flush(60) and sent(shuffler, task, 1) == {1: 1, 3: 2, 4: NONE}
+    assert client.stats()["events_dropped"] == {"no_mark": 1}
+
+
+def test_a_hidden_round_keeps_its_marks_and_their_events(shuffler, start, task, clock):
     client = start()
-    client.record("poll", 0)
-    assert client.flush(60)
-    calls = len(shuffler.calls)
-    for user in range(3_000):
-        client.record("poll", user, RED)
-    assert client.flush(60) and len(shuffler.calls) == calls
-    assert client.stats()["recorded"] == 3_001
+    visit(client, 1, GREEN)
+    next_day(task, clock)
+    task.earlier = []
+    visit(client, 1)
+    next_day(task, clock)
+    assert client.flush(60) and sent(shuffler, task, 1) == {1: NONE}
+    task.earlier.insert(0, task.round(0))  # long after its signed grace
+    assert client.flush(60) and sent(shuffler, task) == {1: 1}
 
 
-@pytest.mark.parametrize("name", ["poll", "absent"])
-def test_a_backlog_causes_no_more_calls_than_one_event(
-    shuffler, start, task, clock, folder, monkeypatch, name
+def test_events_from_before_any_signed_task_end_in_their_periods(shuffler, start, task, clock):
+    shuffler.fail("GetRound", grpc.StatusCode.NOT_FOUND)
+    with start() as client:
+        clock.set(0, hour=23.9)
+        visit(client, 1, RED)
+        next_day(task, clock, hour=0.1)
+        visit(client, 1, GREEN)
+    del shuffler.before["GetRound"]
+    next_day(task, clock)
+    task.earlier.insert(0, task.round(0))
+    assert start().flush(60)
+    assert (sent(shuffler, task), sent(shuffler, task, 1)) == ({1: 0}, {1: 1})
+
+
+def test_events_cause_no_call_and_change_none(shuffler, start, task, clock, monkeypatch):
+    monkeypatch.setattr(writer, "ROOM", 50)
+
+    def calls_of_a_day(events):
+        client = start(max_events_mib=1_000 / 2**20)
+        assert client.flush(60)
+        shuffler.calls.clear()
+        for _ in range(2):
+            for user in range(events):
+                client.record("poll", user, RED)
+            client.flush(60)
+        assert not shuffler.calls
+        for user in range(10):
+            visit(client, user)
+        next_day(task, clock)
+        client.close(60)
+        sizes = [len(each.contributions) for each in shuffler.requests("Upload")]
+        return sizes, client.stats()["events_dropped"].keys()
+
+    assert calls_of_a_day(0) == ([10], set())
+    assert calls_of_a_day(3_000) == ([10], {"queue_full", "store_full"})
+
+
+def test_many_parts_merge_in_order_and_leave_in_a_random_one(
+    shuffler, start, task, clock, store, monkeypatch
 ):
-    monkeypatch.setattr(recorder, "_LONGEST_RETRY_SECONDS", 600)
-    monkeypatch.setattr(log, "_BATCH_BYTES", 4_000)
-
-    def calls_to_fold(events):
-        clock.set(0)
-        left_behind = log.EventLog(folder / f"task-{name.encode().hex()}", 2**20, clock)
-        for _ in range(events):
-            left_behind.append(f'null,"user",{event_json(RED)}')
-        left_behind.rotate()
-        clock.set(0 if name == "poll" else 8, hour=2)
-        calls = len(shuffler.calls)
-        with start():
-            assert eventually(lambda: not list(folder.glob("*/*.log")))
-        return len(shuffler.calls) - calls
-
-    assert calls_to_fold(1) == calls_to_fold(1_000)
-
-
-def test_waiting_for_another_process_s_backlog_causes_no_call(shuffler, start, task, folder):
-    client = start()
-    client.record("poll", 1, RED)
-    with closing(FileLock(folder / f"task-{b'poll'.hex()}" / "summaries")):
-        assert not client.flush(3)
-    assert client.flush(60) and len(shuffler.requests("GetRound")) == 1
-
-
-def test_many_batches_fold_in_order_and_leave_in_a_random_one(
-    shuffler, start, task, clock, monkeypatch
-):
-    monkeypatch.setattr(log, "_BATCH_BYTES", 4_000)
-    monkeypatch.setattr(summaries, "_LEAST_FOLDING_BYTES", 30)
+    monkeypatch.setattr(writer, "_MERGE_SECONDS", 0)
     monkeypatch.setattr(sealing, "_LARGEST_UPLOAD", 70)
     clients = [start() for _ in range(3)]
-    for turn in range(3):
+    for turn in range(9):
+        clock.ms += 1
         for user in range(300):
-            clock.ms += 1
-            clients[(user + turn) % 3].record("poll", user, {"colour": COLOURS[(user + turn) % 3]})
-    for client in clients:
-        client.close(0)
+            event = {"colour": COLOURS[(user + turn) % 3]}
+            visit(clients[turn % 3], user, event if user % 50 == 0 or turn == 8 else None)
+        assert clients[turn % 3].flush(60)
+    eventually(lambda: len(in_store(shuffler, store)) < 1_000)
     next_day(task, clock)
-    assert start().flush(120)
-    users = {contributor_tag(TAG_SECRET, round_label(task.id, 0), str(n)): n for n in range(300)}
-    order = [users[tag] for tag in tags(shuffler)]
-    assert sorted(order) == list(range(300))
-    assert [value for _, value in shuffler.received(task)] == [(user + 2) % 3 for user in order]
-    assert abs(np.corrcoef(order, range(300))[0, 1]) < 0.35
+    for client in clients:
+        client._pipeline().recorder._timer.wake()
+    assert all(client.flush(120) for client in clients)
+    values = sent(shuffler, task)
+    assert values == {user: (user + 2) % 3 for user in range(300)}
+    assert abs(np.corrcoef([*values], range(300))[0, 1]) < 0.45
 
 
-def test_a_process_killed_at_any_step_counts_each_summary_once(
-    shuffler, start, task, clock, folder
-):
+def test_a_process_killed_at_any_step_counts_each_summary_once(shuffler, start, task, clock, store):
     def run(method):
-        settings = json.dumps(shuffler.settings(events=str(folder)))
+        settings = json.dumps(shuffler.settings(store=store))
         command = [sys.executable, "-c", PROCESS, settings, str(clock.ms), method]
-        assert (
-            subprocess.run(command, cwd=Path(__file__).parents[2], timeout=120).returncode
-            == -signal.SIGKILL
-        )
+        ended = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=120)
+        assert ended.returncode == -signal.SIGKILL
 
     run("record")
     next_day(task, clock)
-    for method in ("set_offsets", "exchange", "remove_first_upload"):
+    for method in ("put", "transmit"):
         run(method)
     assert start().flush(60)
-    assert len(set(tags(shuffler))) == 31
-    assert Counter(shuffler.received(task)) == {(0, 2): 30, (0, NONE): 1}
-    assert not list(folder.glob("*/*.log"))
+    assert Counter(sent(shuffler, task, users=[*range(30), "parent"]).values()) == {2: 30, NONE: 1}
 
 
-def test_each_period_is_folded_under_its_own_revision(shuffler, start, task, clock):
+def test_a_commit_that_only_seems_to_fail_doubles_nothing(shuffler, start, task, store):
     client = start()
-    shuffler.fail("GetRound", grpc.StatusCode.UNAVAILABLE)
-    for day in range(1, 4):
-        clock.set(day)
-        client.record("poll", 1, {"colour": "new", "typo": 1})
-    assert not client.flush(0.2)
-    newer = shuffler.serve(standing(event_terms(values=("new", *COLOURS)), 1, 1, 2 * DAY_MS))
-    newer.number, newer.earlier = 1, [task.round(2), newer.round(0)]
-    clock.set(4, hour=0.1)
-    newer.earlier[0].closes_at_ms += DAY_MS
-    del shuffler.before["GetRound"]
-    assert not client.flush(60)
-    assert (shuffler.received(task), shuffler.received(newer)) == ([(2, NONE)], [(0, 0)])
-    stats = client.stats()
-    assert (stats["events_dropped"], stats["unknown_names"]) == ({"no_round": 1}, 2)
+    transaction, failures = client._pipeline().store.transaction, [StoreError("lost the answer")]
+
+    @contextmanager
+    def failing(mode="write"):
+        with transaction(mode) as begun:
+            yield begun
+            wrote = begun.run("SELECT 1 FROM event_parts")
+        if wrote and failures:
+            raise failures.pop()
+
+    client._pipeline().store.transaction = failing
+    client.record("poll", 1, RED)
+    assert client.flush(60) and not failures and len(in_store(shuffler, store)) == 1
 
 
 def test_a_shuffler_that_swaps_revisions_gets_no_second_summary(shuffler, start, task, clock):
     other = shuffler.serve(standing(with_decoys(event_terms()), revision=1, grace_ms=DAY_MS))
-    for shuffler.tasks["poll"] in (task, other):
-        with start() as client:
-            client.record("poll", 1, RED)
-            clock.ms += 1
-            client.flush(60)
+    client = start()
     next_day(other, clock)
-    other.earlier.append(task.round(0))
-    assert start().flush(60) and len(tags(shuffler)) == 1
+    for listed in (other, task):
+        other.earlier = [listed.round(0)]
+        visit(client, 1, RED, at=START_MS / 1000)
+        assert client.flush(60)
+    assert (sent(shuffler, other), sent(shuffler, task)) == ({1: 0}, {})
 
 
-def test_nothing_is_sealed_for_a_round_about_to_close(shuffler, start, task, clock):
-    client = start()
-    client.record("poll", 1, RED)
-    next_day(task, clock)
-    clock.ms = START_MS + 2 * DAY_MS - 50_000
-    assert client.flush(60)
-    next_day(task, clock)
-    assert not client.flush(60) and not shuffler.stored
-    assert client.stats()["dropped"] == {"too_late": 1}
-
-
-def test_events_without_a_task_wait_within_their_limit_and_expire(start, task, clock, folder):
-    client = start(max_events_mib=1_000 / 2**20)
-    for user in range(100):
-        client.record("absent", user, RED)
-    client.record("poll", 1, RED)
-    client.record("poll", None)
-    client.flush(60)
-    stats = client.stats()
-    kept = stats["recorded"] - 1
-    assert 10 < kept < 30 and "no live task 'absent'" in stats["problems"][0]
-    assert stats["events_dropped"] == {"store_full": 100 - kept, "bad_argument": 1}
-    clock.set(8)
-    client.flush(60)
-    assert client.stats()["events_dropped"]["expired"] == kept and not client.stats()["problems"]
-
-
-def test_turning_off_deletes_events_and_summaries(
-    shuffler, start, task, clock, folder, monkeypatch
-):
+def test_a_notice_is_sent_again_as_it_was_by_any_host(shuffler, start, task, clock):
+    shuffler.fail("Notify", grpc.StatusCode.UNAVAILABLE)
     with start() as client:
-        client.record("poll", "planted folded", RED)
-    clock.ms += 1
-    with start() as client:
+        visit(client, 1)
         client.flush(60)
-        client.record("poll", "planted logged", RED)
-    config = folder.with_name("config.toml")
-    config.write_text('events = "events"')
-    monkeypatch.setenv("RRPROTO_ENABLED", "false")
-    with Client.from_config(config) as off:
-        off.record("poll", "planted later", RED)
-    assert b"planted" not in on_disk(folder)
-    assert off.stats()["dropped"] == off.stats()["events_dropped"] == {"disabled": 1}
-
-
-def test_a_full_disk_or_a_damaged_line_costs_only_its_events(
-    shuffler, start, task, clock, folder, monkeypatch
-):
-    class Filling(log.FileIO):
-        def write(self, line):
-            if b"unlucky" not in line:
-                return super().write(line)
-            super().write(line[:-2])
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(log, "FileIO", Filling)
-    client = start()
-    for user in ("before", "unlucky", "after"):
-        client.record("poll", user, RED)
-    junk = [b"\xff\0", b"[1]", b'[1,null,"a"]', b"[1,null,2,{}]", b"[" * 9_999, b""]
-    (next(folder.iterdir()) / f"{0:015}-{0:032}.log").write_bytes(b"\n".join(junk))
+    del shuffler.before["Notify"]
     next_day(task, clock)
-    assert not client.flush(60) and shuffler.received(task) == [(0, 0)] * 2
-    assert client.stats()["events_dropped"] == {"not_stored": 1, "damaged": 6}
-
-
-def test_a_damaged_store_sends_nothing_and_says_what_to_do(shuffler, start, task, folder):
+    shuffler.fail("Upload", grpc.StatusCode.UNAVAILABLE)
     client = start()
-    client.record("poll", 1, RED)
-    assert client.flush(60) and client.close(0)
-    next(folder.glob("*/summaries.db")).write_bytes(b"damaged" * 1_000)
+    eventually(lambda: shuffler.requests("Upload") and shuffler.requests("Notify")[-1].counter > 1)
+    assert told(shuffler) == {0: False}
+    del shuffler.before["Upload"]
+    eventually(lambda: shuffler.stored)
+    assert client.flush(60) and told(shuffler) == {0: True}
+    notices = dict.fromkeys((each.counter, each.nonce) for each in shuffler.requests("Notify"))
+    assert [counter for counter, _ in notices] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("wrong_ms", [DAY_MS, -DAY_MS])
+@pytest.mark.parametrize("whose", ["client", "shuffler"])
+def test_a_clock_that_is_wrong_at_the_start_moves_no_event(
+    shuffler, start, task, clock, whose, wrong_ms
+):
+    with start() as right:
+        visit(right, 1)
+    if whose == "client":
+        clock.jump_ms = wrong_ms
+    else:
+        shuffler.clock = lambda: clock.ms + wrong_ms
+    with start() as wrong:
+        wrong.record("poll", 1, GREEN)
+        visit(wrong, 2)
+    clock.jump_ms, shuffler.clock = 0, clock
+    next_day(task, clock)
+    assert start().flush(60) and sent(shuffler, task) == {1: 1, 2: NONE}
+
+
+def test_marks_whose_time_stays_in_doubt_leave_their_period_unfinished(
+    shuffler, start, task, clock, monkeypatch
+):
+    clock.jump_ms = DAY_MS
+    with start() as wrong:
+        visit(wrong, 1, GREEN)
+    clock.jump_ms = 0
+    monkeypatch.setattr("rrproto_client.backend.clock.monotonic_ms", lambda: clock.ms - START_MS)
+    rebooted = start()
+    visit(rebooted, 2)
+    next_day(task, clock)
+    rebooted.flush(60)
+    assert sent(shuffler, task) == {2: NONE} and told(shuffler)[0] is False
+
+
+def test_a_time_that_cannot_be_right_is_counted(shuffler, start, task, clock):
     client = start()
-    eventually(lambda: "delete its whole folder" in str(client.stats()["problems"]))
-    assert not client.flush(0.1)
+    naive = datetime.now(UTC).replace(tzinfo=None)
+    for user, at in enumerate([clock.ms, float("nan"), naive, "now", 0, -1e300]):
+        visit(client, user)
+        client.record("poll", user, GREEN, at=at)
+    next_day(task, clock)
+    assert not client.flush(60)
+    assert sent(shuffler, task) == {0: 1, 1: 1, 2: 1, 3: 1, 4: NONE, 5: NONE}
+    stats = client.stats()
+    assert stats["events_flawed"] == {"future_time": 1, "bad_time": 3}
+    assert stats["events_dropped"] == {"too_old": 2}
 
 
-def test_any_value_is_stored_as_a_question_would_read_it():
+def test_what_no_round_takes_expires_by_both_clocks(shuffler, start, task, clock, store):
+    with start() as client:
+        visit(client, 1, RED)
+    task.number, clock.jump_ms = 1, 30 * DAY_MS
+    with start() as ahead:
+        ahead._pipeline().recorder._tick()
+    assert len(in_store(shuffler, store)) == 2
+    clock.jump_ms = 0
+    clock.set(10)
+    client = start()
+    assert eventually(lambda: client.stats()["events_dropped"]) == {"expired": 2}
+    assert not in_store(shuffler, store)
+
+
+def test_turning_off_deletes_events(shuffler, start, task, store, tmp_path, monkeypatch):
+    with start() as client:
+        visit(client, 1, RED)
+    (tmp_path / "config.toml").write_text(f'source = "app"\nstore = "{store}"')
+    monkeypatch.setenv("RRPROTO_ENABLED", "false")
+    with Client.from_config(tmp_path / "config.toml") as off:
+        visit(off, 2, RED)
+    assert not in_store(shuffler, store) and off.stats()["events_dropped"] == {"disabled": 2}
+
+
+def test_faults_are_counted_and_logged_or_raised_if_strict(start, connect, task, caplog):
     class Hostile(dict):
-        def __iter__(self):
+        def items(self):
             raise RuntimeError
 
-    kind = Enum("Kind", {"RED": "red"})
-    given = [kind.RED, np.int8(3), np.float32(0.5), Decimal(2), b"a", {"x"}, np.array(["y"])]
-    stored = json.loads(event_json({str(at): each for at, each in enumerate(given)}))
-    assert list(stored.values()) == ["red", 3, 0.5, 2, "a", ["x"], ["y"]]
-    odd = [object(), 10**5_000, "\ud800\n", "x" * 10**6, ["x" * 99] * 10**4, Hostile(), b"\xff"]
-    for value in odd:
-        for event in (value, {"q": value}, {(1, 2): value}):
-            text = event_json(event)
-            assert isinstance(json.loads(text), dict) and len(text) < 20_000 and "\n" not in text
-
-
-def test_a_strict_client_raises_for_what_would_be_ignored(shuffler, start, task):
-    client = start(strict=True)
-    client.record("poll", 1)
-    for event in ({"colour": "mauve"}, {"color": COLOURS[0]}):
+    client = start()
+    for values, context in [
+        ({"colour": "secret"}, None),
+        ({"secret": 1}, None),
+        (RED, {"secret": 1}),
+        (Hostile(secret=1), None),
+        (0, None),
+    ]:
+        client.record("poll", 1, values, context=context)
         with pytest.raises(InputError):
-            client.record("poll", 1, event)
-    plain = shuffler.serve()
-    with pytest.raises(InputError, match="aggregate"):
-        start(strict=True, tasks=[pin_of(plain.terms)]).record("poll", 1)
+            client.record("poll", 1, values, context=context, strict=True)
+    for name, user in [("poll", None), ([], 1), ("absent", 1)]:
+        client.record(name, user)
+    stats = client.stats()
+    assert stats["events_flawed"] == {"bad_value": 3, "unknown_name": 1, "context_with_values": 1}
+    assert stats["events_dropped"] == {"bad_argument": 2, "not_pinned": 1}
+    assert stats["recorded"] == 5
+    assert "not in the pinned file" in caplog.text and "secret" not in caplog.text
+    with pytest.raises(InputError, match="memory"):
+        connect(strict=True, tasks=[EVENT_PIN]).record("poll", 1)
 
 
-def test_a_list_of_events_with_a_used_key_changes_nothing(shuffler, clock, folder):
-    task = shuffler.serve(daily(event_terms(), DAY_MS))
-    for event, key in [(RED, "a"), (GREEN, "b"), (RED, "a")]:
-        with DurableClient(shuffler.config(events=folder, tasks=[pin_of(task.terms)])) as client:
-            for _ in range(2):
-                client.record_durably("poll", [(1, event), (2, event)], key)
-            with pytest.raises(InputError):
-                client.record_durably("poll", [(3, BLUE), (None, BLUE)], "c")
+def test_a_list_of_events_with_a_used_key_changes_nothing(shuffler, start, task, clock):
+    def events(values):
+        return [(user, each, None, None) for user in (1, 2) for each in (None, values)]
+
+    plain = replace(EVENT_PIN, name="plain", period=None)
+    for values, key in [(RED, "a"), (GREEN, "b"), (RED, "a")]:
+        with start(kind=DurableClient, tasks=[PIN, plain]) as client:
             clock.ms += 1
-            assert client.flush(60)
+            client.record_durably("poll", events(values), key, key.encode())
+    client = start(kind=DurableClient, tasks=[PIN, plain], max_events_mib=150 / 2**20)
+    with pytest.raises(KeyReusedError):
+        client.record_durably("poll", events(BLUE), "a", b"another body")
+    with pytest.raises(InputError):
+        client.record_durably("poll", [(3, None, None, None), (None, BLUE, None, None)])
+    for name in ("plain", "absent"):
+        with pytest.raises(ConflictError):
+            client.record_durably(name, events(BLUE))
+    with pytest.raises(UnavailableError, match="max_events_mib"):
+        client.record_durably("poll", events(BLUE))
     next_day(task, clock)
-    with DurableClient(shuffler.config(events=folder, tasks=[pin_of(task.terms)])) as client:
-        assert client.flush(60) and shuffler.received(task) == [(0, 1)] * 2
+    assert client.close(60) and sent(shuffler, task) == {1: 1, 2: 1}
     with pytest.raises(UnavailableError, match="closed"):
-        client.record_durably("poll", [(1, RED)], "d")
+        client.record_durably("poll", events(RED))

@@ -351,12 +351,12 @@ def test_events_need_a_pin_and_stored_ones_wait_for_it(shuffler, connect, clock,
     task = shuffler.serve(standing(event_terms(), grace_ms=DAY_MS))
     pinned = {"store": sqlite_store, "tasks": [pin_of(task.terms)]}
     with connect(**pinned) as client:
+        client.record("poll", 1)
         client.record("poll", 1, BLUE)
     task.earlier, task.number = [task.round()], 1
-    clock.set(1)
+    clock.set(1, hour=13)
     with connect(store=sqlite_store) as client:
         client.record("poll", 2, RED)
         client.flush(60)
         assert client.stats()["events_dropped"] == {"not_pinned": 1} and not shuffler.stored
-        assert "not pinned" in client.stats()["problems"][0]
     assert connect(**pinned).flush(60) and shuffler.received(task) == [(0, 2)]

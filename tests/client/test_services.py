@@ -251,8 +251,9 @@ def test_a_reader_waits_selects_and_explains(deployment, client, monkeypatch):
 
 
 def test_a_backends_and_a_devices_summaries_reach_rounds_that_have_ended(
-    deployment, config, tmp_path
+    deployment, config, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("rrproto_client.backend.events.periods.SETTLING", 0)
     terms = event_terms(local_epsilon=0.1, rounds=600)
     times = {"period_ms": 2_000, "grace_ms": 3_600_000}
     terms = replace(terms, name="events", schedule=replace(terms.schedule, **times))
@@ -264,11 +265,9 @@ def test_a_backends_and_a_devices_summaries_reach_rounds_that_have_ended(
         max_total_epsilon=1,
         state=tmp_path / "state",
     )
-    with Client(
-        config.model_copy(update={"events": tmp_path / "events", "tasks": [pin_of(terms)]})
-    ) as client:
+    with Client(config.model_copy(update={"tasks": [pin_of(terms)]})) as client:
         for user in range(20):
-            client.record("events", user, RED)
+            client.record("events", user)
         device.record("events", RED)
         eventually(lambda: client.flush(60) and client.stats()["accepted"] == 20)
 

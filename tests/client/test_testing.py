@@ -69,7 +69,11 @@ def test_the_fake_folds_the_events_of_the_guide(tmp_path):
     fake = FakeClient(tmp_path / "task.toml", TASK_FILE)
     exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {"client": fake, "user_id": 1})
     AsyncClient(fake).record("stability", 2)
-    assert fake.summaries("stability") == {"1": {"crashed": True}, "2": {"crashed": False}}
+    fake.record("stability", "unmarked", {"crashed": True})
+    assert fake.summaries("stability") == {
+        "1": {"crashed": True, "version": "5.1"},
+        "2": {"crashed": False, "version": None},
+    }
     for name, event in [
         ("stability", {"crashed": "often"}),
         ("stability", {"x": 1}),
@@ -77,4 +81,4 @@ def test_the_fake_folds_the_events_of_the_guide(tmp_path):
     ]:
         with pytest.raises(InputError):
             fake.record(name, 3, event)
-    assert fake.stats()["recorded"] == len(fake.events) == 3
+    assert fake.stats()["recorded"] == len(fake.events) == 4

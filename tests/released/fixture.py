@@ -47,6 +47,7 @@ class Restored(LocalDeployment):
                     without_decoys.append(task["name"])
         with editing(self.client_config) as config:
             config["tasks"] = files
+        app(["db", "upgrade", "--config", str(self.client_config)], standalone_mode=False)
         app(["db", "upgrade", "--config", str(self.analyzer_config)], standalone_mode=False)
         with redirect_stdout(StringIO()) as said:
             app(["db", "upgrade", "--config", str(self.shuffler_config)], standalone_mode=False)

@@ -5,14 +5,16 @@ round 1 is open and round 0 of the events is in its grace.
 """
 
 import time
+from unittest.mock import patch
 
 from rrproto.accounting.budgets import Budget, Renewal
 from rrproto.clock import format_time, now_ms
 from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.service.database.ledger import add_budget
 from rrproto_cli.app import app
-from rrproto_client import ClientConfig
+from rrproto_client import ClientConfig, upgrade_store
 from rrproto_client.backend.durable import DurableClient
+from rrproto_client.backend.events import periods
 from tests.released.fixture import device_of
 
 PERIOD_MS = 18_250 * DAY_MS
@@ -54,10 +56,15 @@ grace = "{grace}"
 ANSWERS = {"dark": True, "version": "5.0", "used": ["print"]}
 
 
+def config_of(deployment):
+    """With a store of its own, so that the fixture's other clients leave its events alone."""
+    own = {"store": "events.db", "events": "events", "outbox": None}
+    own["max_age_seconds"] = PERIOD_MS / 1000
+    return ClientConfig.load(deployment.client_config).model_copy(update=own)
+
+
 def client_of(deployment):
-    """With a folder of its own, so that the fixture's other clients leave its events alone."""
-    own = {"events": "events", "outbox": None, "max_age_seconds": PERIOD_MS / 1000}
-    return DurableClient(ClientConfig.load(deployment.client_config).model_copy(update=own))
+    return DurableClient(config_of(deployment))
 
 
 def run(config, *arguments):
@@ -82,11 +89,18 @@ def leave_in_flight(deployment, fixture):
         (fixture / f"{name}.toml").write_text(f'name = "{name}"\n{QUESTIONS[name]}{terms}')
         deployment.add_task(fixture / f"{name}.toml")
 
+    upgrade_store(config_of(deployment))
     with client_of(deployment) as client:
         report(client, range(PEOPLE), "first")
-        client.record_durably("events", [(user, {"crashed": True}) for user in range(5)], "folded")
+        client.record_durably(
+            "events",
+            [(user, each, None, None) for user in range(5) for each in (None, {"crashed": True})],
+            "folded",
+        )
         assert client.flush(60)
-        client.record_durably("events", [(user, None) for user in range(3, 10)], "logged")
+        client.record_durably(
+            "events", [(user, None, None, None) for user in range(3, 10)], "logged"
+        )
         device_of(deployment).record("events", {"crashed": True})
     revised = fixture / "standing.toml"
     revised.write_text(revised.read_text().replace('"5.0"', '"5.0", "5.1"'))
@@ -103,7 +117,9 @@ def leave_in_flight(deployment, fixture):
 
 def finish(deployment):
     """Send the stored events, and return the release of the revision's round."""
-    with client_of(deployment) as client:
+    upgrade_store(config_of(deployment))
+    # Half of this task's grace is twenty-five years.
+    with patch.object(periods, "SETTLING", 0), client_of(deployment) as client:
         assert client.flush(60)
         assert (client.stats()["accepted"], client.stats()["events_dropped"]) == (10, {})
         (summary,) = device_of(deployment).seal_summaries("events", client.invitation("events"))

@@ -12,6 +12,7 @@ from rrproto.questions.base import Answers
 from rrproto_client.answers import Row, UserId
 from rrproto_client.backend.client import Client
 from rrproto_client.backend.relaying import Delivery
+from rrproto_client.events import Time
 from rrproto_client.stats import Stats
 
 
@@ -37,9 +38,16 @@ class AsyncClient:
         self._client.report(name, user_id, answers, round=round, strict=strict)
 
     def record(
-        self, name: str, user_id: UserId, values: Row | None = None, *, strict: bool | None = None
+        self,
+        name: str,
+        user_id: UserId,
+        values: Row | None = None,
+        *,
+        context: Row | None = None,
+        at: Time | None = None,
+        strict: bool | None = None,
     ) -> None:
-        self._client.record(name, user_id, values, strict=strict)
+        self._client.record(name, user_id, values, context=context, at=at, strict=strict)
 
     def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
         return self._client.relay(name, user_id, payload)

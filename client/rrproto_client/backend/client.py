@@ -27,7 +27,7 @@ from rrproto_client.answers import (
     user_id_text,
 )
 from rrproto_client.backend.catalog import Current
-from rrproto_client.backend.forks import process_key
+from rrproto_client.backend.forks import grpc_survives_forks, process_key
 from rrproto_client.backend.pipeline import Pipeline
 from rrproto_client.backend.queue import Route
 from rrproto_client.backend.raw_answers import LEAST_ROOM, Needs, RawAnswers
@@ -35,11 +35,10 @@ from rrproto_client.backend.relaying import Delivery, invitation_to, known_ids
 from rrproto_client.backend.sealing import SealRows
 from rrproto_client.backoff import retry_until
 from rrproto_client.config import MEMORY, ClientConfig
-from rrproto_client.errors import DeniedError, RefusedError, StoreError, UnavailableError
-from rrproto_client.events import check_event, event_json, to_json
+from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
+from rrproto_client.events import Time
 from rrproto_client.pins import read_pins
-from rrproto_client.policy import Policy, not_pinned
-from rrproto_client.rounds import takes_summaries
+from rrproto_client.policy import Policy
 from rrproto_client.sealed import RelayedReport, relayed_bytes
 from rrproto_client.stats import Stats
 from rrproto_client.tokens import mint_token
@@ -52,10 +51,6 @@ _BULK_LOOK_UP_SECONDS = 3.0
 # more, so a caller who would rather wait assumes a wide task.
 _SMALL_TASK = Needs({}, LEAST_ROOM)
 _WIDE_TASK = Needs({}, 32 * LEAST_ROOM)
-
-
-class _NotPinnedError(InputError):
-    reason = "not_pinned"
 
 
 class Client:
@@ -85,6 +80,8 @@ class Client:
         self._pipelines: dict[tuple[int, int], Pipeline] = {}
         if config.enabled:
             self._pipeline().check_store()
+            if grpc_survives_forks():
+                self._pipeline().recorder.start()
         else:
             self.disable()
         atexit.register(self.close)
@@ -175,34 +172,24 @@ class Client:
                 self._enqueue(route, report, linger, raising=raising, patience=patience)
 
     def record(
-        self, name: str, user_id: UserId, values: Row | None = None, *, strict: bool | None = None
+        self,
+        name: str,
+        user_id: UserId,
+        values: Row | None = None,
+        *,
+        context: Row | None = None,
+        at: Time | None = None,
+        strict: bool | None = None,
     ) -> None:
-        """Add an event to the user's summary, which is sent once the task's period is over.
+        """Add an event to the user's summary, or with no values mark the user as active.
 
-        With no values it marks the user as active. Do that for everyone, or taking part tells
-        that something happened. The task's file must be in the setting `tasks`. It appends to a
-        file, and never raises, unless `strict`.
+        Only marked users are sent for, once the period is over, so mark everyone. A mark's
+        `context` has the values of breakdowns. `at` is a datetime with a zone, or Unix seconds. The
+        task's file must be in the setting `tasks`. It never waits, and raises only if `strict`.
         """
-        if not self._enabled:
-            return
-        strict = self._strict if strict is None else strict
-        try:
-            self._route(name, None)
-            user = to_json(user_id_text(user_id))
-            if name not in self._policy.pins:
-                raise _NotPinnedError(not_pinned(name, "recording events"))
-            if strict:
-                self._check_event(name, values)
-            raise StoreError(f"{len(user + event_json(values))} bytes of events have no recorder")
-        except RRProtoError as error:
-            if strict:
-                raise
-            reason = error.reason if isinstance(error, _NotPinnedError) else "bad_argument"
-            pipeline = self._pipeline()
-            pipeline.problems.warn_once(
-                f"events_dropped[{reason!r}]", f"an event was dropped: {error}"
-            )
-            pipeline.tally.count_events(dropped={reason: 1})
+        if self._enabled:
+            strict = self._strict if strict is None else strict
+            self._pipeline().recorder.record(name, user_id, values, context, at, strict)
 
     def invitation(
         self, name: str, timeout: float = 3, *, known_tasks: Iterable[str | bytes] = ()
@@ -270,7 +257,7 @@ class Client:
     def flush(self, timeout: float | None = None) -> bool:
         """Send what is queued now. Say whether the shuffler accepted all since the last flush.
 
-        That includes the summaries of periods that are over. A process that is frozen between
+        That includes the summaries of periods that are due. A process that is frozen between
         requests calls it at the end of each.
         Without a timeout it waits until the queue has not shrunk for `deadline_seconds`.
         """
@@ -303,7 +290,7 @@ class Client:
             return True
         try:
             if timeout is None:
-                flushed = pipeline.flush_while_moving(self._config.close_seconds)
+                flushed = pipeline.flush_while_moving(self._config.close_seconds, closing=True)
             else:
                 flushed = pipeline.flush(timeout)
             if timeout != 0:
@@ -343,12 +330,6 @@ class Client:
         if (route.round or 0) >= len(task.round_keys):
             raise InputError(f"task {route.task!r} has no round {route.round}")
         check_rows(task.terms.questionnaire.questions, rows)
-
-    def _check_event(self, name: str, values: Row | None) -> None:
-        task, _ = self.task(name)
-        if not takes_summaries(task):
-            raise InputError(f"task {name!r} needs an `aggregate` and a `period` to take events")
-        check_event(task.terms.questionnaire.questions, copy_row(values or {}))
 
     def _enqueue(
         self,

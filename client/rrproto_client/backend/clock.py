@@ -33,6 +33,13 @@ class BackendClock:
         """Whether the shuffler's clock was ever heard."""
         return self._steady.peer_ahead_ms is not None
 
+    @property
+    def jump_ms(self) -> int:
+        return self._steady.jump_ms
+
+    def elapsed_ms(self) -> int:
+        return monotonic_ms()
+
     def agreed_ms(self) -> int:
         """A time that has come by this clock, and by the shuffler's if it was ever heard."""
         # Rule 30: nothing is deleted for its age on one clock's word.

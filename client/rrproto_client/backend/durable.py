@@ -9,6 +9,7 @@ from rrproto.protocol.limits import MIB
 from rrproto_client.answers import Row, UserId, copy_row, user_id_text
 from rrproto_client.backend.catalog import Current
 from rrproto_client.backend.client import Client
+from rrproto_client.backend.events.recorder import Event
 from rrproto_client.backend.queue import Route
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.backend.sealer import POLL_SECONDS
@@ -20,6 +21,7 @@ from rrproto_client.backend.store.keys import RequestKey
 from rrproto_client.backend.store.upgrade import CUT_OFF
 from rrproto_client.config import MEMORY, ClientConfig
 from rrproto_client.errors import ConflictError, StoreError, UnavailableError
+from rrproto_client.events import no_events, takes_events
 from rrproto_client.sealed import relayed_bytes
 
 _LOOK_UP_SECONDS = 3.0
@@ -39,6 +41,7 @@ class DurableClient(Client):
         super().__init__(config)
         if config.enabled:
             self._pipeline().start()  # which sends what other processes leave in the store
+            self._pipeline().recorder.start()
 
     def problem(self) -> str:
         """Why nothing could be kept now, or "". An outage of the shuffler is no such reason."""
@@ -93,6 +96,21 @@ class DurableClient(Client):
         # Rule 24: a user whose first report was refused is no repeat of a stored one.
         if losses:
             raise _loss_error(name, losses, len(persons), keyed=bool(request))
+
+    def record_durably(
+        self, name: str, events: Sequence[Event], key: str | None = None, body_digest: bytes = b""
+    ) -> None:
+        """Return once the events would survive a power cut. They are stored all or none.
+
+        For a day, another call for the task with the same key changes nothing, on any host.
+        """
+        self._route(name, None)
+        if not self._enabled:
+            return
+        if not ((pin := self._policy.pins.get(name)) and takes_events(pin)):
+            raise ConflictError(str(no_events(name, self._policy.pins)))
+        request = RequestKey.of(name, key, body_digest, self._config.tag_secret) if key else None
+        self._pipeline().recorder.record_durably(name, events, request)
 
     def _keep(
         self, route: Route, answers: list[RawAnswers], key: RequestKey | None, persons: list[int]

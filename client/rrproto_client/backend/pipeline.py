@@ -1,5 +1,6 @@
 """All of a client that belongs to one process: its channel, connection, queue and threads."""
 
+import shutil
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -9,6 +10,8 @@ from rrproto.errors import RRProtoError, UntrustedTaskError
 from rrproto.protocol.limits import MIB
 from rrproto_client.backend.catalog import Catalog, Current
 from rrproto_client.backend.clock import BackendClock
+from rrproto_client.backend.events.recorder import Recorder
+from rrproto_client.backend.events.takeover import old_folders
 from rrproto_client.backend.forks import grpc_is_unusable
 from rrproto_client.backend.queue import ReportQueue, Route
 from rrproto_client.backend.relaying import Delivery, lone_upload
@@ -52,6 +55,7 @@ class Pipeline:
         self.sealer = Sealer(self)
         self.queue.wake = self.sender.on_change = self.sealer.worker.wake
         self.sender.backlog_id = parent.sender.backlog_id if parent else 0
+        self.recorder: Recorder = Recorder(self, parent.recorder if parent else None)
         self._workers = [self.sealer.worker, self.sender.worker]
         self._started = False
         self._lost_at_last_flush = 0
@@ -106,11 +110,11 @@ class Pipeline:
         # After a timeout, any loss still counts against the next flush.
         return self._drain(timeout) and self._lost_none_since(lost_before)
 
-    def flush_while_moving(self, patience: float) -> bool:
+    def flush_while_moving(self, patience: float, *, closing: bool = False) -> bool:
         """Flush, giving up once `patience` seconds pass with nothing sealed or sent."""
-        lost_before, steps = self._lost_at_last_flush, self._steps_left()
+        lost_before, steps = self._lost_at_last_flush, self._steps_left(closing)
         while not self._drain(patience):
-            steps, before = self._steps_left(), steps
+            steps, before = self._steps_left(closing), steps
             if steps >= before and (self.problems.denied() or not self.sealer.busy):
                 return self.flush(0)
         return self._lost_none_since(lost_before)
@@ -121,9 +125,12 @@ class Pipeline:
         try:
             for path in outbox_files(self.config):
                 path.unlink(missing_ok=True)
+            for folder in old_folders(self.config):
+                shutil.rmtree(folder)
             if not self.store.path or self.store.path.exists():
                 with closing(self.store), self.store.transaction() as transaction:
                     self.sender.discard(transaction)
+                    self.recorder.discard(transaction)
         except (RRProtoError, OSError) as error:
             self.tally.count(outbox_errors=1)
             self.problems.start("discarding", error)
@@ -139,6 +146,7 @@ class Pipeline:
     def stats(self) -> Stats:
         skew_seconds = self.clock.check() // 1000
         with self.tally.changed:
+            self.tally.counts["recorded"] = self.recorder.recorded
             stored = 0 if self.store.is_memory else self.sender.count
             return self.tally.stats(self.queue.count + self.sender.count, stored, skew_seconds)
 
@@ -149,6 +157,7 @@ class Pipeline:
         self.transport.close()
         for worker in self._workers:
             worker.join()
+        self.recorder.stop(keep=reason != "disabled")
         self.queue.stop(reason)
         self.tally.count()  # which ends every wait
 
@@ -173,12 +182,19 @@ class Pipeline:
         give_up, serial = monotonic() + timeout, self.queue.hasten()
         if self.sender.backlog_id and not (self.stopped or self.start()):
             give_up = 0
+        is_sealed = self.recorder.flush(max(give_up - monotonic(), 0))
         if not self.wait(lambda: self.queue.has_passed(serial), give_up - monotonic()):
             return False
         newest_id = self.sender.newest_id
-        return self.wait(lambda: self.sender.has_sent(newest_id), give_up - monotonic())
+        is_sent = self.wait(lambda: self.sender.has_sent(newest_id), give_up - monotonic())
+        self.recorder.notify(give_up - monotonic())
+        return is_sealed and is_sent
 
-    def _steps_left(self) -> int:
-        """A report has two steps to go until it is sealed, and then one."""
+    def _steps_left(self, closing: bool) -> int:
+        """A report has two steps to go until it is sealed, and then one.
+
+        Summaries are safe in the store, so work on them does not prolong a close.
+        """
         with self.tally.changed:
-            return 2 * self.queue.count + self.sender.count - self.tally.counts["recovered"]
+            taken = self.tally.counts["recovered"] + (0 if closing else self.recorder.steps)
+            return 2 * self.queue.count + self.sender.count - taken

@@ -84,10 +84,10 @@ class Transaction:
             some = rows[start : start + step]
             self.run(statement.format(",".join([marks] * len(some))), *chain.from_iterable(some))
 
-    def next_id(self) -> int:
-        """A number that this store never gives again."""
-        self.run("UPDATE store SET last_id = last_id + 1")
-        return int(self.run("SELECT last_id FROM store")[0][0])
+    def next_id(self, count: int = 1) -> int:
+        """The first of so many numbers that this store never gives again."""
+        self.run("UPDATE store SET last_id = last_id + ?", count)
+        return int(self.run("SELECT last_id FROM store")[0][0]) - count + 1
 
     def is_empty(self) -> bool:
         tables = "pg_tables WHERE schemaname = 'rrproto_client'"

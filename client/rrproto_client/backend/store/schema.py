@@ -30,4 +30,24 @@ TABLES = [
         scope TEXT, digest TEXT, body BLOB, at_ms BIGINT, round BIGINT, PRIMARY KEY (scope, digest)
     ) WITHOUT ROWID""",
     "CREATE INDEX request_keys_by_time ON request_keys (at_ms)",
+    # Where a name's periods begin, and its latest notice. `unanswered` is that one's counter, or 0.
+    """CREATE TABLE event_names (
+        name TEXT PRIMARY KEY, start_ms BIGINT, closed_ms BIGINT DEFAULT 0,
+        notice BLOB, noticed_ms BIGINT DEFAULT 0, unanswered BIGINT DEFAULT 0
+    )""",
+    # Marks or events, as events/parts.py describes.
+    """CREATE TABLE event_parts (
+        id BIGINT PRIMARY KEY, name TEXT, marked INTEGER, at_ms BIGINT, bucket INTEGER,
+        offset_ms BIGINT, doubt_ms BIGINT, kept_until_ms BIGINT, events BIGINT, size BIGINT,
+        body TEXT
+    )""",
+    "CREATE INDEX event_parts_by_place ON event_parts (name, marked, at_ms, bucket, size)",
+    """CREATE INDEX event_parts_undated ON event_parts (name, offset_ms, doubt_ms, marked, at_ms)
+        WHERE bucket < 0""",
+    "CREATE INDEX event_parts_by_age ON event_parts (kept_until_ms)",
+    # Each period that summaries were sealed for. It is `whole` once no mark was left.
+    """CREATE TABLE event_periods (
+        name TEXT, start_ms BIGINT, end_ms BIGINT, whole INTEGER, PRIMARY KEY (name, start_ms)
+    )""",
+    "CREATE TABLE taken_over (folder TEXT PRIMARY KEY)",
 ]

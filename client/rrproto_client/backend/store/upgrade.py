@@ -10,6 +10,7 @@ from pathlib import Path
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.v1 import shuffler_pb2
+from rrproto_client.backend.events.takeover import take_over_events
 from rrproto_client.backend.store import uploads
 from rrproto_client.backend.store.connection import Store
 from rrproto_client.config import ClientConfig
@@ -49,6 +50,7 @@ def upgrade_store(config: ClientConfig) -> str:
                 _take_over_upload(store, path)
             if config.events:
                 _take_over_keys(store, config.folder / config.events / "requests.db")
+            take_over_events(config, store)
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"cannot set up {store.name}: {error}; check `store`") from None
         return store.name

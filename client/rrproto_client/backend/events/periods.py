@@ -1,0 +1,165 @@
+"""Sealing the periods that are over, and dropping what no mark will claim."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from random import SystemRandom
+from typing import TYPE_CHECKING
+
+from rrproto.questions.events import Summary, answers, merge
+from rrproto_client.backend.catalog import Current, Listed
+from rrproto_client.backend.events.parts import SETTLING, Folded, Part, Parts, Place, fold
+from rrproto_client.backend.raw_answers import RawAnswers
+from rrproto_client.backend.sealing import largest_upload
+from rrproto_client.backend.store.connection import Transaction
+from rrproto_client.rounds import Span, is_sealable, span_of, takes_summaries
+
+if TYPE_CHECKING:
+    from rrproto_client.backend.pipeline import Pipeline
+
+_IN_PERIOD = "name = ? AND marked = ? AND at_ms >= ? AND at_ms < ? AND bucket >= 0"
+
+_random = SystemRandom()
+
+
+def listed_periods(current: Current) -> list[tuple[Listed, Span]]:
+    """The rounds that take summaries, oldest first."""
+    rounds = [each for each in current.listed if takes_summaries(each.task)]
+    spans = [(each, span) for each in rounds if (span := span_of(each.task, each.round.number))]
+    return sorted(spans, key=lambda each: each[1])
+
+
+def settled_ms(listed: Listed, end_ms: int) -> int:
+    """When a period that ends then is sealed."""
+    return end_ms + int(SETTLING * (listed.task.terms.schedule.grace.after(end_ms) - end_ms))
+
+
+def marked_buckets(transaction: Transaction, name: str, span: Span) -> list[int]:
+    query = f"SELECT DISTINCT bucket FROM event_parts WHERE {_IN_PERIOD}"
+    return [bucket for (bucket,) in transaction.run(query, name, 1, *span)]
+
+
+class Periods:
+    """Any process may seal. Of two that take the same marks, the second to commit gives way."""
+
+    def __init__(self, parts: Parts, pipeline: "Pipeline") -> None:
+        self._parts = parts
+        self._name = parts.name
+        self._pipeline = pipeline
+        self._transaction = pipeline.store.transaction
+
+    def seal(self, current: Current, write: Callable[[], None]) -> Iterator[None]:
+        """Seal all that is due, after `write`, with a pause after each transaction."""
+        for listed, span in listed_periods(current):
+            now_ms = self._pipeline.clock()
+            # Rule 23: the clocks alone decide when a period is sealed, and both must say so.
+            is_due = min(now_ms, current.listed_at_ms) >= settled_ms(listed, span.end_ms)
+            if is_due and is_sealable(listed.task, listed.round.number, now_ms):
+                while buckets := self._buckets(span):
+                    write()
+                    while buckets:
+                        self._seal_some(listed, span, buckets)
+                        yield
+
+    def drop_unclaimed(self, current: Current) -> None:
+        """Drop the events whose user had no mark in their period, nor in the next."""
+        now_ms = min(self._pipeline.clock(), current.listed_at_ms)
+        length_ms = self._parts.period.longest_ms
+        with self._transaction("unsynced") as transaction:
+            query = "SELECT DISTINCT marked, at_ms FROM event_parts WHERE name = ? AND bucket >= 0"
+            held = transaction.run(query, self._name)
+            count = 0
+            for at_ms in (at_ms for marked, at_ms in held if not marked):
+                end_ms = at_ms + 3 * length_ms // 2  # of the next period
+                from_ms = at_ms + self._was_sealed(transaction, at_ms)
+                awaits = any(marked and from_ms <= each < end_ms for marked, each in held)
+                if now_ms >= settled_ms(current, end_ms) and not awaits:
+                    count += self._drop(transaction, at_ms)
+        self._pipeline.tally.count_events(dropped={"no_mark": count})
+
+    def _buckets(self, span: Span) -> list[int]:
+        with self._transaction("read") as transaction:
+            buckets = marked_buckets(transaction, self._name, span)
+        _random.shuffle(buckets)
+        return buckets
+
+    def _seal_some(self, listed: Listed, span: Span, buckets: list[int]) -> None:
+        """Take buckets off the list, and put sealed uploads in the place of their marks."""
+        parts, task, sealing = self._parts, listed.task, self._pipeline.sealing
+        most = largest_upload(task)
+        before = Span(parts.period.after(span.start_ms, -1), span.start_ms)
+        taken, marks, marked = list[int](), list[Part](), dict[str, tuple[int, Summary]]()
+        with self._transaction("read") as transaction:
+            # Rule 23: marks alone decide who is sealed for, and in which upload.
+            while buckets and len(marked) < most:
+                count = min(len(taken), len(taken) * (most - len(marked)) // (len(marked) + 1)) + 1
+                more, buckets[:count] = buckets[:count], []
+                taken += more
+                marks += (some := parts.read(transaction, 1, span, more))
+                marked |= fold(some)
+            events = parts.read(transaction, 0, (before.start_ms, span.end_ms), taken)
+            # Events that have a mark in their own period stay for that, however long it waits.
+            is_settled = self._was_sealed(transaction, sum(before) // 2)
+            owners = [] if is_settled else parts.read(transaction, 1, before, taken)
+        if not marked:
+            return
+        left, owned = _by_place(events), fold(owners)
+        summaries = {user: summary for user, (_, summary) in marked.items()}
+        used: list[tuple[Folded, str]] = []
+        for place, folded in left.items():
+            for user in folded.keys() & summaries.keys():
+                if place.at_ms >= span.start_ms or user not in owned:
+                    summaries[user] = merge(summaries[user], folded[user][1])
+                    used.append((folded, user))
+        questions = task.terms.questionnaire.questions
+        rows = [RawAnswers.of(user, answers(each, questions)) for user, each in summaries.items()]
+        _random.shuffle(rows)
+        drafts = [
+            sealing.seal(task, listed.round.number, rows[at : at + most])
+            for at in range(0, len(rows), most)
+        ]
+        # Rule 23: claiming, storing the sealed bytes and deleting the summary are one step.
+        with self._transaction() as transaction:
+            if not parts.take(transaction, marks + events):
+                return
+            claimed = {user for each in drafts for user in sealing.keep(transaction, each).user_ids}
+            for folded, user in used:
+                if user in claimed:  # a repeat's events came late, and wait for the next period
+                    del folded[user]
+            parts.put(transaction, left)
+            transaction.run(
+                """INSERT INTO event_periods VALUES (?, ?, ?, ?) ON CONFLICT (name, start_ms)
+                DO UPDATE SET whole = event_periods.whole | excluded.whole""",
+                self._name,
+                *span,
+                int(not marked_buckets(transaction, self._name, span)),
+            )
+
+    def _was_sealed(self, transaction: Transaction, at_ms: int) -> bool:
+        query = """SELECT 1 FROM event_periods
+            WHERE name = ? AND start_ms <= ? AND end_ms > ? AND whole = 1"""
+        return bool(transaction.run(query, self._name, at_ms, at_ms))
+
+    def _drop(self, transaction: Transaction, at_ms: int) -> int:
+        place = self._name, 0, at_ms, at_ms + 1
+        count = transaction.run(f"SELECT SUM(events) FROM event_parts WHERE {_IN_PERIOD}", *place)
+        transaction.run(f"DELETE FROM event_parts WHERE {_IN_PERIOD}", *place)
+        return int(count[0][0])
+
+
+def expire(transaction: Transaction, now_ms: int, listed: dict[str, list[Span]]) -> int:
+    """Delete what has waited too long for a round, under any name. Return how many events."""
+
+    def is_listed(name: str, at_ms: int) -> bool:
+        return any(span.start_ms <= at_ms < span.end_ms for span in listed.get(name, ()))
+
+    query = "SELECT id, name, at_ms, events FROM event_parts WHERE kept_until_ms < ?"
+    old = [row for row in transaction.run(query, now_ms) if not is_listed(*row[1:3])]
+    transaction.run_in("DELETE FROM event_parts WHERE id IN ({})", [row[0] for row in old])
+    return sum(row[3] for row in old)
+
+
+def _by_place(parts: Sequence[Part]) -> dict[Place, Folded]:
+    places = defaultdict(list)
+    for part in parts:
+        places[part.place].append(part)
+    return {place: fold(some) for place, some in places.items()}

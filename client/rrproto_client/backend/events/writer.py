@@ -1,0 +1,161 @@
+"""Taking what `record` is given to the store. It never calls the shuffler."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from rrproto.protocol.pin import Pin
+from rrproto.questions.events import Fold
+from rrproto_client.answers import Row
+from rrproto_client.backend.events.dating import Calendar, Dating
+from rrproto_client.backend.events.parts import ORDER_STEP_MS, Parts, Place, Recorded, fold
+from rrproto_client.backend.store.connection import Transaction
+from rrproto_client.backend.store.keys import RequestKey
+from rrproto_client.errors import StoreError
+from rrproto_client.events import FUTURE_TIME, summarize
+
+if TYPE_CHECKING:
+    from rrproto_client.backend.pipeline import Pipeline
+
+ROOM = 100_000  # for a name's marks in memory, and as much for its events
+_HURRY = 5_000
+_MERGE_SECONDS = 10
+
+
+class Writer:
+    """One name's marks and events in one process. Lists of both are indexed by `marked`."""
+
+    def __init__(
+        self, pin: Pin, pipeline: "Pipeline", calendar: Calendar, hurry: Callable[[], None]
+    ) -> None:
+        self.parts = Parts(pin, pipeline.config)
+        self.recorded = 0
+        self._fold = Fold(pin.questions)
+        self._pipeline = pipeline
+        self._calendar = calendar
+        self._hurry = hurry
+        self._offset_ms = calendar.dating().offset_ms
+        self._order_ms = 0.0
+        self._adding, self._writing = threading.RLock(), threading.Lock()
+        self._waiting: list[list[Recorded]] = [[], []]
+        self._batch: list[list[Recorded]] = []
+        # A commit that seems to have failed may have happened, so the store notes the latest.
+        self._key, self._batches = RequestKey(pin.name, os.urandom(8).hex(), b""), 0
+        self._crowded: list[Place] = []
+        self._merged, self._has_written = monotonic(), False
+
+    def entry(
+        self, user: str, values: Row | None, context: Row | None, at_ms: int | None
+    ) -> tuple[bool, Recorded, frozenset[str]]:
+        """Check an event. Return whether it is a mark, what to keep, and what is wrong with it."""
+        elapsed_ms = self._pipeline.clock.elapsed_ms()
+        order_ms: float = elapsed_ms + self._offset_ms
+        is_ahead = at_ms is not None and at_ms > order_ms + self._calendar.tolerance_ms
+        if at_ms is not None and not is_ahead:
+            order_ms = at_ms
+        else:  # `first` and `last` must tell apart the events of one millisecond
+            if 0 <= self._order_ms - order_ms < 1_000:
+                order_ms = self._order_ms + ORDER_STEP_MS
+            self._order_ms = order_ms
+        marked, summary, faults = summarize(self._fold, values, context, order_ms)
+        faults = faults | {FUTURE_TIME} if is_ahead else faults
+        return marked, (user, elapsed_ms, at_ms, summary), faults
+
+    def add(self, marked: bool, entry: Recorded) -> bool:
+        """Say whether there was room."""
+        with self._adding:
+            # Rule 23: marks have a room of their own, which no event can fill.
+            waiting = self._waiting[marked]
+            if (count := len(waiting)) >= ROOM:
+                return False
+            waiting.append(entry)
+            self.recorded += 1
+        if count == _HURRY:
+            self._hurry()
+        return True
+
+    def write(self, *, with_marks: bool = True) -> None:
+        """Store what waits. Raises StoreError, and then keeps it."""
+        with self._writing:
+            self._write_batch()
+            with self._adding:
+                events, marks = self._waiting
+                if with_marks or len(marks) > _HURRY:
+                    self._batch, self._waiting = [events, marks], [[], []]
+                else:
+                    self._batch, self._waiting = [events, []], [[], marks]
+            self._batches += 1
+            self._write_batch()
+
+    def write_durably(self, batch: Sequence[Sequence[Recorded]], key: RequestKey | None) -> None:
+        """Raises StoreError or KeyReusedError. A key that is known changes nothing."""
+        dating, now_ms = self._dating(), self._pipeline.clock()
+        with self._pipeline.store.transaction() as transaction:
+            if key and key.first_round(transaction) is not None:
+                return
+            fits = [not some or self.parts.has_room(transaction, n) for n, some in enumerate(batch)]
+            has_room = all(fits)
+            # Rule 23: marks are kept even if the events beside them are not. A retry marks again,
+            # which changes nothing.
+            if fits[1]:
+                self._store(transaction, batch if has_room else [[], batch[1]], dating)
+            if key and has_room:
+                key.keep(transaction, now_ms)
+        if not has_room:
+            raise StoreError(f"the events of {self.parts.name!r} have reached max_events_mib")
+        with self._adding:
+            self.recorded += sum(map(len, batch))
+
+    def abandon(self) -> int:
+        """Forget what is not stored, and return how much that is."""
+        with self._adding:
+            count = sum(map(len, self._waiting + self._batch))
+            self._waiting, self._batch = [[], []], []
+        return count
+
+    def merge_some(self) -> bool:
+        """Merge the parts of one place, and say whether there are more."""
+        transaction_of = self._pipeline.store.transaction
+        if not self._crowded and self._has_written and monotonic() > self._merged + _MERGE_SECONDS:
+            self._merged, self._has_written = monotonic(), False
+            with transaction_of("read") as transaction:
+                self._crowded = self.parts.crowded(transaction, self._pipeline.clock())
+        if self._crowded:
+            marked, at_ms, bucket = place = self._crowded.pop()
+            with transaction_of("read") as transaction:
+                parts = self.parts.read(transaction, marked, (at_ms, at_ms + 1), [bucket])
+            folded = fold(parts)
+            with transaction_of("unsynced") as transaction:
+                if self.parts.take(transaction, parts):
+                    self.parts.put(transaction, {place: folded})
+        return bool(self._crowded)
+
+    def _dating(self) -> Dating:
+        dating = self._calendar.dating()
+        self._offset_ms = dating.offset_ms
+        return dating
+
+    def _write_batch(self) -> None:
+        dating, now_ms = self._dating(), self._pipeline.clock()
+        if any(self._batch):
+            with self._pipeline.store.transaction() as transaction:
+                if self._key.first_round(transaction) != self._batches:
+                    self._key.keep(transaction, now_ms, self._batches)
+                    self._store(transaction, self._batch, dating)
+        self._batch = []
+
+    def _store(
+        self, transaction: Transaction, batch: Sequence[Sequence[Recorded]], dating: Dating
+    ) -> None:
+        dropped = Counter[str]()
+        for marked, entries in enumerate(batch):
+            if entries and self.parts.has_room(transaction, marked):
+                dropped += self.parts.add(transaction, marked, entries, dating)
+            else:
+                dropped["store_full"] += len(entries)
+        self._has_written = True
+        transaction.after_commit.append(partial(self._pipeline.tally.count_events, dropped=dropped))
