@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from rrproto_client import policy
-from rrproto_client.backend import client as backend
-from rrproto_client.backend import forks
+from rrproto_client.backend import forks, sealing
 from tests.client.scripted import RED, terms_of
 
 
@@ -28,7 +27,7 @@ def test_a_fork_repeats_no_draw_and_seals_nobody_twice(shuffler, store):
     assert len({report[:32] for report in reports}) == 482  # no ephemeral key came twice
 
 
-@pytest.mark.parametrize(("module", "name"), [(policy, "verify_task"), (backend, "seal_rows")])
+@pytest.mark.parametrize(("module", "name"), [(policy, "verify_task"), (sealing, "seal_rows")])
 def test_a_fork_waits_for_work_that_may_hold_a_lock(shuffler, connect, monkeypatch, module, name):
     work, awaited = getattr(module, name), []
 

@@ -126,7 +126,7 @@ def test_workers_seal_each_row_once_and_in_order(shuffler, connect, monkeypatch)
     monkeypatch.setattr(parallel_sealing, "_SEALS_BEFORE_WORKERS", 0)
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     task, client = shuffler.serve(), connect(linger_seconds=600)
-    with closing(parallel_sealing.ParallelSealer()) as client._seal_rows:
+    with closing(parallel_sealing.ParallelSealer()) as client._pipeline().sealing._seal_rows:
         client.report_many("poll", range(300), {"colour": COLOURS * 100})
         assert client.flush(120)
     assert shuffler.received(task) == [(0, 0), (0, 1), (0, 2)] * 100

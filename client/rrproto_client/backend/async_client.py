@@ -1,19 +1,36 @@
 """The client for code that runs in an event loop."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Coroutine
+from functools import wraps
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from numpy.typing import NDArray
-
-from rrproto.protocol.task import Task
-from rrproto.questions.base import Answers
-from rrproto_client.answers import Row, UserId
 from rrproto_client.backend.client import Client
-from rrproto_client.backend.relaying import Delivery
-from rrproto_client.events import Time
-from rrproto_client.stats import Stats
+
+_Given = ParamSpec("_Given")
+_Result = TypeVar("_Result")
+
+
+def _plain(
+    method: Callable[Concatenate[Client, _Given], _Result],
+) -> Callable[Concatenate["AsyncClient", _Given], _Result]:
+    def call(self: "AsyncClient", /, *arguments: Any, **options: Any) -> Any:
+        # By its name, since the client may be of a subclass.
+        return getattr(self._client, method.__name__)(*arguments, **options)
+
+    return wraps(method, assigned=["__name__"])(call)
+
+
+def _awaited(
+    method: Callable[Concatenate[Client, _Given], _Result],
+) -> Callable[Concatenate["AsyncClient", _Given], Coroutine[Any, Any, _Result]]:
+    plain: Callable[..., Any] = _plain(method)
+
+    async def call(self: "AsyncClient", /, *arguments: Any, **options: Any) -> Any:
+        return await asyncio.to_thread(plain, self, *arguments, **options)
+
+    return wraps(method, assigned=["__name__"])(call)
 
 
 class AsyncClient:
@@ -26,85 +43,18 @@ class AsyncClient:
     def from_config(cls, path: str | Path, *, strict: bool = False) -> Self:
         return cls(Client.from_config(path, strict=strict))
 
-    def report(
-        self,
-        name: str,
-        user_id: UserId,
-        answers: Row,
-        *,
-        round: int | None = None,
-        strict: bool | None = None,
-    ) -> None:
-        self._client.report(name, user_id, answers, round=round, strict=strict)
-
-    def record(
-        self,
-        name: str,
-        user_id: UserId,
-        values: Row | None = None,
-        *,
-        context: Row | None = None,
-        at: Time | None = None,
-        strict: bool | None = None,
-    ) -> None:
-        self._client.record(name, user_id, values, context=context, at=at, strict=strict)
-
-    def relay(self, name: str, user_id: UserId, payload: bytes) -> bool:
-        return self._client.relay(name, user_id, payload)
-
-    def stats(self) -> Stats:
-        return self._client.stats()
-
-    async def report_many(
-        self,
-        name: str,
-        user_ids: Sequence[UserId] | NDArray[Any],
-        answers: Answers,
-        *,
-        round: int | None = None,
-        wait: bool = False,
-        timeout: float = 120,
-    ) -> None:
-        await asyncio.to_thread(
-            self._client.report_many,
-            name,
-            user_ids,
-            answers,
-            round=round,
-            wait=wait,
-            timeout=timeout,
-        )
-
-    async def invitation(
-        self, name: str, timeout: float = 3, *, known_tasks: Iterable[str | bytes] = ()
-    ) -> bytes:
-        return await asyncio.to_thread(
-            self._client.invitation, name, timeout, known_tasks=known_tasks
-        )
-
-    async def deliver(
-        self, name: str, user_id: UserId, payload: bytes, timeout: float = 10
-    ) -> Delivery:
-        return await asyncio.to_thread(self._client.deliver, name, user_id, payload, timeout)
-
-    async def device_token(
-        self, name: str, user_id: UserId, *, seconds: int = 300, timeout: float = 3
-    ) -> str:
-        return await asyncio.to_thread(
-            self._client.device_token, name, user_id, seconds=seconds, timeout=timeout
-        )
-
-    async def task(self, name: str, timeout: float = 10) -> tuple[Task, int]:
-        return await asyncio.to_thread(self._client.task, name, timeout)
-
-    async def flush(self, timeout: float | None = None) -> bool:
-        return await asyncio.to_thread(self._client.flush, timeout)
-
-    async def disable(self) -> None:
-        await asyncio.to_thread(self._client.disable)
-
-    async def close(self, timeout: float | None = None) -> bool:
-        return await asyncio.to_thread(self._client.close, timeout)
+    report = _plain(Client.report)
+    record = _plain(Client.record)
+    relay = _plain(Client.relay)
+    stats = _plain(Client.stats)
+    report_many = _awaited(Client.report_many)
+    invitation = _awaited(Client.invitation)
+    deliver = _awaited(Client.deliver)
+    device_token = _awaited(Client.device_token)
+    task = _awaited(Client.task)
+    flush = _awaited(Client.flush)
+    disable = _awaited(Client.disable)
+    close = _awaited(Client.close)
 
     async def __aenter__(self) -> Self:
         return self

@@ -23,7 +23,6 @@ from rrproto_client.answers import (
     copy_row,
     count_users,
     rows_of,
-    seal_rows,
     user_id_text,
 )
 from rrproto_client.backend.catalog import Current
@@ -32,7 +31,6 @@ from rrproto_client.backend.pipeline import Pipeline
 from rrproto_client.backend.queue import Route
 from rrproto_client.backend.raw_answers import LEAST_ROOM, Needs, RawAnswers
 from rrproto_client.backend.relaying import Delivery, invitation_to, known_ids
-from rrproto_client.backend.sealing import SealRows
 from rrproto_client.backoff import retry_until
 from rrproto_client.config import MEMORY, ClientConfig
 from rrproto_client.errors import DeniedError, RefusedError, UnavailableError
@@ -75,7 +73,6 @@ class Client:
         self._strict = strict
         self._closed = False
         self._enabled = config.enabled
-        self._seal_rows: SealRows = seal_rows
         # A child keeps its parent's pipeline untouched: even freeing a channel could hang.
         self._pipelines: dict[tuple[int, int], Pipeline] = {}
         if config.enabled:
@@ -311,7 +308,7 @@ class Client:
         if pipeline := self._pipelines.get(process):
             return pipeline
         parent = next(reversed([*self._pipelines.values()]), None)
-        own = Pipeline(self._config, self._policy, self._seal_rows, parent)
+        own = Pipeline(self._config, self._policy, parent)
         return self._pipelines.setdefault(process, own)
 
     def _route(self, name: str, round_number: int | None) -> Route:

@@ -16,7 +16,7 @@ from rrproto_client.backend.forks import grpc_is_unusable
 from rrproto_client.backend.queue import ReportQueue, Route
 from rrproto_client.backend.relaying import Delivery, lone_upload
 from rrproto_client.backend.sealer import Sealer
-from rrproto_client.backend.sealing import AnswerSealing, SealRows
+from rrproto_client.backend.sealing import AnswerSealing
 from rrproto_client.backend.sender import Sender
 from rrproto_client.backend.store import uploads
 from rrproto_client.backend.store.connection import Store
@@ -32,9 +32,7 @@ from rrproto_client.transport import Transport
 class Pipeline:
     """Making one opens nothing, so a server may do so before it forks."""
 
-    def __init__(
-        self, config: ClientConfig, policy: Policy, seal_rows: SealRows, parent: "Pipeline | None"
-    ) -> None:
+    def __init__(self, config: ClientConfig, policy: Policy, parent: "Pipeline | None") -> None:
         self.config = config
         self.policy = policy
         self.stopped = False
@@ -49,9 +47,7 @@ class Pipeline:
         self.catalog = Catalog(self.transport, policy, clock, config.deadline_seconds)
         self.queue = ReportQueue(int(config.max_queued_mib * MIB), tally)
         self.sender: Sender = Sender(config, store, self.transport, clock, problems, tally)
-        self.sealing = AnswerSealing(
-            config, policy, clock, store, self.sender, problems, tally, seal_rows
-        )
+        self.sealing = AnswerSealing(config, policy, clock, store, self.sender, problems, tally)
         self.sealer = Sealer(self)
         self.queue.wake = self.sender.on_change = self.sealer.worker.wake
         self.sender.backlog_id = parent.sender.backlog_id if parent else 0

@@ -12,7 +12,7 @@ from rrproto.protocol.identifiers import Sealed, TaskId
 from rrproto.protocol.sealing import contributor_tag, round_label
 from rrproto.protocol.task import Task
 from rrproto.questions.permanent import Respondents
-from rrproto_client.answers import Row, unknown_names
+from rrproto_client.answers import Row, seal_rows, unknown_names
 from rrproto_client.backend.forks import between_forks
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.backend.sender import Sender
@@ -76,7 +76,6 @@ class AnswerSealing:
         sender: Sender,
         problems: Problems,
         tally: Tally,
-        seal_rows: SealRows,
     ) -> None:
         self._tag_secret = config.tag_secret
         self._permanent_secret = config.permanent_secret or config.tag_secret
@@ -87,7 +86,7 @@ class AnswerSealing:
         self._sender = sender
         self._problems = problems
         self._tally = tally
-        self._seal_rows = seal_rows
+        self._seal_rows: SealRows = seal_rows
 
     def person(self, name: str, user_id: str) -> int:
         """Keyed, so that the store names nobody, and nobody can choose an id that collides."""
