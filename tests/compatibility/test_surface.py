@@ -17,6 +17,8 @@ ANNOUNCED = {
     "rrproto_client.Device needs state",
     "rrproto_client.Device needs tasks",
     "rrproto_client.Device lost permanent_pins=",
+    "rrproto relay serve lost $RRPROTO_METRICS_LISTEN",
+    "rrproto relay serve lost --metrics-listen=",
 }
 
 
