@@ -178,5 +178,6 @@ def test_run_gives_each_period_a_release_and_its_truth(rrproto, write):
     assert [("10 reports" in head, head.partition("(")[2][:10]) for head in heads] == [
         (True, day[:10]) for day in DAYS
     ]
-    assert [line.split()[-2] for line in lines if line.startswith("true")] == ["20.00%"] * 3
+    truths = [line.split("%")[-2].split()[-1] for line in lines if line.startswith("true")]
+    assert list(map(float, truths)) == [20] * 3
     assert "get no release: 1, such as the period from 2030-03-07" in outcome.err

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from rrproto.accounting.budgets import Budget
+from rrproto.clock import now_ms
 from rrproto.planning import plan_task, read_task_file
 from rrproto_cli import sending
 from rrproto_cli.local import LocalDeployment, free_address
@@ -192,3 +193,23 @@ def test_an_export_in_another_encoding_is_submitted(rrproto, deployment, task, s
     outcome = rrproto("submit", task, data, *options, "--encoding", "cp1251")
     assert outcome.json["accepted"] == 120
     assert "Напитки - Чай" in outcome.err
+
+
+def test_dated_events_reach_the_real_round_of_their_period(rrproto, deployment, write):
+    task = """
+        name = "dated"
+        privacy = { local_epsilon = 8.0 }
+        collection = { period = "2s", grace = "10m", rounds = 60, min_batch = 100 }
+        question = [{ name = "crashed", type = "boolean", aggregate = "any" }]
+    """
+    deployment.add_task(write(task, "task.toml"))
+    with sending.quiet_client(deployment.client_config) as client:
+        first = client.listing("dated", 120)[0].listed[0].round
+    time.sleep(max(first.period_end_ms - now_ms(), 0) / 1000)
+    times = first.period_start_ms, first.period_end_ms - 1, first.period_end_ms + 10**9
+    data = write("at,id,crashed\n" + "".join(f"{at},{n % 2},no\n" for n, at in enumerate(times)))
+    options = "--id-column", "id", "--time-column", "at", "--config", deployment.client_config
+    outcome = rrproto("submit", "dated", data, *options, "--json")
+    sent, early = outcome.json["periods"]
+    assert (outcome.status, sent["round"], sent["accepted"]) == (3, first.number, 2)
+    assert early["problem"] == "the period is not over"
