@@ -184,12 +184,12 @@ def test_the_release_has_the_apps_totals_and_a_restart_adds_nothing(deployment, 
     survey, daily = map(deployment.wait_for_release, ("survey", "daily"))
     for release in (survey, daily):
         assert (release["reports"], release["invalid"]) == (people, 0)
-    print(daily["questions"])
     (platform, minutes), (crashed, used) = survey["questions"], daily["questions"]
     shares = [(name in apps) / len(apps) for name in ("kotlin", "web", "swift")]
     check_estimates(platform["estimates"], shares)
     assert abs(minutes["mean"]["estimate"] - 2.5) < 1.5
     check_estimates(crashed["estimates"][:2], [0.75, 0.25])
+    assert crashed["groups"][0]["estimate"] > 0.8  # the context reached every report
     check_estimates(used["estimates"], [0.25, 0, 0.25])
 
     # Half of the visitors crashed and never came back. The others did not crash, and came twice.
