@@ -114,7 +114,7 @@ def test_a_device_says_when_it_is_misused(shuffler, restart, task):
     with pytest.raises(InputError, match="seal_summaries"):
         restart().seal("poll", task.invitation(), RED)
     restart().seal_summaries("poll", task.invitation())
-    with pytest.raises(InputError, match="cannot read"):
+    with pytest.raises(InputError, match="unreadable"):
         restart(strict=True).record("poll", {"colour": "mauve"})
     plain = shuffler.serve()
     with pytest.raises(InputError, match="takes no events"):

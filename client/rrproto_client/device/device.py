@@ -1,7 +1,7 @@
 """A device that randomizes and seals for itself, so that its backend never holds an answer."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
-from rrproto.clock import format_time, now_ms
+from rrproto.clock import TOLERANCE_MS, format_time, now_ms
 from rrproto.errors import BudgetError, InputError, UntrustedTaskError
 from rrproto.protocol.durations import MAX_TIME_MS, Duration
 from rrproto.protocol.identifiers import Sealed, Tag
@@ -32,6 +32,17 @@ from rrproto_client.device.invitations import Offer, Trust, parse_invitation
 from rrproto_client.device.memory import State
 from rrproto_client.device.times import Times
 from rrproto_client.errors import RefusedError, UnavailableError, UntimelyError
+from rrproto_client.events import (
+    BAD_TIME,
+    FAULTS,
+    FUTURE_TIME,
+    Time,
+    is_empty,
+    no_events,
+    summarize,
+    takes_events,
+    time_ms,
+)
 from rrproto_client.pins import read_pins
 from rrproto_client.policy import Policy, not_pinned, successor_error
 from rrproto_client.rounds import Span, is_sealable, listed_period, takes_summaries
@@ -40,12 +51,6 @@ from rrproto_client.stats import Problems
 from rrproto_client.tokens import read_token
 from rrproto_client.transport import Transport
 
-_FAULTS = {
-    events.BAD_VALUE: "a value that its question cannot read",
-    events.UNKNOWN_NAME: "a name that the task file lacks, which makes every question unreadable",
-    events.BREAKDOWN_IN_VALUES: "a breakdown, which counts only in the `context` of a mark",
-    events.QUESTION_IN_CONTEXT: "a question in its `context`, which makes that unreadable",
-}
 _fold_of = lru_cache(maxsize=64)(events.Fold)
 
 
@@ -110,7 +115,7 @@ class Device:
         self._problems = Problems()
         self._memory = memory.DeviceMemory(Path(state).absolute())
         self._forecast: set[str] = set()
-        for pin in filter(late.is_for_summaries, self._policy.pins.values()):
+        for pin in filter(takes_events, self._policy.pins.values()):
             late.check_grace(pin)
             with self._memory.transaction() as stored:
                 waiting.take_over_events(stored, pin, _fold_of(pin.questions))
@@ -153,7 +158,7 @@ class Device:
         values: Row | None = None,
         *,
         context: Row | None = None,
-        at: datetime | None = None,
+        at: Time | None = None,
     ) -> None:
         """Keep an event for its period's summary. With no values, it marks the user as active.
 
@@ -161,27 +166,22 @@ class Device:
         app first gives a mark with no context, opening the device and the timer's calls mark too.
         """
         self._check_pinned(name)
-        if not (at is None or isinstance(at, datetime)):
-            raise InputError("`at` is a datetime")
-        if not late.is_for_summaries(pin := self._policy.pins[name]):
-            raise InputError(f"task {name!r} takes no events by period; use `seal`")
-        fold = _fold_of(pin.questions)
+        if not takes_events(pin := self._policy.pins[name]):
+            raise no_events(name, self._policy.pins)
         with self._memory.transaction() as state:
             now = waiting.present_ms(state, now_ms())
-            at_ms = now if at is None else min(max(round(at.timestamp() * 1000), 0), now)
+            given_ms = now if at is None else time_ms(at)
+            at_ms = now if given_ms is None else min(max(given_ms, 0), now)
             order = waiting.in_order(state, at_ms)
-            # Rule 23: only a mark enrols, and no event makes one.
-            if values is None or (isinstance(values, Mapping) and not values):
-                summary, faults = fold.mark(context, order)
-                if not context:
-                    waiting.note_mark_by_app(state, name)
-            else:
-                summary, faults = fold.event(values, order)
-                if context:
-                    faults |= {events.BREAKDOWN_IN_VALUES}
-                # One that comes after its period was sealed waits for the next mark.
-                at_ms = now if at_ms < memory.claimed_until_ms(state, name) else at_ms
+            is_mark, summary, faults = summarize(_fold_of(pin.questions), values, context, order)
+            if given_ms is None or given_ms > now + TOLERANCE_MS:
+                faults |= {BAD_TIME if given_ms is None else FUTURE_TIME}
             self._note_faults(name, faults)
+            if is_mark and is_empty(context):
+                waiting.note_mark_by_app(state, name)
+            if not is_mark and at_ms < memory.claimed_until_ms(state, name):
+                at_ms = now  # its period was sealed, so it waits for the next mark
+            # Rule 23: only a mark enrols, and no event makes one.
             waiting.add(state, name, at_ms, summary)
 
     def seal_summaries(self, name: str, invitation: bytes) -> list[bytes]:
@@ -304,14 +304,14 @@ class Device:
     def _mark_for_app(self, state: State, name: str, task: Task | None = None) -> None:
         """For calls that no event decides. An app that marks by itself knows who is active."""
         pin = self._policy.pins.get(name)
-        if pin and late.is_for_summaries(pin) and not waiting.is_marked_by_app(state, name):
+        if pin and takes_events(pin) and not waiting.is_marked_by_app(state, name):
             now = waiting.present_ms(state, now_ms())
             if not (task and takes_summaries(task) and waiting.has_mark(state, task, now)):
                 waiting.add(state, name, now, _fold_of(pin.questions).mark(None, now)[0])
 
     def _note_faults(self, name: str, faults: events.Faults) -> None:
         for fault in sorted(faults):
-            message = f"an event for task {name!r} has {_FAULTS[fault]}"
+            message = f"in an event for task {name!r}, {FAULTS[fault]}"
             if self._strict:
                 raise InputError(message)
             self._problems.advise(f"{message} (bad_events of the Device counts these)", fault)

@@ -13,6 +13,7 @@ from rrproto.errors import InputError
 from rrproto.protocol.durations import DAY_MS, MAX_TIME_MS
 from rrproto.protocol.pin import Pin
 from rrproto.protocol.task import Task
+from rrproto_client.events import takes_events
 from rrproto_client.rounds import Span, period_of
 
 
@@ -23,14 +24,10 @@ class Taken(NamedTuple):
     events: Set[int]
 
 
-def is_for_summaries(pin: Pin) -> bool:
-    return bool(pin.period) and any(question.aggregate for question in pin.questions)
-
-
 def check_grace(pin: Pin) -> None:
     """With less than a period, a device that comes back may find no round that is over and open."""
     grace, period = pin.grace, pin.period
-    if not (period and is_for_summaries(pin)) or 0 < period.months <= grace.months:
+    if not (period and takes_events(pin)) or 0 < period.months <= grace.months:
         return
     if grace.ms + 28 * grace.months * DAY_MS < period.longest_ms:
         raise InputError(
