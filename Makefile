@@ -25,7 +25,9 @@ test-quick: $(DEV_INSTALLED)
 test-postgres: $(DEV_INSTALLED)
 	POSTGRES_OPTIONS='-c fsync=off' scripts/with-postgres $(VENV)/bin/pytest $(PARALLEL) \
 		tests/services tests/released tests/results/test_listener.py \
-		tests/relay/test_replicas.py tests/client/test_store.py $(PYTEST_ARGS)
+		tests/relay/test_replicas.py $(PYTEST_ARGS)
+	POSTGRES_OPTIONS='-c fsync=off' scripts/with-postgres $(VENV)/bin/pytest $(PARALLEL) \
+		tests/client -k postgres $(PYTEST_ARGS)
 
 device-test: $(DEV_INSTALLED)
 	$(MAKE) -C device test

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import grpc
 import pytest
@@ -136,26 +137,31 @@ def test_with_decoys_a_retry_without_a_key_is_not_drawn_again(shuffler, start):
 
 
 def test_events_outlast_an_outage_and_the_relays_death_and_count_once(shuffler, start, tmp_path):
-    def record(key, colour):
-        events = [{"user_id": 1, "values": colour}, {"user_id": 1}, {"user_id": 2}, unmarked]
+    def record(key, colour, minute):
+        at = datetime.fromtimestamp(start_ms / 1_000 + 60 * minute, UTC).isoformat()
+        events = [{"user_id": user, "values": colour} for user in (1, 3)]
+        events = [each | {"time": at} for each in [*events, {"user_id": 1}, {"user_id": 2}]]
         assert relay.post("events", {"events": events}, key=key).status_code == 202
 
-    unmarked = {"user_id": 3, "values": BLUE}
+    hour_ms = 3_600_000
+    start_ms = now_ms() - 100 * 60_000  # so that over half of the grace has passed
     shuffler.stop()
     relay = start(tasks=[write_event_pin(tmp_path)])
-    record("one", RED)
-    record("two", GREEN)
+    record("one", GREEN, 2)
+    record("two", RED, 1)  # the later to come, but not the last
     relay.restart()
-    record("one", RED)  # were it stored again, the last colour would be red
+    record("two", RED, 1)
+    assert relay.metric("recorded_total") == 0
     relay.kill()
 
-    terms, hour_ms = colour_terms(aggregate="last", optional=True), 3_600_000
-    times = {"start_ms": now_ms() - hour_ms, "period_ms": hour_ms, "grace_ms": hour_ms}
+    terms = colour_terms(aggregate="last", optional=True)
+    times = {"start_ms": start_ms, "period_ms": hour_ms, "grace_ms": hour_ms}
     task = shuffler.serve(replace(terms, schedule=replace(terms.schedule, **times)))
     task.earlier, task.number, shuffler.clock = [task.round()], 1, now_ms
     shuffler.start()
     relay.start()
-    assert sorted(eventually(lambda: shuffler.received(task))) == [(0, 1), (0, 3)]
+    eventually(lambda: len(tags(shuffler)) == 2)  # user 3 has no mark
+    assert sorted(shuffler.received(task)) == [(0, 1), (0, 3)]
 
 
 def test_a_stop_finishes_the_requests_under_way(shuffler, start):
