@@ -123,7 +123,7 @@ def answers(summary: Summary, questions: Sequence[Question]) -> dict[str, object
     """Return an answer for each name of a signed task's questions and breakdowns."""
     breakdowns = {by.name: by for question in questions for by in question.by}
     row = {name: _group(summary.get(f"by:{name}"), by) for name, by in breakdowns.items()}
-    # Rule 4: a user to whom nothing happened answers too, and so does one with a bad value.
+    # Rules 4 and 33: a user to whom nothing happened answers too, and so does one with a bad value.
     row |= {
         question.name: _answer(summary, question)
         for question in questions

@@ -116,7 +116,7 @@ class AnswerSealing:
 
         The queue has counted what was `queued` as reported.
         """
-        # Rule 19: bytes reach the sender only in the transaction that claims their people.
+        # Rules 19 and 32: bytes reach the sender only in the transaction that claims their people.
         claimed = self._claimed(transaction, draft.round, list(draft.persons))
         new = None if claimed is None else [each for each in draft.persons if each not in claimed]
         round_id = 0 if new is None else draft.round.claim(transaction, new, self._clock())

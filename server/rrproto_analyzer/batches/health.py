@@ -19,6 +19,7 @@ def add_health(release: Release, terms: Terms, header: BatchHeader) -> None:
     repeated = min(header.repeaters / max(header.contributors, 1), 1.0)
     stores, unfinished = header.stores, header.unfinished_stores
     release["health"] = {"repeated": repeated, "stores": stores, "unfinished_stores": unfinished}
+    # Rule 34: a collection that lost or split users must not pass for a whole one.
     causes = []
     if terms.questionnaire.takes_events and repeated > _MOST_REPEATED:
         causes.append(

@@ -46,7 +46,7 @@ def acknowledge(transaction: Transaction, notice: shuffler_pb2.NotifyRequest) ->
 def _add_rounds(
     transaction: Transaction, notice: shuffler_pb2.NotifyRequest, current: Current
 ) -> None:
-    # Rule 23: nothing here reads an event.
+    # Rule 34: nothing here reads an event.
     name = notice.task_name
     undated = """SELECT 1 FROM event_parts WHERE name = ? AND bucket < 0 AND marked = 1
         AND (at_ms >= ? AND at_ms < ? OR at_ms + doubt_ms >= ? AND at_ms + doubt_ms < ?) LIMIT 1"""
