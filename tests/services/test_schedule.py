@@ -57,7 +57,7 @@ def test_an_ended_round_takes_stragglers_for_its_grace_while_the_next_is_open(ri
     assert rig.cut() == []
     assert rig.upload(upload_of(task, 0, [10])).accepted == 1
     assert rig.upload(upload_of(task, 1, [10])).accepted == 1
-    rig.now += 1
+    rig.advance(1)
     assert refusals(rig.upload(upload_of(task, 0, [11]))) == {"ROUND_CLOSED": [0]}
     rig.settle()
     assert counted(rig.releases()[0], task.terms) == Counter(range(11))
