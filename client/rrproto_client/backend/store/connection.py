@@ -197,9 +197,11 @@ class Store:
         try:
             self._connection = self._connection or self._open_sqlite()
             if mode == "create":
-                self._connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                # In a large round each claim rewrites a page, so small ones cost less.
+                self._connection.executescript("PRAGMA page_size = 1024; PRAGMA journal_mode = WAL")
             self._connection.executescript(
-                f"PRAGMA secure_delete = ON; PRAGMA cache_size = -8192; "
+                "PRAGMA secure_delete = ON; PRAGMA cache_size = -8192; "
+                "PRAGMA wal_autocheckpoint = 16000; "
                 f"PRAGMA synchronous = {'NORMAL' if mode == 'unsynced' else 'FULL'}; "
                 f"BEGIN {'DEFERRED' if mode == 'read' else 'IMMEDIATE'}; "
                 "SELECT 1 FROM sqlite_master"  # where a reader may find the file busy
