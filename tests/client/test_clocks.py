@@ -5,7 +5,9 @@ import pytest
 from rrproto.errors import BudgetError
 from rrproto.protocol.durations import DAY_MS
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
+from rrproto_cli.relay.metrics import Metrics
 from rrproto_client.backend import client as client_module
+from rrproto_client.backend.durable import DurableClient
 from rrproto_client.errors import UntimelyError
 from tests.client.newer import EVENT_PIN, event_terms, standing, with_decoys
 from tests.client.scripted import BLUE, GREEN, RED, eventually, pin_of, terms_of
@@ -79,14 +81,14 @@ def test_a_jump_of_the_backends_clock_loses_and_misfiles_nothing(
     shuffler, start, task, clock, caplog, jump_ms
 ):
     plain = shuffler.serve(standing(terms_of("plain"), grace_ms=DAY_MS))
-    client = start(max_age_seconds=2 * 86_400)
+    client = start(kind=DurableClient, max_age_seconds=2 * 86_400)
     visit(client, 1, RED)
     clock.jump_ms = jump_ms
     visit(client, 2, GREEN)
     client.report("plain", 1, BLUE)
     assert client.flush(60) and shuffler.received(plain) == [(0, 2)]
     assert not shuffler.received(task) and "clock has jumped" in caplog.text
-    assert client.stats()["clock_skew_seconds"] == 5 * 86_400
+    assert "rrproto_clock_skew_seconds 432000.0" in Metrics(client).text(is_ready=True)
     clock.ms, clock.jump_ms = clock.ms + 1, 0
     visit(client, 1, BLUE)
     next_day(task, clock)

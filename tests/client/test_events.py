@@ -15,6 +15,7 @@ import grpc
 import numpy as np
 import pytest
 
+from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.protocol.sealing import contributor_tag, round_label
@@ -25,7 +26,7 @@ from rrproto_client.backend.events import recorder, writer
 from rrproto_client.backend.store.connection import Store
 from rrproto_client.errors import ConflictError, KeyReusedError, StoreError
 from tests.client.newer import EVENT_PIN, HOUR_MS, START_MS, event_terms, standing, with_decoys
-from tests.client.scripted import BLUE, COLOURS, GREEN, RED, TAG_SECRET, eventually
+from tests.client.scripted import BLUE, COLOURS, GREEN, RED, TAG_SECRET, eventually, pin_of
 
 PIN = replace(EVENT_PIN, grace=Duration(DAY_MS))
 NONE = 3
@@ -311,6 +312,23 @@ def test_a_clock_that_is_wrong_at_the_start_moves_no_event(
     clock.jump_ms, shuffler.clock = 0, clock
     next_day(task, clock)
     assert start().flush(60) and sent(shuffler, task) == {1: 1, 2: NONE}
+
+
+def test_a_server_dates_the_events_of_a_host_whose_clock_stays_wrong(shuffler, start, clock, store):
+    if not store.startswith("postgres"):
+        pytest.skip("a SQLite store has no clock of its own")
+    clock.ms = now_ms()
+    terms = with_decoys(event_terms())
+    times = {"start_ms": clock.ms - DAY_MS // 2, "period_ms": DAY_MS, "grace_ms": DAY_MS}
+    task = shuffler.serve(replace(terms, schedule=replace(terms.schedule, **times)))
+    pins, clock.jump_ms = [pin_of(task.terms)], DAY_MS
+    with start(tasks=pins) as wrong:
+        visit(wrong, 1, GREEN)
+    task.earlier, task.number = [task.round()], 1
+    clock.ms, clock.jump_ms = clock.ms + DAY_MS, 0
+    with pytest.MonkeyPatch.context() as patch:  # another host, whose monotonic clock differs
+        patch.setattr("rrproto_client.backend.clock.monotonic_ms", lambda: 0)
+        assert start(tasks=pins).flush(60) and sent(shuffler, task) == {1: 1}
 
 
 def test_marks_whose_time_stays_in_doubt_leave_their_period_unfinished(
