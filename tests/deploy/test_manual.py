@@ -78,7 +78,7 @@ def test_every_setting_is_listed_with_its_default(kind: type[Config]):
     assert listed.keys() == kind.model_fields.keys()
     for name in listed.keys() - {"role", "folder", "workers"}:
         default = kind.model_fields[name].default
-        if listed[name].startswith("`"):
+        if re.fullmatch(r"`[^`]*`", listed[name]):
             assert json.loads(listed[name].strip("`")) == json.loads(
                 json.dumps(default, default=str)
             )
