@@ -14,7 +14,7 @@ from rrproto.protocol.identifiers import Sealed
 from rrproto.protocol.limits import MAX_NAME_LENGTH
 from rrproto.protocol.sealing import round_label, seal
 from rrproto.protocol.task import Task
-from rrproto.questions.answers import is_missing, unboxed
+from rrproto.questions.answers import UNREADABLE, is_missing, unboxed
 from rrproto.questions.base import Answers, Question
 from rrproto.questions.permanent import Respondents
 
@@ -30,7 +30,6 @@ _NOT_COLUMNS = (str, bytes, Mapping, Set)
 _NUMBERS_AT_ONCE = 1 << 20
 _MAX_DEPTH = 32
 _NAMES_COMPARED = 16
-UNREADABLE = object()  # in no question's domain
 
 
 def user_id_text(user_id: object) -> str:

@@ -28,6 +28,7 @@ QUESTION_IN_CONTEXT = "question_in_context"
 
 _MARKED = "marked:"
 _ALL_UNREADABLE = "unreadable:"
+UNREADABLE_EVENT: Summary = {_ALL_UNREADABLE: True}
 _NO_FAULTS: Faults = frozenset()
 _IF_NOTHING_HAPPENED: dict[str, object] = {"any": False, "count": 0, "sum": 0, "union": []}
 # A question with one of these that is also a breakdown is given as context.
@@ -65,7 +66,7 @@ class Fold:
                     summary[_ALL_UNREADABLE] = True
                     faults |= {UNKNOWN_NAME}
         except Exception:  # the caller's own types may raise anything
-            return {_ALL_UNREADABLE: True}, faults | {BAD_VALUE}
+            return UNREADABLE_EVENT, faults | {BAD_VALUE}
         return summary, faults
 
     def mark(self, context: Mapping[str, object] | None, at_ms: float) -> tuple[Summary, Faults]:
@@ -83,7 +84,7 @@ class Fold:
                     summary[_ALL_UNREADABLE] = True
                     faults |= {UNKNOWN_NAME}
         except Exception:  # the caller's own types may raise anything
-            return self._mark | {_ALL_UNREADABLE: True}, faults | {BAD_VALUE}
+            return self._mark | UNREADABLE_EVENT, faults | {BAD_VALUE}
         return summary, faults
 
     def _read(self, summary: Summary, name: str, value: object, at_ms: float) -> bool:
@@ -117,6 +118,16 @@ def merge(one: Summary, other: Summary) -> Summary:
     for key in one.keys() & other.keys():
         merged[key] = _MERGES[key.partition(":")[0]](one[key], other[key])
     return merged
+
+
+def add_to_marks(marks: Summary, events: Summary) -> Summary:
+    """Merge, but for questions that the marks' pin lacks: only "yes" would be heard of those."""
+    heard = {
+        key: held
+        for key, held in events.items()
+        if key in marks or key.partition(":")[0] not in _IF_NOTHING_HAPPENED
+    }
+    return merge(marks, heard)
 
 
 def answers(summary: Summary, questions: Sequence[Question]) -> dict[str, object]:

@@ -17,7 +17,6 @@ from rrproto_cli.doctor.findings import (
     check_private,
 )
 from rrproto_client import Reader, check_store
-from rrproto_client.backend.store.upgrade import outbox_files
 from rrproto_client.config import MEMORY, ClientConfig, ReaderConfig
 from rrproto_client.errors import UnknownTaskError
 from rrproto_client.pins import read_pins
@@ -59,8 +58,6 @@ def _check_store(config: ClientConfig) -> str:
             "repeats, and events are refused; name a file or a PostgreSQL URL in `store`"
         )
     name = check_store(config)
-    if outbox_files(config):
-        raise InputError(f"nothing sends what {config.outbox} holds; run `rrproto db upgrade`")
     if isinstance(place := config.store_place, Path):
         check_private([place])
         if config.folder.resolve() in place.resolve().parents:

@@ -20,7 +20,7 @@ from rrproto_client.backend.sealing import AnswerSealing
 from rrproto_client.backend.sender import Sender
 from rrproto_client.backend.store import uploads
 from rrproto_client.backend.store.connection import Store
-from rrproto_client.backend.store.upgrade import outbox_files
+from rrproto_client.backend.store.upgrade import check_folders_are_empty, outbox_files
 from rrproto_client.config import ClientConfig
 from rrproto_client.errors import DeniedError, UnavailableError, UnknownTaskError
 from rrproto_client.policy import Policy
@@ -60,6 +60,8 @@ class Pipeline:
         """Raise unless the store can be used. It leaves nothing open for a fork to inherit."""
         with closing(self.store), self.store.transaction("read") as transaction:
             self.sender.backlog_id = transaction.run("SELECT MAX(id) FROM upload_bytes")[0][0] or 0
+        if not self.store.is_memory:
+            check_folders_are_empty(self.config)
 
     def start(self) -> bool:
         if not self._started:

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rrproto.protocol.limits import MAX_TEXT_BYTES, MAX_VECTOR_DIMENSION
+from rrproto.questions.answers import UNREADABLE
 from rrproto.questions.base import Question
-from rrproto_client.answers import IMMUTABLE, UNREADABLE, Row, names_of
+from rrproto_client.answers import IMMUTABLE, Row, names_of
 
 LEAST_ROOM = 1_024
 ROOM_FOR_ANY_VECTOR = LEAST_ROOM + 8 * MAX_VECTOR_DIMENSION

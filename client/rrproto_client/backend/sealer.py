@@ -15,11 +15,12 @@ from rrproto_client.backend.catalog import Current
 from rrproto_client.backend.queue import Entry, Route, Waiting
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.backend.relaying import pack
-from rrproto_client.backend.sealing import largest_upload
+from rrproto_client.backend.sealing import Draft, largest_upload
 from rrproto_client.backend.worker import LONGEST_RETRY, Worker, is_outage
 from rrproto_client.errors import StoreError, UnknownTaskError, UntimelyError
 from rrproto_client.rounds import is_sealable, takes_summaries
 from rrproto_client.sealed import RelayedReport
+from rrproto_client.stats import REPEAT
 
 if TYPE_CHECKING:
     from rrproto_client.backend.pipeline import Pipeline
@@ -58,6 +59,8 @@ class Sealer:
         self._problems = pipeline.problems
         self._turn = threading.RLock()  # held to take reports, since a closing thread does too
         self._fillings: dict[str, _Filling] = {}
+        # Each route's last draft, with its newest report's serial, until it is known to be stored.
+        self._in_doubt: dict[Route, tuple[Draft, int]] = {}
         self._failing: set[Waiting] = set()
 
     def may_seal(self, route: Route, current: Current, *, fresh: bool) -> bool:
@@ -202,37 +205,52 @@ class Sealer:
         """Move as many of a route's first reports as fit an upload. Return how many are gone."""
         target, room = _target(waiting.route, current), current.needs.room
         with self._turn:
+            if repeats := self._drop_if_stored(waiting):
+                return repeats
             cramped = self._drop(waiting, lambda entry: entry.room < room, "queue_full")
             with self._pipeline.tally.changed:
                 first = islice(
                     waiting.entries, largest_upload(target[0] if target else current.task)
                 )
                 fit = takewhile(lambda entry: entry.serial <= newest and entry.room >= room, first)
-                reports = [entry.report for entry in fit]
+                entries = list(fit)
             self.busy = True
             try:
-                if reports:
-                    self._store(waiting, reports, current, fresh=fresh)
+                if entries:
+                    self._store(waiting, entries, current, fresh=fresh)
             except StoreError:
                 raise  # nothing has left, so they wait and are drawn afresh
             except Exception as error:  # trying the same reports again would block the route
                 self._problems.start(("task", waiting.route.task), error)
                 is_untrusted = isinstance(error, UntrustedTaskError)
                 reason = "untrusted_task" if is_untrusted else "internal_error"
-                self._queue.remove(waiting, len(reports), reason)
+                self._queue.remove(waiting, len(entries), reason)
             finally:
                 self.busy = False
-        return cramped + len(reports)
+        return cramped + len(entries)
+
+    def _drop_if_stored(self, waiting: Waiting) -> int:
+        """A commit that seemed to fail may have happened. No later round gets those reports."""
+        if waiting.route not in self._in_doubt:
+            return 0
+        draft, serial = self._in_doubt[waiting.route]
+        with self._pipeline.store.transaction("read") as transaction:
+            claimed = draft.round.claimed(transaction, list(draft.persons))
+        del self._in_doubt[waiting.route]
+        if not claimed or len(claimed) < len(draft.persons):
+            return 0
+        return self._drop(waiting, lambda entry: entry.serial <= serial, REPEAT)
 
     def _store(
         self,
         waiting: Waiting,
-        reports: list[RawAnswers | RelayedReport],
+        entries: list[Entry],
         current: Current,
         *,
         fresh: bool,
     ) -> None:
         route, pipeline = waiting.route, self._pipeline
+        reports = [entry.report for entry in entries]
         relayed = [report for report in reports if isinstance(report, RelayedReport)]
         uploads, dropped = pack(relayed, current, pipeline.config.tag_secret, fresh=fresh)
         draft = None
@@ -240,6 +258,7 @@ class Sealer:
             if not (target := _target(route, current)):
                 return self._queue.remove(waiting, len(reports), "no_such_round")
             draft = pipeline.sealing.seal(*target, answers)
+            self._in_doubt[route] = draft, entries[-1].serial
         with pipeline.store.transaction() as transaction:
             if draft:
                 pipeline.sealing.keep(transaction, draft, queued=True)
@@ -252,6 +271,7 @@ class Sealer:
                 lambda: pipeline.tally.count(dropped=dropped),
                 lambda: self._queue.remove(waiting, len(reports)),
             ]
+        self._in_doubt.pop(route, None)
         count = draft.upload.count if draft else sum(upload.count for upload in uploads)
         return self.note_sealed(route, current, count)
 

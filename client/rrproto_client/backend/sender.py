@@ -28,6 +28,7 @@ from rrproto_client.transport import Transport
 _SCAN_SECONDS = 1.0
 _UNTOUCHED_SECONDS = 5.0
 _TIDY_SECONDS = 10.0
+_EVENTS_OVERDUE_MS = 14 * DAY_MS
 _SCANNED = 200
 # The round was seen open, so only a replica whose clock lags can say otherwise, and not for long.
 _NOT_OPEN_TRIES = 6
@@ -259,6 +260,9 @@ class Sender:
             if self._clock.is_confirmed:
                 day_ago_ms = self._clock.agreed_ms() - DAY_MS
                 transaction.run("DELETE FROM request_keys WHERE at_ms < ?", day_ago_ms)
+                # Even those of a name that is no longer pinned, or of a round that stays listed.
+                old_ms = self._clock.agreed_ms() - _EVENTS_OVERDUE_MS
+                transaction.run("DELETE FROM event_parts WHERE kept_until_ms < ?", old_ms)
                 transaction.run(
                     "DELETE FROM uploads WHERE losses IS NOT NULL AND made_ms < ?",
                     day_ago_ms - round(self._config.max_age_seconds * 1000),

@@ -4,6 +4,7 @@ import os
 
 from rrproto.v1 import shuffler_pb2
 from rrproto_client.backend.catalog import Current
+from rrproto_client.backend.events import tallies
 from rrproto_client.backend.events.parts import Parts
 from rrproto_client.backend.events.periods import listed_periods, marked_buckets
 from rrproto_client.backend.store.connection import Transaction
@@ -50,10 +51,10 @@ def _add_rounds(
     name = notice.task_name
     undated = """SELECT 1 FROM event_parts WHERE name = ? AND bucket < 0 AND marked = 1
         AND (at_ms >= ? AND at_ms < ? OR at_ms + doubt_ms >= ? AND at_ms + doubt_ms < ?) LIMIT 1"""
-    query = "SELECT 1 FROM event_periods WHERE name = ? AND start_ms = ?"
     for listed, span in listed_periods(current):
         task_id, number = listed.task.id, listed.round.number
         waits = marked_buckets(transaction, name, span) or transaction.run(undated, name, *span * 2)
-        if waits or transaction.run(query, name, span.start_ms):
-            finished = not (waits or has_unsent(transaction, task_id, number))
+        tally = tallies.read(transaction, name, span)
+        if waits or tally.sealed or tally.lost:
+            finished = tally.is_whole and not (waits or has_unsent(transaction, task_id, number))
             notice.rounds.add(task_id=task_id, round=number, finished=finished)

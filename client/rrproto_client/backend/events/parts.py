@@ -18,6 +18,7 @@ from zlib import crc32
 from rrproto.protocol.limits import MIB
 from rrproto.protocol.pin import Pin
 from rrproto.questions.events import Summary, merge
+from rrproto_client.backend.events import tallies
 from rrproto_client.backend.events.dating import Dating
 from rrproto_client.backend.store.connection import Transaction
 from rrproto_client.config import ClientConfig
@@ -37,6 +38,8 @@ _MARK_BYTES = 64
 _LEAST_MERGED, _MOST_UNMERGED = 8, 64
 _DATED_PARTS, _DATED_EVENTS = 900, 20_000  # in one transaction
 _MEASURED_SECONDS = 5
+# So long after a late mark, the backlog that it came with is taken to be over.
+_LONGEST_QUIET_MS = 300_000
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -71,17 +74,18 @@ class Parts:
         max_age_ms = round(config.max_age_seconds * 1000)
         self._kept_ms = pin.period.longest_ms + pin.grace.longest_ms + max_age_ms
         self.settling_ms = int(SETTLING * pin.grace.longest_ms)
+        self.quiet_ms = min(self.settling_ms // 8, _LONGEST_QUIET_MS)
         self._capacity = config.max_events_mib * MIB
         self._sizes: Counter[int] = Counter()
         self._measured = -float("inf")
 
-    def has_room(self, transaction: Transaction, marked: int) -> bool:
+    def has_room(self, transaction: Transaction, marked: int, rooms: int = 1) -> bool:
         # Rule 23: marks have a room of their own, which no event can fill.
         if monotonic() > self._measured + _MEASURED_SECONDS:
             query = "SELECT marked, SUM(size) FROM event_parts WHERE name = ? GROUP BY marked"
             self._sizes = Counter({kind: int(n) for kind, n in transaction.run(query, self.name)})
             self._measured = monotonic()
-        return self._sizes[marked] < self._capacity
+        return self._sizes[marked] < rooms * self._capacity
 
     def oldest_mark_ms(self, transaction: Transaction) -> int | None:
         """When the oldest period that has a mark ends, or sooner."""
@@ -102,7 +106,12 @@ class Parts:
             )
 
     def add(
-        self, transaction: Transaction, marked: int, entries: Sequence[Recorded], dating: Dating
+        self,
+        transaction: Transaction,
+        marked: int,
+        entries: Sequence[Recorded],
+        dating: Dating,
+        arrived_ms: int = 0,
     ) -> Counter[str]:
         """Store entries in their periods, or undated. Return how many were dropped, by reason."""
         start_ms, closed_ms = self._alignment(transaction)
@@ -124,7 +133,11 @@ class Parts:
             if not from_ms <= at_ms < until_ms:
                 number = self.period.count(start_ms, at_ms)
                 from_ms, until_ms = (self.period.after(start_ms, number + n) for n in (0, 1))
-                buckets = periods[(from_ms + until_ms) // 2]
+                middle_ms = (from_ms + until_ms) // 2
+                is_late = marked and arrived_ms > until_ms + self.settling_ms - self.quiet_ms
+                if is_late and middle_ms not in periods:
+                    tallies.add(transaction, self.name, middle_ms, late_ms=arrived_ms)
+                buckets = periods[middle_ms]
             buckets[crc32(user.encode()) % _BUCKETS].append((user, 1, summary))
         parts = [
             (Place(marked, middle_ms, bucket), len(some), some)

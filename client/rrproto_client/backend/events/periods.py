@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from random import SystemRandom
 from typing import TYPE_CHECKING
 
-from rrproto.questions.events import Summary, answers, merge
+from rrproto.questions.events import Summary, add_to_marks, answers
 from rrproto_client.backend.catalog import Current, Listed
+from rrproto_client.backend.events import tallies
 from rrproto_client.backend.events.parts import SETTLING, Folded, Part, Parts, Place, fold
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.backend.sealing import largest_upload
@@ -47,15 +48,17 @@ class Periods:
         self._pipeline = pipeline
         self._transaction = pipeline.store.transaction
 
-    def seal(self, current: Current, write: Callable[[], None]) -> Iterator[None]:
+    def seal(self, current: Current, write: Callable[[], None], patient: bool) -> Iterator[None]:
         """Seal all that is due, after `write`, with a pause after each transaction."""
         for listed, span in listed_periods(current):
             now_ms = self._pipeline.clock()
             # Rule 23: the clocks alone decide when a period is sealed, and both must say so.
             is_due = min(now_ms, current.listed_at_ms) >= settled_ms(listed, span.end_ms)
             if is_due and is_sealable(listed.task, listed.round.number, now_ms):
+                write()
+                if patient and self._awaits_backlog(listed, span, current):
+                    continue
                 while buckets := self._buckets(span):
-                    write()
                     while buckets:
                         self._seal_some(listed, span, buckets)
                         yield
@@ -75,6 +78,18 @@ class Periods:
                 if now_ms >= settled_ms(current, end_ms) and not awaits:
                     count += self._drop(transaction, at_ms)
         self._pipeline.tally.count_events(dropped={"no_mark": count})
+
+    def _awaits_backlog(self, listed: Listed, span: Span, current: Current) -> bool:
+        """While late marks keep coming, as after an outage, their users' events may follow."""
+        parts = self._parts
+        with self._transaction("read") as transaction:
+            _, _, first_ms, last_ms = tallies.read(transaction, self._name, span)
+        if first_ms is None or last_ms is None:
+            return False
+        has_time = listed.round.closes_at_ms - current.listed_at_ms > parts.settling_ms // 4
+        now_ms = self._pipeline.clock()
+        is_recent = abs(now_ms - last_ms) < parts.quiet_ms
+        return has_time and is_recent and now_ms < first_ms + parts.settling_ms
 
     def _buckets(self, span: Span) -> list[int]:
         with self._transaction("read") as transaction:
@@ -108,7 +123,7 @@ class Periods:
         for place, folded in left.items():
             for user in folded.keys() & summaries.keys():
                 if place.at_ms >= span.start_ms or user not in owned:
-                    summaries[user] = merge(summaries[user], folded[user][1])
+                    summaries[user] = add_to_marks(summaries[user], folded[user][1])
                     used.append((folded, user))
         questions = task.terms.questionnaire.questions
         rows = [RawAnswers.of(user, answers(each, questions)) for user, each in summaries.items()]
@@ -126,6 +141,9 @@ class Periods:
                 if user in claimed:  # a repeat's events came late, and wait for the next period
                     del folded[user]
             parts.put(transaction, left)
+            # Rule 34: a mark that comes after its user was sealed for tells of events that did too.
+            late = len(marked) - len(claimed)
+            tallies.add(transaction, self._name, span.start_ms, sealed=len(claimed), lost=late)
             transaction.run(
                 """INSERT INTO event_periods VALUES (?, ?, ?, ?) ON CONFLICT (name, start_ms)
                 DO UPDATE SET whole = event_periods.whole | excluded.whole""",

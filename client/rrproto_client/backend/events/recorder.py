@@ -1,5 +1,6 @@
 """One process's share in a source's events. One thread writes them, and one asks the shuffler."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,11 +8,11 @@ from random import SystemRandom
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, TypeAlias
 
-from rrproto.errors import InputError, RRProtoError
+from rrproto.errors import InputError, RRProtoError, UntrustedTaskError
 from rrproto.protocol.timeliness import tolerance_ms
 from rrproto_client.answers import Row, UserId, user_id_text
 from rrproto_client.backend.catalog import Current
-from rrproto_client.backend.events import notices, periods
+from rrproto_client.backend.events import notices, periods, tallies
 from rrproto_client.backend.events.dating import Calendar, Dating
 from rrproto_client.backend.events.parts import Parts, Recorded
 from rrproto_client.backend.events.writer import Writer
@@ -19,7 +20,7 @@ from rrproto_client.backend.forks import grpc_is_unusable
 from rrproto_client.backend.store.connection import Transaction
 from rrproto_client.backend.store.keys import RequestKey
 from rrproto_client.backend.worker import Worker
-from rrproto_client.errors import RefusedError, StoreError
+from rrproto_client.errors import RefusedError, StoreError, UnknownTaskError
 from rrproto_client.events import BAD_TIME, FAULTS, Time, no_events, takes_events, time_ms
 from rrproto_client.rounds import Span, takes_summaries
 
@@ -166,6 +167,10 @@ class Recorder:
     def discard(self, transaction: Transaction) -> None:
         """Delete the marks and events of every name."""
         count = int(transaction.run("SELECT SUM(events) FROM event_parts")[0][0] or 0)
+        query = "SELECT name, at_ms, SUM(events) FROM event_parts WHERE marked = 1 GROUP BY 1, 2"
+        # Rule 34: other processes may go on, and mark the same users again.
+        for name, at_ms, marks in transaction.run(query):
+            tallies.add(transaction, name, at_ms, lost=int(marks))
         transaction.run("DELETE FROM event_parts")
         self._pipeline.tally.count_events(dropped={"disabled": count})
 
@@ -211,7 +216,7 @@ class Recorder:
         next_tick = monotonic() + self._pause * _random.uniform(0.5, 1)
         pipeline = self._pipeline
         for writer in self._writers.values():
-            self._advance(writer, pipeline.config.deadline_seconds, float("inf"))
+            self._advance(writer, pipeline.config.deadline_seconds, math.inf)
         # Rule 30: a clock that is wrong from the start must not delete what is young.
         if pipeline.clock.is_confirmed or pipeline.clock.elapsed_ms() > self._unchecked_until_ms:
             with pipeline.store.transaction() as transaction:
@@ -250,7 +255,7 @@ class Recorder:
             if not self._sealing.acquire(timeout=min(max(give_up - monotonic(), 0), 3_600)):
                 return False
             try:
-                for _ in self._work(writer, current):
+                for _ in self._work(writer, current, patient=give_up == math.inf):
                     self.steps += 1
                     if pipeline.stopped or monotonic() > give_up:
                         return False
@@ -267,6 +272,9 @@ class Recorder:
         current = None
         try:
             current = self._pipeline.catalog.look_up(parts.name, timeout)
+        except (UnknownTaskError, UntrustedTaskError):
+            self._listed.pop(parts.name, None)
+            raise
         finally:
             self._calendar.hear(current.shuffler_ms if current else None)
             self._has_asked.set()
@@ -275,7 +283,8 @@ class Recorder:
         self._listed[parts.name] = [span for _, span in periods.listed_periods(current)]
         return current
 
-    def _work(self, writer: Writer, current: Current) -> Iterator[None]:
+    def _work(self, writer: Writer, current: Current, *, patient: bool) -> Iterator[None]:
+        """A flush is not `patient`, since its process may be the only one, and about to end."""
         pipeline, parts = self._pipeline, writer.parts
         with pipeline.store.transaction() as transaction:
             parts.align(transaction, current.task.terms.schedule.start_ms or 0, pipeline.clock())
@@ -289,7 +298,7 @@ class Recorder:
                 pipeline.tally.count_events(dropped=dropped)
                 yield
         over = periods.Periods(parts, pipeline)
-        for _ in over.seal(current, writer.write):
+        for _ in over.seal(current, writer.write, patient):
             self._has_sealed = True
             yield
         over.drop_unclaimed(current)

@@ -9,8 +9,9 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from rrproto.protocol.pin import Pin
-from rrproto.questions.events import Fold
+from rrproto.questions.events import UNREADABLE_EVENT, Fold
 from rrproto_client.answers import Row
+from rrproto_client.backend.events import tallies
 from rrproto_client.backend.events.dating import Calendar, Dating
 from rrproto_client.backend.events.parts import ORDER_STEP_MS, Parts, Place, Recorded, fold
 from rrproto_client.backend.store.connection import Transaction
@@ -43,6 +44,8 @@ class Writer:
         self._adding, self._writing = threading.RLock(), threading.Lock()
         self._waiting: list[list[Recorded]] = [[], []]
         self._batch: list[list[Recorded]] = []
+        self._crowded_out: dict[str, Recorded] = {}  # for each user who lost an event
+        self._lost_marks = 0
         # A commit that seems to have failed may have happened, so the store notes the latest.
         self._key, self._batches = RequestKey(pin.name, os.urandom(8).hex(), b""), 0
         self._crowded: list[Place] = []
@@ -71,6 +74,10 @@ class Writer:
             # Rule 23: marks have a room of their own, which no event can fill.
             waiting = self._waiting[marked]
             if (count := len(waiting)) >= ROOM:
+                if marked:
+                    self._lost_marks += 1
+                elif len(self._crowded_out) < ROOM:
+                    self._crowded_out[entry[0]] = _unreadable(entry)
                 return False
             waiting.append(entry)
             self.recorded += 1
@@ -84,6 +91,8 @@ class Writer:
             self._write_batch()
             with self._adding:
                 events, marks = self._waiting
+                events += self._crowded_out.values()
+                self._crowded_out = {}
                 if with_marks or len(marks) > _HURRY:
                     self._batch, self._waiting = [events, marks], [[], []]
                 else:
@@ -93,18 +102,21 @@ class Writer:
 
     def write_durably(self, batch: Sequence[Sequence[Recorded]], key: RequestKey | None) -> None:
         """Raises StoreError or KeyReusedError. A key that is known changes nothing."""
-        dating, now_ms = self._dating(), self._pipeline.clock()
+        dating = self._dating()
+        now_ms = self._now_ms(dating) + max(dating.doubt_ms, 0)  # so that no key looks old
         with self._pipeline.store.transaction() as transaction:
             if key and key.first_round(transaction) is not None:
                 return
             fits = [not some or self.parts.has_room(transaction, n) for n, some in enumerate(batch)]
             has_room = all(fits)
-            # Rule 23: marks are kept even if the events beside them are not. A retry marks again,
-            # which changes nothing.
+            # Rule 23: marks are kept even if the events beside them are not, and a retry must not
+            # mark again in a later period.
+            of_marks = key._replace(digest=f"marks of {key.digest}") if key else None
+            marks = [] if of_marks and of_marks.first_round(transaction) is not None else batch[1]
             if fits[1]:
-                self._store(transaction, batch if has_room else [[], batch[1]], dating)
-            if key and has_room:
-                key.keep(transaction, now_ms)
+                self._store(transaction, [batch[0] if has_room else [], marks], dating)
+                if kept := key if has_room else of_marks:
+                    kept.keep(transaction, now_ms)
         if not has_room:
             raise StoreError(f"the events of {self.parts.name!r} have reached max_events_mib")
         with self._adding:
@@ -139,23 +151,44 @@ class Writer:
         self._offset_ms = dating.offset_ms
         return dating
 
+    def _now_ms(self, dating: Dating) -> int:
+        return self._pipeline.clock.elapsed_ms() + dating.offset_ms
+
     def _write_batch(self) -> None:
-        dating, now_ms = self._dating(), self._pipeline.clock()
+        dating, lost_marks = self._dating(), self._lost_marks
         if any(self._batch):
             with self._pipeline.store.transaction() as transaction:
                 if self._key.first_round(transaction) != self._batches:
-                    self._key.keep(transaction, now_ms, self._batches)
-                    self._store(transaction, self._batch, dating)
+                    self._key.keep(transaction, self._now_ms(dating), self._batches)
+                    self._store(transaction, self._batch, dating, lost_marks)
+            with self._adding:
+                self._lost_marks -= lost_marks
         self._batch = []
 
     def _store(
-        self, transaction: Transaction, batch: Sequence[Sequence[Recorded]], dating: Dating
+        self,
+        transaction: Transaction,
+        batch: Sequence[Sequence[Recorded]],
+        dating: Dating,
+        lost_marks: int = 0,
     ) -> None:
-        dropped = Counter[str]()
+        parts, now_ms, dropped = self.parts, self._now_ms(dating), Counter[str]()
         for marked, entries in enumerate(batch):
-            if entries and self.parts.has_room(transaction, marked):
-                dropped += self.parts.add(transaction, marked, entries, dating)
-            else:
-                dropped["store_full"] += len(entries)
+            if entries and parts.has_room(transaction, marked):
+                dropped += parts.add(transaction, marked, entries, dating, now_ms)
+                continue
+            dropped["store_full"] += len(entries)
+            if marked:
+                lost_marks += len(entries)
+            elif entries and parts.has_room(transaction, marked, rooms=2):
+                users = {entry[0]: _unreadable(entry) for entry in entries}
+                parts.add(transaction, marked, [*users.values()], dating)
+        if lost_marks:
+            tallies.add(transaction, parts.name, now_ms, lost=lost_marks)
         self._has_written = True
         transaction.after_commit.append(partial(self._pipeline.tally.count_events, dropped=dropped))
+
+
+def _unreadable(entry: Recorded) -> Recorded:
+    # Rule 33: an event for which there was no room must not read as "nothing happened".
+    return *entry[:3], UNREADABLE_EVENT

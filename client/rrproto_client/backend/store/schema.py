@@ -49,5 +49,10 @@ TABLES = [
     """CREATE TABLE event_periods (
         name TEXT, start_ms BIGINT, end_ms BIGINT, whole INTEGER, PRIMARY KEY (name, start_ms)
     )""",
+    # See events/tallies.py.
+    """CREATE TABLE event_tallies (
+        name TEXT, at_ms BIGINT, sealed BIGINT, lost BIGINT, first_late_ms BIGINT,
+        last_late_ms BIGINT, PRIMARY KEY (name, at_ms)
+    )""",
     "CREATE TABLE taken_over (folder TEXT PRIMARY KEY)",
 ]

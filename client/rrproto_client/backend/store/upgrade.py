@@ -10,7 +10,7 @@ from pathlib import Path
 from rrproto.clock import now_ms
 from rrproto.errors import InputError
 from rrproto.v1 import shuffler_pb2
-from rrproto_client.backend.events.takeover import take_over_events
+from rrproto_client.backend.events.takeover import old_folders, take_over_events
 from rrproto_client.backend.store import uploads
 from rrproto_client.backend.store.connection import Store
 from rrproto_client.config import ClientConfig
@@ -28,7 +28,16 @@ _log = logging.getLogger("rrproto_client")
 def check_store(config: ClientConfig) -> str:
     """Return the store's name, which is safe to show. Raises an RRProtoError with the remedy."""
     with closing(Store(config)) as store, store.transaction("read"):
+        check_folders_are_empty(config)
         return store.name
+
+
+def check_folders_are_empty(config: ClientConfig) -> None:
+    if outbox_files(config) or old_folders(config):
+        raise InputError(
+            "nothing sends what this host's `outbox` or `events` folder holds; move it into the "
+            "store with `rrproto db upgrade --config FILE`"
+        )
 
 
 def upgrade_store(config: ClientConfig) -> str:

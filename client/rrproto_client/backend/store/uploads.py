@@ -53,6 +53,11 @@ def settle(transaction: Transaction, row_id: int, losses: Losses) -> bool:
             lost = [persons[at] for at in positions if at < len(persons)]
             update = "UPDATE claims SET loss = ? WHERE round = ? AND person IN ({})"
             transaction.run_in(update, lost, reason, round_id)
+            transaction.run(
+                """UPDATE event_tallies SET lost = lost + ?
+                WHERE (name, at_ms) IN (SELECT name, start_ms FROM rounds WHERE id = ?)""",
+                *(len(lost), round_id),
+            )
         transaction.run("DELETE FROM upload_bytes WHERE id = ?", row_id)
         transaction.run(
             "UPDATE uploads SET losses = ? WHERE id = ?", json.dumps(count(losses)), row_id
