@@ -95,5 +95,5 @@ try {
   await call(sealed ? "visiting/web" : "done/web", "0");
   if (sealed) location.replace(`visit${location.search}&sealed=${sealed}`);
 } catch (error) {
-  await call("done/web", `${error}`);
+  await call("done/web", `${error.stack ?? error}`);
 }

@@ -21,5 +21,5 @@ try {
   if (step < 17) location.replace(`visit?${query}`);
   else await call("done/web", sealed);
 } catch (error) {
-  await call("done/web", `${error}`);
+  await call("done/web", `${error.stack ?? error}`);
 }
