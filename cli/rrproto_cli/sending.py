@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rrproto.errors import InputError, RRProtoError
 from rrproto.protocol.limits import MAX_CLIENTS, MIB
 from rrproto.protocol.pin import Pin
+from rrproto_cli.file_notices import FileNotices, needs_notices
 from rrproto_cli.files.answers import Block
 from rrproto_cli.files.periods import Part
 from rrproto_cli.output.terminal import err, warn
@@ -30,6 +32,7 @@ _PIECE_BYTES = 4 * MIB
 _POLL_SECONDS = 0.25
 _LOOK_UP_SECONDS = 10
 _LINE_SECONDS = 10
+_MOST_REPEATED = 0.01
 
 _SETTINGS = {"close_seconds": 0, "max_remembered_mib": 32 * MAX_CLIENTS / MIB}
 
@@ -77,6 +80,18 @@ class StalledError(SendingError):
     """Nothing would get through for another round either."""
 
 
+class SplitUsersError(SendingError):
+    """No later run can mend it."""
+
+    def __init__(self, users: int, sent: Sent) -> None:
+        super().__init__(
+            f"{users:,} of {sent.rows:,} users had a report already, from another file, row or "
+            "backend, so these events of theirs do not count, and the release will be marked "
+            "unsupported. Put all of a period's events into one file",
+            sent,
+        )
+
+
 class FileClient(Client):
     """Sends to the one round that it is given. It has no need of the queue, since it can wait."""
 
@@ -121,13 +136,22 @@ class FileClient(Client):
         sent: Sent,
         wait: float,
         check: Callable[[], None] = lambda: None,
+        *,
+        file: Path | None = None,
     ) -> None:
         """Report for every client, and count in `sent`. Gives up after a stall of `wait` seconds.
 
-        `check` is called while it waits, and raises if waiting is of no use.
+        `check` is called while it waits, and raises if waiting is of no use. With the `file` that
+        `part` is from, a round of events is told whether all of it counts.
         """
         pipeline, task, number = self._pipeline(), target.task, target.round.number
         pipeline.start()
+        wait_until = partial(self._wait_until, sent=sent, wait=wait, check=check)
+        notices, sealed = None, 0
+        if file and needs_notices(target):
+            notices = FileNotices(pipeline, target, file, part)
+            wait_until(lambda: self._is_open(target, sent))
+            wait_until(partial(notices.tell, _LOOK_UP_SECONDS, finished=False))
         pieces = _pieces(part.blocks(), largest_upload(task))
         drafts = ((each, pipeline.sealing.seal(task, number, each)) for each in pieces)
         upcoming = next(drafts, None)
@@ -135,18 +159,25 @@ class FileClient(Client):
             # A piece is kept only once the last is answered, so a refusal costs no later person.
             while upcoming:
                 piece, draft = upcoming
-                self._wait_until(lambda: self._is_open(target, sent), sent, wait, check)
+                wait_until(lambda: self._is_open(target, sent))
                 with pipeline.store.transaction() as transaction:
                     kept = pipeline.sealing.keep(transaction, draft)
+                    if notices:
+                        sealed = notices.add_sealed(transaction, len(kept.user_ids))
                 if not kept.round_id:
                     raise SendingError("the round is long over", sent)
                 sent.waiting = len(kept.user_ids)
                 upcoming = next(drafts, None)
-                self._wait_until(self._is_answered, sent, wait, check)
+                wait_until(self._is_answered)
                 self._count(piece, draft, kept.user_ids, sent)
                 advance(len(piece))
         if sent.lost:
             raise SendingError(f"before this run, {_causes(sent.lost)}", sent)
+        if notices:
+            # Rule 34: the store hides repeats from the shuffler, so the file stays unfinished.
+            if (others := part.clients - sealed) > _MOST_REPEATED * part.clients:
+                raise SplitUsersError(others, sent)
+            wait_until(partial(notices.tell, _LOOK_UP_SECONDS, finished=True))
 
     def _is_open(self, target: Listed, sent: Sent) -> bool:
         pipeline, task, number = self._pipeline(), target.task, target.round.number

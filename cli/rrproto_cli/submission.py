@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from rrproto.clock import format_time
@@ -12,7 +13,14 @@ from rrproto.protocol.task import Terms
 from rrproto_cli.files.people import People
 from rrproto_cli.files.periods import Part
 from rrproto_cli.output.terminal import print_json, say, warn
-from rrproto_cli.sending import FileClient, SendingError, Sent, StalledError, is_over
+from rrproto_cli.sending import (
+    FileClient,
+    SendingError,
+    Sent,
+    SplitUsersError,
+    StalledError,
+    is_over,
+)
 from rrproto_client.backend.catalog import Listed
 from rrproto_client.rounds import Span, span_of, takes_summaries
 
@@ -35,6 +43,7 @@ class Submission:
 
     client: FileClient
     name: str
+    file: Path
     read: Callable[[Terms, Span | None], People]
     wait: float
     as_json: bool
@@ -61,6 +70,8 @@ class Submission:
         sent, number = Sent(part.clients), target.round.number
         try:
             self._send(target, part, sent)
+        except SplitUsersError:
+            raise
         except SendingError as error:
             again = f"Running this again with --round {number} counts nobody twice."
             raise RRProtoError(f"{error}. {again}") from None
@@ -127,7 +138,7 @@ class Submission:
 
     def _send(self, target: Listed, part: Part, sent: Sent) -> None:
         try:
-            self.client.send(target, part, sent, self.wait)
+            self.client.send(target, part, sent, self.wait, file=self.file)
         except SendingError:
             raise
         except (KeyboardInterrupt, RRProtoError):

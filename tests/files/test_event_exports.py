@@ -102,8 +102,12 @@ def test_listed_users_are_active_only_in_their_own_periods(fold, write):
     with pytest.raises(InputError, match="does not say who was active in which"):
         fold("three-days", users=write("u0\nv\n", "users.txt"), **DATED)
     users = write("user,timestamp\nv,2030-03-05\n", "users.csv")
-    periods, _ = fold("three-days", users=users, **DATED)
-    assert [len(each["crashed"]) for each in periods.values()] == [10, 11, 10]
+    with pytest.raises(InputError, match=r"30 of the 30 users .* for the period of their rows"):
+        fold("three-days", users=users, **DATED)
+    days = "user,timestamp\n" + "".join(f"u{n},2030-03-04\n" for n in range(100))
+    events = days.replace("\n", ",yes\n").replace("yes", "crashed", 1) + "u0,2030-03-06,yes\n"
+    periods, _ = fold("three-days", events, users=write(days + "v,2030-03-05\n", "u.csv"), **DATED)
+    assert periods == {DAYS[0]: {"crashed": [True] * 100}, DAYS[1]: {"crashed": [False]}}
     one_day = "timestamp,user,crashed\n2030-03-04,a,yes\n"
     periods, _ = fold("three-days", one_day, users=write("a\nb\n", "users.txt"), **DATED)
     assert periods == {DAYS[0]: {"crashed": [True, False]}}

@@ -89,16 +89,34 @@ def test_listed_users_report_that_nothing_happened(task, fold, users):
     assert "Warning" not in notes and "not in" not in notes
 
 
-def test_the_users_file_may_hold_attributes_and_may_miss_users(task, fold):
-    rows, notes = fold(
-        task("crashed"), "user,crashed\na,yes\nz,yes\n", "user,version\na,5.0\nb,5.1\n"
-    )
+def test_the_users_file_may_hold_attributes(task, fold):
+    rows, _ = fold(task("crashed"), "user,crashed\na,yes\n", "user,version\na,5.0\nb,5.1\n")
     assert {user: tuple(row.values()) for user, row in rows.items()} == {
         "a": ("5.0", True),
         "b": ("5.1", False),
-        "z": (None, True),
     }
-    assert "and count too: 1." in notes
+
+
+def test_only_the_list_enrols_a_user(rrproto, task, write):
+    events = "user,used\nstranger,search\n" + "".join(f"u{n},search\n" for n in range(99))
+    options = "--id-column", "user", "--users", write(USERS, "users.txt"), "--json"
+    arguments = task("used"), write(events), *options
+    run, simulated = rrproto("run", *arguments), rrproto("simulate", *arguments, "--trials", 2)
+    assert run.json["reports"] == simulated.json["clients"] == 200
+    assert run.json["questions"][0]["estimates"][0]["share"] == pytest.approx(0.495, abs=0.011)
+    for outcome in (run, simulated):
+        assert "1 of the 100 users" in outcome.err and "rows are left out" in outcome.err
+    write(events + "U7,search\n")
+    for command in ("run", "simulate"):
+        outcome = rrproto(command, *arguments)
+        assert outcome.status == 2 and "such as 'U7'; spell ids alike" in outcome.err
+
+
+def test_users_are_submitted_in_a_random_order(task, write):
+    terms, data = plan_task(read_task_file(task("crashed"))), DataFile(write(CRASHES))
+    (part,) = people_to_submit(data, "user", EventOptions(), terms, None, summaries=False).parts
+    first, second = ([user for block in part.blocks() for user in block.ids] for _ in range(2))
+    assert first != second and sorted(first) == sorted(second) == sorted(part.ids())
 
 
 @pytest.mark.parametrize(

@@ -117,3 +117,14 @@ def test_nothing_is_sent_for_a_period_that_this_clock_has_not_reached(
     outcome = submit("user,colour\na,planted-red\n", "--round", 4)
     assert (outcome.status, shuffler.received(task)) == (2, [])
     assert "clock" in outcome.err
+
+
+def test_notices_enclose_the_uploads_and_do_not_depend_on_values(shuffler, task, submit):
+    for colour in (0, 1):
+        assert submit(rows((2, 0, "a", colour), (2, 0, "b", 0)), *DATED).status == 0
+    calls = [(method, request) for method, request, _ in shuffler.calls if "Get" not in method]
+    assert [method == "Notify" for method, _ in calls] == [True, False, True, True, True]
+    notices = [request for method, request in calls if method == "Notify"]
+    assert notices[:2] == notices[2:]
+    told = [(each.round, each.finished) for notice in notices[:2] for each in notice.rounds]
+    assert told == [(2, False), (2, True)]

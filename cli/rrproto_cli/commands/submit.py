@@ -67,6 +67,6 @@ def submit(
     file = DataFile(data, encoding, sheet)
     read = partial(people_to_submit, file, id_column, options, summaries=summaries)
     with quiet_client(config, pin and pin.absolute()) as client:
-        submission = Submission(client, name, read, wait, as_json)
+        submission = Submission(client, name, data, read, wait, as_json)
         status = submission.send(round_number, dated=time_column is not None)
     raise typer.Exit(status)

@@ -35,6 +35,7 @@ from rrproto_cli.files.undated import check_undated, find_times
 from rrproto_client.rounds import Span
 
 _BLOCK_USERS = 10_000
+_MOST_UNLISTED = 0.01
 _WHOLE_WITH_POINT = re.compile(r"(\d+)[.,]0")
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 _BY_ORDER = (None, "first", "last")
@@ -64,11 +65,15 @@ class EventFile:
         options: EventOptions,
         periods: Periods | None = None,
         bound_for: Span | None = None,
+        *,
+        shuffled: bool = False,
     ) -> None:
         """Check and fold the whole file. Raises InputError, which names row, column and value.
 
-        `bound_for` is the period that the rows go to if they are not dated.
+        `bound_for` is the period that the rows go to if they are not dated. Users come in the
+        order of their ids, or `shuffled`, so that any first part of them is a fair sample.
         """
+        self._shuffled = shuffled
         self._questions, self._id_column, self._options = questions, id_column, options
         self._periods, self._fold = periods, Fold(pinned_questions(questions, ""))
         asked = {question.name for question in questions}
@@ -99,16 +104,28 @@ class EventFile:
         """Oldest first."""
         periods = self._periods if self._options.time_column is not None else None
         return [
-            Part(periods and periods.span_at(start_ms), users, partial(self.blocks, start_ms))
+            Part(
+                periods and periods.span_at(start_ms),
+                users,
+                partial(self.blocks, start_ms),
+                partial(self._ids, start_ms),
+            )
             for start_ms, users in sorted(self._users.items())
         ]
 
     def blocks(self, start_ms: int = _WHOLE_FILE) -> Iterator[Block]:
-        return (block for block, _ in self._summaries(start_ms))
+        return (block for block, _ in self._summaries(start_ms, self._shuffled))
 
-    def _summaries(self, start_ms: int) -> Iterator[tuple[Block, list[Summary]]]:
-        """Give a row for each user, in the order of their ids, on which no event has a say."""
-        query = "SELECT id, summary FROM users WHERE start_ms = ? ORDER BY id"
+    def _ids(self, start_ms: int) -> Iterator[str]:
+        query = "SELECT id FROM users WHERE start_ms = ?"
+        return (each for (each,) in self._store.execute(query, (start_ms,)))
+
+    def _summaries(
+        self, start_ms: int, shuffled: bool = False
+    ) -> Iterator[tuple[Block, list[Summary]]]:
+        """Give a row for each user, in an order on which no event has a say."""
+        order = "random()" if shuffled else "id"
+        query = f"SELECT id, summary FROM users WHERE start_ms = ? ORDER BY {order}"
         stored = self._store.execute(query, (start_ms,))
         while users := stored.fetchmany(_BLOCK_USERS):
             summaries = [json.loads(summary) for _, summary in users]
@@ -126,8 +143,10 @@ class EventFile:
         columns = _columns(table, (each for each in self._alone if each.name in known))
         columns += [event_column(table, each) for each in self._alone if each.name not in known]
         rows = self._read_events(table, columns, bound_for)
-        self.skipped, with_events = table.skipped, len(self._users)
-        listed = self._read_users(users, listing, attributes) if users and listing else None
+        self.skipped, with_events = table.skipped, self._users.copy()
+        if users and listing:
+            self._read_users(users, listing, attributes)
+            self._leave_out_unlisted(file, users, with_events.total())
         if not self.clients:
             raise InputError(f"{file} has a header, but nobody's events below it")
         self.notes += self._remarks.sentences()
@@ -135,15 +154,10 @@ class EventFile:
         if len(self._users) > 1:
             folded = f"{self.clients:,} summaries in {len(self._users):,} periods"
         self.notes.append(f"Folded {rows:,} rows into {folded}.")
-        if 0 < with_events < len(self._users):
+        if with_events and (quiet := self._users.keys() - with_events.keys()):
             self.notes.append(
                 f"Periods of {users} in which {file} has no row, and which count as ones where "
-                f"nothing happened: {len(self._users) - with_events:,}."
-            )
-        if listed is not None and self.clients > listed:
-            self.notes.append(
-                f"Users with events who are not in {users}, and count too: "
-                f"{self.clients - listed:,}. Check that both files spell ids alike."
+                f"nothing happened: {len(quiet):,}."
             )
         checks = SummaryChecks(file, self._questions, self._alone)
         for start_ms in self._users:
@@ -182,17 +196,35 @@ class EventFile:
             return bool(self._breakdowns[name].keep) or self._breakdowns[name].other is None
         return any(each.name == name for each in self._attributes)
 
-    def _read_users(self, users: DataFile, table: Table, columns: Sequence[EventColumn]) -> int:
-        """Mark each user as active, and return how many summaries that concerns."""
+    def _read_users(self, users: DataFile, table: Table, columns: Sequence[EventColumn]) -> None:
+        """Mark each user as active."""
         self._store.execute(
             "CREATE TABLE listed (start_ms, id TEXT, PRIMARY KEY (start_ms, id)) WITHOUT ROWID"
         )
-        listed = 0
         for rows in self._user_rows(users, table, columns):
             self._add(rows)
             insert = "INSERT OR IGNORE INTO listed VALUES (?, ?)"
-            listed += self._store.executemany(insert, (row[:2] for row in rows)).rowcount
-        return listed
+            self._store.executemany(insert, (row[:2] for row in rows))
+
+    def _leave_out_unlisted(self, file: DataFile, users: DataFile, with_events: int) -> None:
+        """Their reports would show the shuffler that something happened to them."""
+        unlisted = """FROM users WHERE NOT EXISTS
+            (SELECT 1 FROM listed WHERE start_ms = users.start_ms AND id = users.id)"""
+        query = f"SELECT start_ms, COUNT(*) {unlisted} GROUP BY start_ms"
+        by_period = Counter(dict(self._store.execute(query).fetchall()))
+        if not (count := by_period.total()):
+            return
+        (example,) = self._store.execute(f"SELECT id {unlisted} LIMIT 1").fetchone()
+        when = " for the period of their rows" if self._options.time_column is not None else ""
+        who = f"{count:,} of the {with_events:,} users in {file} are not in {users}{when}"
+        if count > _MOST_UNLISTED * with_events:
+            raise InputError(
+                f"{who}, such as {quote(example)}; spell ids alike in both files, and list every "
+                "active user, whether or not something happened to them, or remove the others' rows"
+            )
+        self._store.execute(f"DELETE {unlisted}")
+        self._users -= by_period
+        self.notes.append(f"{who}, such as {quote(example)}. Their rows are left out.")
 
     def _user_rows(
         self, users: DataFile, table: Table, columns: Sequence[EventColumn]
@@ -257,7 +289,7 @@ class EventFile:
             )
 
     def _add(self, rows: Iterable[_Row]) -> None:
-        """Every row is a mark, and an event."""
+        """Every row is an event, and a mark unless a list of users leaves its user out."""
         summaries: dict[tuple[int, str], Summary] = {}
         for start_ms, user, order, values, context in rows:
             summary = summaries.get((start_ms, user))

@@ -1,7 +1,7 @@
 """A command's data file, read as answers or as events, whichever its task and options mean."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rrproto.errors import InputError
@@ -39,7 +39,8 @@ def people_to_submit(
             f"{options.first_given} is for a file of events; leave out it or --summaries"
         )
     if options.first_given or (_takes_events(questions) and not summaries):
-        return _fold(file, questions, id_column, options, Periods.of(terms.schedule), bound_for)
+        periods = Periods.of(terms.schedule)
+        return _fold(file, questions, id_column, options, periods, bound_for, shuffled=True)
     return _whole(check_file(file, questions, id_column=id_column))
 
 
@@ -67,7 +68,10 @@ def people_to_try(
 
 
 def _whole(file: AnswerFile) -> People:
-    return People([Part(None, file.clients, file.blocks)], file.skipped)
+    def ids() -> Iterator[str]:
+        return (each for block in file.blocks() for each in block.ids or ())
+
+    return People([Part(None, file.clients, file.blocks, ids)], file.skipped)
 
 
 def _takes_events(questions: Sequence[Question]) -> bool:
@@ -81,6 +85,8 @@ def _fold(
     options: EventOptions,
     periods: Periods | None,
     bound_for: Span | None = None,
+    *,
+    shuffled: bool = False,
 ) -> People:
     if not _takes_events(questions):
         raise InputError(
@@ -89,7 +95,9 @@ def _fold(
         )
     try:
         with err.status("Folding the events"):
-            events = EventFile(file, questions, id_column, options, periods, bound_for)
+            events = EventFile(
+                file, questions, id_column, options, periods, bound_for, shuffled=shuffled
+            )
     except sqlite3.OperationalError as error:
         raise InputError(
             f"cannot keep the summaries: {error}; set TMPDIR to a folder with more room"

@@ -47,6 +47,8 @@ class Part:
     period: Span | None
     clients: int
     blocks: Callable[[], Iterable[Block]] = field(repr=False)
+    # Everyone's id, in any order. Only a file to submit is sure to have them.
+    ids: Callable[[], Iterable[str]] = field(default=tuple, repr=False)
 
     def __str__(self) -> str:
         return f"the period from {format_time(self.period.start_ms)}" if self.period else "the file"
