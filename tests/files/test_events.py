@@ -27,6 +27,7 @@ b,no,true,,,,5.0
 """
 QUIET = {"crashed": False, "opens": 0, "minutes": 0, "used": set(), "plan": None, "version": None}
 BUSY = {"crashed": True, "opens": 3, "minutes": 1.25, "used": {"search", "share"}, "plan": "paid"}
+ANY = 'type = "boolean"\naggregate = "any"'
 CRASHES = "user,crashed,version\n" + "".join(f"u{n % 50},yes,5.0\n" for n in range(120))
 USERS = "".join(f"u{n}\n" for n in range(200))
 
@@ -84,7 +85,9 @@ def test_a_file_of_crashes_alone_is_pointed_out(task, fold):
     "users", [USERS, "user\n" + USERS, "user,x\n" + USERS.replace("\n", ",1\n")]
 )
 def test_listed_users_report_that_nothing_happened(task, fold, users):
-    rows, notes = fold(task("crashed"), CRASHES, users)
+    with pytest.raises(InputError, match="breakdown 'version', so it is known only for"):
+        fold(task("crashed"), CRASHES, users)
+    rows, notes = fold(task("crashed", crashed=ANY), CRASHES, users)
     assert (len(rows), sum(row["crashed"] for row in rows.values())) == (200, 50)
     assert "Warning" not in notes and "not in" not in notes
 
@@ -151,7 +154,7 @@ def test_summaries_are_submitted_as_they_are(task, write):
 
 
 def test_simulate_folds(rrproto, task, write):
-    arguments = "simulate", task("crashed"), write(CRASHES), "--trials", 2, "--json"
+    arguments = "simulate", task("crashed", crashed=ANY), write(CRASHES), "--trials", 2, "--json"
     users = "--users", write(USERS, "users.txt")
     assert rrproto(*arguments, "--id-column", "user", *users).json["clients"] == 200
     assert "give --id-column" in rrproto(*arguments).err

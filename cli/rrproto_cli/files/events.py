@@ -147,6 +147,12 @@ class EventFile:
         if users and listing:
             self._read_users(users, listing, attributes)
             self._leave_out_unlisted(file, users, with_events.total())
+            without_rows = self.clients - with_events.total()
+            if (lacking := self._context - known) and without_rows > _MOST_UNLISTED * self.clients:
+                raise InputError(
+                    f"only {file} has the breakdown {quote(min(lacking))}, so it is known only for "
+                    f"users to whom something happened; give {users} that column too"
+                )
         if not self.clients:
             raise InputError(f"{file} has a header, but nobody's events below it")
         self.notes += self._remarks.sentences()
