@@ -15,8 +15,8 @@ pub struct Permanent {
     /// The question's values, and "no answer" if it is optional.
     positions: u64,
     weight: u64,
-    /// Whether "unreadable" follows the positions. It is in no draw's message and in no pin.
-    unreadable: bool,
+    /// Whether "unreadable" follows the positions. It is in no draw's message or digest.
+    pub unreadable: bool,
 }
 
 impl Permanent {

@@ -55,6 +55,9 @@ pub struct PinnedQuestion {
     pub items: Option<Vec<String>>,
     /// The digest of its permanent noise.
     permanent: Option<String>,
+    /// Whether that noise has the value "unreadable". Drawing with and without it costs more.
+    #[serde(default)]
+    unreadable: bool,
     /// Under `sum`, the least that one event may add.
     pub min: Option<f64>,
     /// The values of a category that has no `other`.
@@ -174,7 +177,8 @@ impl PinnedQuestion {
 
     fn has_noise_of(&self, asked: &Question) -> bool {
         let digest = asked.permanent.as_ref().map(|noise| hex::encode(noise.pin()));
-        self.name == asked.name && self.permanent == digest
+        let unreadable = asked.permanent.as_ref().is_some_and(|noise| noise.unreadable);
+        self.name == asked.name && self.permanent == digest && self.unreadable == unreadable
     }
 
     /// Whether an answer to this question is also one to that.

@@ -35,6 +35,8 @@ class PinnedQuestion:
     items: tuple[str, ...] | None
     # The digest of its permanent noise.
     permanent: str | None
+    # Whether that noise has the value "unreadable". Drawing with and without it costs more.
+    unreadable: bool = False
     # The rest is what events are checked against, and a signed task may differ in it.
     # Under `sum`, the least that one event may add.
     min: float | None = None
@@ -59,6 +61,7 @@ class PinnedQuestion:
             aggregate=question.aggregate,
             items=question.values if isinstance(question, SetQuestion) else None,
             permanent=noise.pin(task_name) if noise else None,
+            unreadable=bool(noise and noise.unreadable),
             min=least,
             values=values,
             max=question.maximum if isinstance(question, NumberQuestion) else None,
@@ -67,7 +70,7 @@ class PinnedQuestion:
 
     def answers(self, asked: Self) -> bool:
         """Whether an answer to this question is also one to that."""
-        alike = ("name", "type", "aggregate", "permanent")
+        alike = ("name", "type", "aggregate", "permanent", "unreadable")
         if any(getattr(self, key) != getattr(asked, key) for key in alike):
             return False
         return set(asked.items or ()) <= set(self.items or ())
@@ -154,10 +157,14 @@ class Pin:
 
     def _other_questions(self, terms: Terms) -> str | None:
         noises = terms.questionnaire.pins(self.name)
+        unreadable = {each.name for each in terms.questionnaire.questions if each.unreadable}
         for pinned in self.questions:
             # Rule 22: a task that changes or drops a pinned question's noise is refused.
             if pinned.permanent and noises.get(pinned.name) != pinned.permanent:
                 return f"does not ask {pinned.name!r} with the pinned permanent noise"
+            if pinned.permanent and pinned.unreadable != (pinned.name in unreadable):
+                how = "without" if pinned.unreadable else "with"
+                return f'asks {pinned.name!r} {how} "unreadable", unlike its pinned permanent noise'
         for question in self.unknown_questions(terms):
             # A made-up answer from every such app would pass for a figure.
             if not question.optional:
@@ -184,7 +191,7 @@ class Pin:
                 {
                     key: list(value) if isinstance(value, tuple) else value
                     for key, value in asdict(question).items()
-                    if key != "max"
+                    if key != "max" and (key, value) != ("unreadable", False)
                 }
                 for question in self.questions
             ],

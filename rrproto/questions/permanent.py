@@ -49,7 +49,8 @@ class PermanentNoise:
     # Where an unlisted answer goes. It is `positions` if there is no place for one.
     fallback: int
     weight: int
-    # Whether position `positions` is "unreadable". It is in no draw's message and in no pin.
+    # Whether position `positions` is "unreadable". It is in no draw's message or digest,
+    # so an app's pin holds it beside the digest.
     unreadable: bool = False
 
     def pin(self, task_name: str) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 
 from rrproto.protocol.durations import DAY_MS, Duration
 from rrproto.protocol.pin import Pin
@@ -32,6 +33,8 @@ def task(*questions, decoys="both", per=None, period=None, rounds=1, name="poll"
         fields["standing"] = {**STANDING, **lengths}
     keys = [bytes([number]) * 32 for number in range(rounds)]
     version = 1 + (decoys != "off" or bool(per))
+    if any(each.get("unreadable") for each in questions):
+        version = 3
     return task_bytes(
         *questions, name=name, version=version, promise=promise, round_keys=keys, **fields
     )
@@ -114,6 +117,19 @@ def _questions():
     yield "the same text", pin_of(task(text, decoys="off")), task(text, decoys="off"), False
 
 
+def _unreadable():
+    def asking(unreadable, **noise):
+        common = {"aggregate": "AGGREGATE_ANY", "optional": True, "unreadable": unreadable}
+        return task(question("boolean", krr(3 + unreadable), **common, **noise))
+
+    for noise, kind in ((NOISE, "permanent"), ({}, "fresh")):
+        for pinned, signed in product((False, True), repeat=2):
+            case = f"{kind} noise, unreadable {'not ' * (not pinned)}pinned and "
+            case += f"{'not ' * (not signed)}signed"
+            refused = bool(noise) and pinned != signed
+            yield case, pin_of(asking(pinned, **noise)), asking(signed, **noise), refused
+
+
 def _decision(case, pin, signed, refused):
     """`refused` was written by hand, and the product must agree."""
     terms = parse_task(signed).terms
@@ -139,6 +155,6 @@ def make_vectors():
         task(boolean(aggregate="AGGREGATE_ANY"), period=MONTH, rounds=2),
     ]
     return {
-        "decisions": [_decision(*case) for case in (*_costs(), *_questions())],
+        "decisions": [_decision(*case) for case in (*_costs(), *_questions(), *_unreadable())],
         "sealable": [_span(signed, number) for signed in timed for number in (0, 1)],
     }
