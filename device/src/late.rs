@@ -12,6 +12,7 @@ use crate::proto::device::State;
 use crate::task::Task;
 
 /// The periods whose marks and whose events make one report.
+#[derive(Clone)]
 pub struct Taken {
     pub marks: BTreeSet<i64>,
     /// Those, and each period whose events have waited for one of these marks.

@@ -4,6 +4,9 @@
 //! see any result. After an error it stores nothing. So a report exists only once its round is in
 //! the ledger and paid for, and its summary is gone.
 
+#[cfg(any(test, target_family = "wasm"))]
+pub mod draft;
+
 use std::sync::Arc;
 
 use crate::answer::{Answer, Answers};
@@ -11,6 +14,7 @@ use crate::clocks::Clocks;
 use crate::error::{DeviceError, Result, require, untrusted};
 use crate::fold::Fold;
 use crate::invitation;
+use crate::late::Taken;
 use crate::period::{MAX_TIME_MS, Periods};
 use crate::pin::Pin;
 use crate::policy::Policy;
@@ -22,6 +26,9 @@ use crate::seal;
 use crate::summary::FAULTY;
 use crate::task::Task;
 use crate::waiting::push_within_limit;
+
+/// The start of 2001. An earlier time was given in seconds, or was never set.
+const EARLIEST_EVENT_MS: i64 = 978_307_200_000;
 
 /// What became of the answers or summaries in one call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,6 +51,7 @@ pub struct Outcome {
 /// A round, and its task as the policy accepted it.
 type Listed = (v1::Round, Arc<Task>);
 
+#[derive(Clone)]
 struct Open {
     listed: Listed,
     periods: Periods,
@@ -87,6 +95,7 @@ impl Reporter {
             return Ok(outcome);
         }
         let (_, newest, clocks) = self.read(state, now_ms, name, invitation)?;
+        state.correct_dates(clocks);
         if newest.1.summary_periods().is_some() {
             let fault = "this task takes events: record them, and seal the summaries";
             return Err(DeviceError::Usage(fault.into()));
@@ -115,18 +124,20 @@ impl Reporter {
             return Ok(());
         }
         let now_ms = state.present_ms(now_ms);
-        let at_ms = at_ms.map_or(now_ms, |at_ms| at_ms.clamp(0, now_ms));
+        let is_bad_time = at_ms.is_some_and(|at_ms| at_ms < EARLIEST_EVENT_MS);
+        let at_ms = at_ms.filter(|_| !is_bad_time).map_or(now_ms, |at_ms| at_ms.min(now_ms));
+        let is_mark = event.is_empty();
+        let mut folded = if is_mark { fold.mark(context, at_ms) } else { fold.event(event, at_ms) };
+        if is_bad_time || !(is_mark || context.is_empty()) {
+            folded.flag(FAULTY, "");
+        }
         // Rule 23: only a mark enrols, and no event makes one.
-        if event.is_empty() {
+        if is_mark {
             if context.is_empty() && !state.is_marked_by_app(name) {
                 state.marked_by_app.push(name.into());
             }
-            state.add_mark(name, periods, at_ms, fold.mark(context, at_ms));
+            state.add_mark(name, periods, at_ms, folded);
             return Ok(());
-        }
-        let mut folded = fold.event(event, at_ms);
-        if !context.is_empty() {
-            folded.flag(FAULTY, "");
         }
         // One that comes after its period was sealed waits for the next mark.
         let waits_from_ms = if at_ms < state.claimed_until_ms(name) { now_ms } else { at_ms };
@@ -163,6 +174,7 @@ impl Reporter {
             return Ok(outcome);
         }
         let (earlier, newest, clocks) = self.read(state, now_ms, name, invitation)?;
+        state.correct_dates(clocks);
         let (task, Some(periods)) = (newest.1.clone(), newest.1.summary_periods()) else {
             let fault = "this task takes no events by period: seal its answers";
             return Err(DeviceError::Usage(fault.into()));
@@ -178,36 +190,6 @@ impl Reporter {
             self.draw_summary(state, clocks, round, &open, &mut outcome)?;
         }
         Ok(outcome)
-    }
-
-    /// For a page that may never come back: draws for the marked rounds whose period is running.
-    /// Returns the start of each period and its report, which does not become pending.
-    #[cfg(any(test, target_family = "wasm"))]
-    pub fn draft(
-        &mut self,
-        state: &mut State,
-        now_ms: i64,
-        name: &str,
-        invitation: &[u8],
-    ) -> Result<Vec<(i64, Vec<u8>)>> {
-        let (earlier, newest, clocks) = self.read(state, now_ms, name, invitation)?;
-        let (open, mut drafts) = (self.open_rounds(earlier, newest, clocks), Vec::new());
-        let pending = std::mem::take(&mut state.pending);
-        for round in open.iter().filter(|each| clocks.earlier_ms < each.span_ms.1) {
-            let (start_ms, end_ms) = round.span_ms;
-            let mut marks = state.marks.iter().filter(|mark| mark.task_name == name);
-            let Some(mark) = marks.find(|mark| (start_ms..end_ms).contains(&mark.at_ms)).cloned()
-            else {
-                continue;
-            };
-            self.draw_summary(state, clocks, round, &open, &mut Outcome::default())?;
-            if let Some(report) = state.pending.pop() {
-                drafts.push((start_ms, report.payload));
-                state.marks.push(mark); // so that the period's later events wait for the next report
-            }
-        }
-        state.pending = pending;
-        Ok(drafts)
     }
 
     /// The rounds that a summary can still reach, oldest first.
@@ -227,6 +209,7 @@ impl Reporter {
         open
     }
 
+    /// Returns what the report took, if it drew one.
     fn draw_summary(
         &self,
         state: &mut State,
@@ -234,22 +217,23 @@ impl Reporter {
         Open { listed, periods, span_ms, outer_key }: &Open,
         open: &[Open],
         outcome: &mut Outcome,
-    ) -> Result<()> {
+    ) -> Result<Option<Taken>> {
         let (name, number) = (&listed.1.name, i64::from(listed.0.number));
         let open: Vec<_> = open.iter().map(|round| round.span_ms).collect();
         let taken = state.taken_by(name, periods, number, &open, clocks);
         let Some(taken) = taken.filter(|_| !state.is_claimed(name, *span_ms)) else {
-            return Ok(());
+            return Ok(None);
         };
         let (summary, bad_answers) = (state.summary_of(name, periods, &taken), outcome.bad_answers);
-        if self.draw(state, clocks, listed, outer_key, &summary.answers(&listed.1), outcome)? {
-            state.delete_taken(name, periods, &taken);
-            outcome.merged += taken.marks.range(..number).count() as u32;
-            if summary.has(FAULTY, "") {
-                outcome.bad_answers = bad_answers + 1;
-            }
+        if !self.draw(state, clocks, listed, outer_key, &summary.answers(&listed.1), outcome)? {
+            return Ok(None);
         }
-        Ok(())
+        state.delete_taken(name, periods, &taken);
+        outcome.merged += taken.marks.range(..number).count() as u32;
+        if summary.has(FAULTY, "") {
+            outcome.bad_answers = bad_answers + 1;
+        }
+        Ok(Some(taken))
     }
 
     fn known_periods(&mut self, state: &State, name: &str) -> Option<Periods> {
@@ -257,17 +241,16 @@ impl Reporter {
         self.accept(newest).ok()?.summary_periods()
     }
 
-    /// The one place where answers become a report. Returns whether it drew one.
+    /// The one place where a round is claimed and paid for. Returns whether it drew a report.
     fn draw(
         &self,
         state: &mut State,
         clocks: Clocks,
-        (round, task): &Listed,
+        listed @ (round, task): &Listed,
         outer_key: &[u8],
         answers: &Answers,
         outcome: &mut Outcome,
     ) -> Result<bool> {
-        let round_key = task.round_key(round.number)?;
         // Rules 19 and 25: a round gets one draw, whoever asks again, and none past the cap.
         if state.has_drawn(task.round_digest(round.number)) || state.has_claimed(task, round.number)
         {
@@ -284,11 +267,9 @@ impl Reporter {
             return Ok(false);
         }
         state.claim(task, round.number);
-        let random = System::default();
-        let mut person = Respondent { answers, secret: &state.secret, random, replaced: false };
-        let payload = seal::contribution(task.randomize(&mut person), round, round_key, outer_key)?;
+        let (payload, replaced) = randomize_and_seal(state, listed, outer_key, answers)?;
         outcome.sealed += 1;
-        outcome.bad_answers += u32::from(person.replaced);
+        outcome.bad_answers += u32::from(replaced);
         state.add_pending(&task.name, payload);
         Ok(true)
     }
@@ -304,7 +285,6 @@ impl Reporter {
         self.pin(name)?;
         let invitation = invitation::parse(invitation)?;
         let clocks = Clocks::new(now_ms, invitation.issued_at_ms);
-        state.correct_dates(clocks);
         let given = invitation.task.into_iter().chain(invitation.earlier_tasks);
         let mut on_hand: Vec<_> = given.map(|signed| KnownTask::new(name, signed)).collect();
         on_hand.extend(state.tasks.extract_if(.., |known| known.name == name));
@@ -355,6 +335,19 @@ impl Reporter {
     }
 }
 
+/// Returns the report, and whether an answer was replaced.
+fn randomize_and_seal(
+    state: &State,
+    (round, task): &Listed,
+    outer_key: &[u8],
+    answers: &Answers,
+) -> Result<(Vec<u8>, bool)> {
+    let (random, round_key) = (System::default(), task.round_key(round.number)?);
+    let mut person = Respondent { answers, secret: &state.secret, random, replaced: false };
+    let payload = seal::contribution(task.randomize(&mut person), round, round_key, outer_key)?;
+    Ok((payload, person.replaced))
+}
+
 impl KnownTask {
     fn new(name: &str, signed: v1::SignedTask) -> Self {
         Self { name: name.into(), id: Task::id_of(&signed.task).into(), signed: Some(signed) }
@@ -395,6 +388,6 @@ impl State {
     }
 
     fn is_marked_by_app(&self, name: &str) -> bool {
-        self.all_marked_by_app || self.marked_by_app.iter().any(|each| each == name)
+        self.marked_by_app.iter().any(|each| each == name)
     }
 }

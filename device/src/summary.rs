@@ -169,7 +169,6 @@ impl Seen {
 impl State {
     /// Converts the tallies of a state from before version 2. Each of them counts as marked.
     pub fn mark_summaries(&mut self) {
-        self.all_marked_by_app = true;
         for summary in &mut self.summaries {
             let (at_ms, mut mark) = (summary.at_ms, Folded::default());
             mark.flag(UNCHECKED, "");

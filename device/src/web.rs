@@ -8,7 +8,7 @@ use crate::answer::{Answer, Answers};
 use crate::period::MAX_TIME_MS;
 use crate::policy::Policy;
 use crate::proto::device::State;
-use crate::reporter::{Outcome, Reporter};
+use crate::reporter::{Outcome, Reporter, draft};
 
 #[wasm_bindgen]
 #[derive(Default)]
@@ -43,6 +43,16 @@ impl Row {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+#[wasm_bindgen]
+pub struct Draft(draft::Draft);
+
+#[wasm_bindgen]
+impl Draft {
+    pub fn report(&self) -> Vec<u8> {
+        self.0.report.clone()
     }
 }
 
@@ -104,7 +114,7 @@ impl Core {
         context: Row,
         at_ms: Option<f64>,
     ) -> Result<(), JsError> {
-        let at_ms = at_ms.filter(|at_ms| at_ms.is_finite()).map(|at_ms| at_ms as i64);
+        let at_ms = at_ms.map(|at_ms| at_ms as i64); // NaN becomes 0, which is a bad time
         Ok(self.reporter.record(
             &mut self.state,
             self.now_ms,
@@ -114,17 +124,23 @@ impl Core {
         )?)
     }
 
-    /// Each running round's name and report. If it fails, there are none and nothing has changed.
-    pub fn draft(&mut self, name: &str, invitation: &[u8], now_ms: f64) -> Vec<JsValue> {
-        let (mut state, now_ms) = (self.state.clone(), (now_ms as i64).clamp(0, MAX_TIME_MS));
-        let drafts = self.reporter.draft(&mut state, now_ms, name, invitation).unwrap_or_default();
+    /// If it fails, there are none and nothing has changed.
+    pub fn draft(&mut self, name: &str, invitation: &[u8]) -> Vec<Draft> {
+        let mut state = self.state.clone();
+        let drafts = self.reporter.draft(&mut state, self.now_ms, name, invitation);
+        let drafts = drafts.unwrap_or_default();
         if !drafts.is_empty() {
             self.state = state;
         }
-        let pair = |(start_ms, report): (i64, Vec<u8>)| {
-            vec![JsValue::from(format!("{name} {start_ms}")), report.into()].into()
-        };
-        drafts.into_iter().map(pair).collect()
+        drafts.into_iter().map(Draft).collect()
+    }
+
+    pub fn redraw(&mut self, draft: &Draft) -> Result<Draft, JsError> {
+        Ok(Draft(draft.0.redrawn(&mut self.state)?))
+    }
+
+    pub fn is_over(&self, draft: &Draft) -> bool {
+        draft.0.is_over(self.now_ms)
     }
 
     pub fn add_pending(&mut self, name: &str, payload: Vec<u8>) {

@@ -20,11 +20,12 @@ export interface Outcome {
 }
 
 export type Answer = boolean | number | bigint | string | string[] | Set<string> | null | undefined;
+type Answers = Record<string, Answer> | Map<string, Answer>;
 type Bytes = Uint8Array | ArrayBuffer;
 
 export interface RecordOptions {
   /** The values of breakdowns. They count only with a mark. */
-  context?: Record<string, Answer>;
+  context?: Answers;
   /** When it happened: a date, or milliseconds since 1970. */
   at?: Date | number;
 }
@@ -32,8 +33,8 @@ export interface RecordOptions {
 export class Device {
   private constructor();
   static open(databaseName: string, policy: Policy): Promise<Device>;
-  seal(name: string, invitation: Bytes, answers: Record<string, Answer>): Promise<Outcome>;
-  record(name: string, event?: Record<string, Answer>, options?: RecordOptions): Promise<void>;
+  seal(name: string, invitation: Bytes, answers: Answers): Promise<Outcome>;
+  record(name: string, event?: Answers, options?: RecordOptions): Promise<void>;
   sealSummaries(name: string, invitation: Bytes): Promise<Outcome>;
   sendWhenHidden(name: string, send: (report: Uint8Array) => Promise<string>): Promise<void>;
   pending(name: string): Promise<Uint8Array[]>;

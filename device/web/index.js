@@ -4,6 +4,10 @@ import init, { Core, Row } from "./core.js";
 import { Drafts } from "./drafts.js";
 
 const STATE = "state";
+// No question has this name, so it makes every answer unreadable.
+const UNREADABLE = [["", {}]];
+// Stands for an item that has no spelling. No list has it.
+const UNLISTED = "\0";
 let loading;
 
 export class Device {
@@ -12,6 +16,8 @@ export class Device {
   #senders = new Map();
   #invitations = new Map();
   #drafts = new Drafts();
+  // Tells the other tabs that reporting was turned off.
+  #channelName;
 
   static async open(databaseName, policy) {
     loading ??= init().catch((error) => {
@@ -21,20 +27,21 @@ export class Device {
     await loading;
     const device = new Device();
     device.#core = coreOf(policy);
+    device.#channelName = `rrproto off ${databaseName}`;
     device.#database = await openDatabase(databaseName, device.#core.state());
     await device.#update((core) => core.open());
     return device;
   }
 
   async seal(name, invitation, answers) {
-    const row = rowOf(answers);
+    const row = rowOf(entriesOf(answers) ?? Object.entries(answers));
     return outcomeOf(await this.#update((core) => core.seal(name, bytesOf(invitation), row)));
   }
 
   async record(name, event, { context, at, ...unknown } = {}) {
     for (const key of Object.keys(unknown)) throw new Error(`record has no option "${key}"`);
     // Now, since the app may change its lists before the transaction.
-    const rows = [rowOf(event), rowOf(context)];
+    const rows = [event, context].map((values) => rowOf(entriesOf(values) ?? UNREADABLE));
     const isMark = rows[0].is_empty();
     const atMs = at == null ? undefined : Number(at);
     await this.#update((core) => core.record(name, ...rows, atMs), isMark);
@@ -52,6 +59,7 @@ export class Device {
 
   sendWhenHidden(name, send) {
     if (!this.#senders.size) {
+      new BroadcastChannel(this.#channelName).onmessage = () => this.#drafts.discard();
       addEventListener("pagehide", () => this.#hide());
       document.addEventListener("visibilitychange", () =>
         document.hidden ? this.#hide() : this.#update(() => {}, true),
@@ -73,13 +81,22 @@ export class Device {
     return this.#update((core) => core.known_tasks(name));
   }
 
-  setEnabled(enabled) {
-    if (!enabled) this.#drafts.discard();
-    return this.#update((core) => core.set_enabled(enabled), true);
+  async setEnabled(enabled) {
+    // Before, since this page may close or fail to write. After, for a draft made meanwhile.
+    if (!enabled) this.#discardInAllTabs();
+    await this.#update((core) => core.set_enabled(enabled), true);
+    if (!enabled) this.#discardInAllTabs();
   }
 
   spentEpsilon() {
     return this.#update((core) => core.spent_epsilon());
+  }
+
+  #discardInAllTabs() {
+    this.#drafts.discard();
+    const channel = new BroadcastChannel(this.#channelName);
+    channel.postMessage(null);
+    channel.close();
   }
 
   // A page that is closing runs no more callbacks, so sending comes before storing.
@@ -98,16 +115,18 @@ export class Device {
     return new Promise((resolve, reject) => {
       const transaction = this.#database.transaction(STATE, "readwrite", { durability: "strict" });
       const store = transaction.objectStore(STATE);
-      transaction.onabort = () => reject(transaction.error);
+      const ends = { complete: [], abort: [() => reject(transaction.error)] };
+      transaction.oncomplete = () => ends.complete.forEach((end) => end());
+      transaction.onabort = () => ends.abort.forEach((end) => end());
       store.get(STATE).onsuccess = ({ target }) => {
         try {
-          const [core, nowMs] = [this.#core, Date.now()];
-          core.load(this.#drafts.resume(target.result ?? new Uint8Array()), nowMs);
+          const core = this.#core;
+          core.load(target.result ?? new Uint8Array(), Date.now());
           const result = change(core);
           const offered = [...this.#invitations].filter(([name]) => this.#senders.has(name));
           const starts = isTimed && offered.length && !document.hidden;
-          const written = this.#drafts.redraw(core, starts ? { offered, nowMs } : null);
-          transaction.oncomplete = () => (written(), resolve(result));
+          this.#drafts.update(core, starts ? offered : [], isTimed, ends);
+          ends.complete.push(() => resolve(result));
           store.put(core.state(), STATE);
           transaction.commit();
         } catch (error) {
@@ -155,16 +174,29 @@ function coreOf({
   );
 }
 
+// Null for anything but a plain object, a Map or nothing. An Error or `true` has no entries, and
+// would pass for a mark (rule 23).
+function entriesOf(values) {
+  if (values == null) return [];
+  if (values instanceof Map) {
+    return [...values].map(([name, value]) => [typeof name === "string" ? name : "", value]);
+  }
+  // Another frame has an Object.prototype of its own.
+  const prototype = Object.getPrototypeOf(values);
+  return prototype && Object.getPrototypeOf(prototype) ? null : Object.entries(values);
+}
+
 // Rule 4: no value is an error. A null keeps its name, so that it makes no mark of an event.
-function rowOf(answers) {
+function rowOf(entries) {
   const isPlain = (value) => ["boolean", "number", "bigint", "string"].includes(typeof value);
   const row = new Row();
-  for (const [name, value] of Object.entries(answers ?? {})) {
+  for (const [name, value] of entries) {
     if (typeof value === "boolean") row.flag(name, value);
     else if (typeof value === "number") row.number(name, value);
     else if (isPlain(value)) row.text(name, String(value));
     else if (Array.isArray(value) || value instanceof Set) {
-      row.items(name, [...value].filter(isPlain).map(String));
+      const items = [...value].filter((item) => item != null);
+      row.items(name, items.map((item) => (isPlain(item) ? String(item) : UNLISTED)));
     } else if (value == null) row.text(name, "");
     else row.other(name);
   }

@@ -127,6 +127,13 @@ def test_an_event_counts_at_its_own_time_or_else_with_the_next_mark(new_phone):
     assert phone.sync(3) == [(0, YES), (1, NO), (2, YES)]
 
 
+@pytest.mark.parametrize("at", [0, -1, START_MS / 1e6, datetime(2000, 12, 31, tzinfo=UTC)])
+def test_a_time_before_2001_is_counted_and_means_the_present(new_phone, at):
+    phone = new_phone()
+    phone.record(0, CRASHED, at=at)
+    assert phone.sync(1) == [(0, YES)] and phone.device.bad_events == 1
+
+
 @pytest.mark.parametrize(("keep", "on_two"), [(None, NO), ("first", 4), ("last", 0)])
 def test_context_is_kept_for_periods_that_set_none(new_phone, keep, on_two):
     phone = new_phone(crash_terms(keep))

@@ -26,8 +26,6 @@ pub struct State {
     pub contexts: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, Context>,
     #[prost(string, repeated, tag = "12")]
     pub marked_by_app: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
-    #[prost(bool, tag = "13")]
-    pub all_marked_by_app: bool,
     #[prost(bytes = "vec", tag = "100")]
     pub secret: ::prost::alloc::vec::Vec<u8>,
 }

@@ -8,10 +8,18 @@ use super::reports::{Phone, crashed, standing};
 use super::services::{DAY_MS, NAME, START_MS, invitation, mechanism, policy_for, read};
 use crate::proto::v1;
 use crate::reporter::Reporter;
+use crate::reporter::draft::Draft;
 use crate::{Answer, Answers, Policy};
 
 fn mark() -> Answers {
     Answers::new()
+}
+
+/// Drafts at the phone's time, with an invitation that was issued on `day`.
+fn drafts(phone: &mut Phone, day: f64) -> Vec<Draft> {
+    let issued_at_ms = START_MS + (day * DAY_MS as f64) as i64;
+    let bytes = v1::Invitation { issued_at_ms, ..listing(day) }.encode_to_vec();
+    phone.call(|core, state, now| core.draft(state, now, NAME, &bytes)).unwrap()
 }
 
 /// Asks "crashed" by version. A report is 4 × the version + no, yes, no answer or unreadable.
@@ -142,9 +150,7 @@ fn a_misspelt_name_or_a_bad_value_is_unreadable() {
 fn a_page_drafts_a_marked_round_once_and_later_events_wait_for_a_mark() {
     let mut phone = Phone::new(policy(9));
     let draft = |phone: &mut Phone, day| {
-        let bytes = listing(day).encode_to_vec();
-        let drafts = phone.on(day).call(|core, state, now| core.draft(state, now, NAME, &bytes));
-        drafts.unwrap().iter().map(|(_, payload)| read(payload)).collect::<Vec<_>>()
+        drafts(phone.on(day), day).iter().map(|draft| read(&draft.report)).collect::<Vec<_>>()
     };
     phone.on(0.1).record_alone(crashed(false));
     assert_eq!(draft(&mut phone, 0.2), []);
@@ -157,6 +163,46 @@ fn a_page_drafts_a_marked_round_once_and_later_events_wait_for_a_mark() {
     assert_eq!((draft(&mut phone, 6.5), phone.sent()), (vec![], vec![]));
     phone.record_alone(mark());
     assert_eq!(draft(&mut phone, 6.6), [(6, 1)]);
+}
+
+#[test]
+fn a_draft_takes_only_its_own_periods_events_and_changes_nothing_else() {
+    let mut phone = Phone::new(policy(9));
+    phone.on(0.5).record_alone(mark());
+    let first = drafts(&mut phone, 0.5).remove(0);
+    phone.on(1.2).record(crashed(true));
+    let before = phone.state.clone();
+    assert!(drafts(phone.on(0.5), 0.5).is_empty());
+    assert_eq!(read(&first.redrawn(&mut phone.state).unwrap().report), (0, 0));
+    assert!(phone.state == before && first.is_over(START_MS + DAY_MS));
+
+    let second = drafts(phone.on(1.3), 1.3).remove(0);
+    let before = phone.state.clone();
+    phone.record_alone(crashed(false));
+    assert_eq!(read(&second.redrawn(&mut phone.state).unwrap().report), (1, 1));
+    assert!(phone.state == before && !second.is_over(phone.now_ms));
+}
+
+#[test]
+fn a_time_before_2001_is_counted_and_means_the_present() {
+    for at_ms in [-1, 0, START_MS / 1000] {
+        let mut phone = Phone::new(policy(9));
+        phone.on(0.5).record_alone(mark());
+        phone.record_with(crashed(true), mark(), Some(at_ms));
+        phone.on(1.5).record_with(mark(), mark(), Some(at_ms));
+        assert_eq!(phone.on(2.5).sync(&listing(2.5)).bad_answers, 2);
+        assert_eq!(phone.sent(), [(0, 1), (1, 0)]);
+    }
+}
+
+#[test]
+fn the_library_marks_in_a_state_from_before_marks() {
+    let mut phone = Phone::new(policy(9));
+    phone.state.version = 1;
+    phone.on(0.5).sync(&listing(0.5));
+    phone.record_alone(crashed(true));
+    phone.on(1.5).sync(&listing(1.5));
+    assert_eq!(phone.sent(), [(0, 1)]);
 }
 
 #[test]
