@@ -75,7 +75,7 @@ def cutting_without_the_compare_and_set(patch):
 
 @breaks("a contributor was counted twice", 4)
 def keeping_second_reports(patch):
-    patch(deduplicate.Survivors, "_tags", lambda survivors: iter(()))
+    patch(deduplicate.Survivors, "_tags", lambda survivors, dropped: iter(()))
 
 
 @breaks("a cut round is not charged")

@@ -132,6 +132,11 @@ class Shuffler(Replica):
     def advance(self):
         close.advance_rounds(self.db, self.clock, self.world.stage.scratch)
 
+    def come_back(self):
+        """Its first `advance` after an outage."""
+        close.pause_graces(self.db, self.clock())
+        self.advance()
+
     def cut(self):
         for_each(cut.rounds_to_cut(self.db), self._cut)
 

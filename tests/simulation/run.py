@@ -6,6 +6,7 @@ import logging
 import time
 from collections import Counter
 
+from tests.simulation.cheats.event_worlds import EVENT_WORLDS
 from tests.simulation.cheats.worlds import WORLDS
 from tests.simulation.stage import open_stage
 from tests.simulation.standing import StandingWorld
@@ -23,7 +24,8 @@ def main():
     )
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.schedules)
-    worlds, covered = WORLDS if options.cheats else (World, StandingWorld), Counter()
+    worlds = WORLDS + EVENT_WORLDS if options.cheats else (World, StandingWorld)
+    covered = Counter()
     logging.disable()
     with open_stage() as stage:
         gc.freeze()  # or each collection walks every imported module

@@ -20,6 +20,10 @@ from tests.simulation.world import HOUR_MS, NAMES, OPEN_ROUNDS, World
 
 # One or two decoys for each value, which keeps a batch small.
 _FEW_DECOYS = CountedDecoys((1, 1 << 48, 1 << 48, 1))
+_WAITING = (
+    "SELECT task_id, number FROM rounds "
+    "WHERE state = 'grace' AND extended_until_ms IS NOT NULL ORDER BY id"
+)
 
 
 class StandingWorld(World):
@@ -60,7 +64,24 @@ class StandingWorld(World):
             self._move_clock(self.random.choice((0, 1, 1, 1, 1, 1.3)))
             self._start(self.shufflers, "advance")
             self._drive(2)
+        if self._events:
+            self._outlast_the_waits()
         super().push()
+
+    def _outlast_the_waits(self):
+        """A short round of events waits, and may be filled late, until its time is up."""
+        scheduler = self.scheduler
+        for hours in (2, self.random.choice((2, 7))):
+            for task_id, number in self.stage.shuffler.peek(_WAITING):
+                scheduler.note("rounds of events that waited")
+                self._fill(self.task(task_id), number, self.random.choice((0, 0, 2)))
+            self._move_clock(hours)
+            if scheduler.chance(0.3):
+                scheduler.note("outages of both shufflers")
+                self._start(self.shufflers, "come_back")
+            else:
+                self._start(self.shufflers, "advance")
+            scheduler.run_all_but_the_stalled()
 
     def _moves(self):
         yield from super()._moves()

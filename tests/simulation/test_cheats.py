@@ -1,11 +1,16 @@
 """A quick run of the schedules with a dishonest service, and the proof that they can fail."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from rrproto.protocol.durations import DAY_MS
 from tests.services.databases import POSTGRES_URL
+from tests.simulation.cheats.dishonest_analyzer import DishonestAnalyzer
+from tests.simulation.cheats.event_worlds import AnalyzerAfterEvents, ShufflerAfterEvents
 from tests.simulation.cheats.planted import PLANTED
+from tests.simulation.cheats.task_files import CROWD, TWO_DAYS
 from tests.simulation.cheats.worlds import CheatingAnalyzer, CheatingShuffler, NobodyCheats
 from tests.simulation.stage import open_stage
 
@@ -13,7 +18,12 @@ pytestmark = pytest.mark.skipif(bool(POSTGRES_URL), reason="its restores copy SQ
 
 _COVERED = {
     CheatingAnalyzer: {"signed again with no decoys", "refusals by a user: UntrustedTaskError"},
-    CheatingShuffler: {"batches refused_given_up", "refusals by a device: UntimelyError"},
+    CheatingShuffler: {
+        "batches refused_given_up",
+        "refusals by a device: UntimelyError",
+        "reports refused and kept",
+        "workers restarted",
+    },
     NobodyCheats: {"rounds published", "restarts around a jump"},
 }
 
@@ -31,8 +41,48 @@ def test_the_promise_holds(stage, world):
     assert any("restored" in event for event in covered)
 
 
+_COVERED_BY_EVENTS = {
+    ShufflerAfterEvents: {
+        "rounds hidden while users were marked",
+        "marks followed to their summary",
+        "marks that came late",
+        "reports refused and kept",
+        "workers restarted",
+    },
+    AnalyzerAfterEvents: {"signed with a short period", "refusals by a device: UntrustedTaskError"},
+}
+
+
+@pytest.mark.parametrize("world", _COVERED_BY_EVENTS)
+def test_marks_alone_decide_who_is_sent_for(stage, world):
+    covered = sum((world.play(stage, seed).covered for seed in range(5)), Counter())
+    assert covered.keys() >= {"summaries sent", "answers counted", *_COVERED_BY_EVENTS[world]}
+
+
+class MixingNoise(CheatingAnalyzer):
+    """A window's first round has decoys. The shuffler forgets it, and is offered local noise."""
+
+    def pinned_file(self):
+        return replace(TWO_DAYS, min_batch=CROWD)
+
+    def run(self):
+        self.back_up()
+        self.analyzer.sign(self.stage.plans.plan(self.file).terms)
+        self.collect()
+        self.shuffler.close_round()
+        self.shuffler.work()
+        self.shuffler.restore(self.shuffler.copies[0])
+        self.analyzer = DishonestAnalyzer(self)
+        self.analyzer.sign(
+            self.stage.plans.plan(self.file.variants()["another kind of noise"]).terms
+        )
+        self.wait(DAY_MS)
+        self.collect()
+        self.next_period()
+
+
 def test_a_restored_shuffler_is_not_made_to_mix_decoys_and_local_noise_in_a_window(stage):
-    assert CheatingAnalyzer.play(stage, 890).covered["refusals by a user: UntrustedTaskError"]
+    assert MixingNoise.play(stage, 0).covered["refusals by a user: UntrustedTaskError"]
 
 
 @pytest.mark.parametrize("plant", PLANTED, ids=lambda plant: plant.__name__)

@@ -48,6 +48,8 @@ def test_they_hold_for_standing_tasks_events_and_decoys(stage):
         "tasks superseded",
         "rounds of events published",
         "rounds of events dropped",
+        "rounds of events that waited",
+        "outages of both shufflers",
         "rounds with decoys published",
         "crashes while decoys are drawn",
         "draws of decoys thrown away",

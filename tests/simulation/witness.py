@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 
+from rrproto.clock import TOLERANCE_MS
 from rrproto.randomness import CERTAIN
 from rrproto_shuffler.rounds.cleanup import RECEIPT_WINDOW_MS
 from tests.services.reports import counted
@@ -111,10 +112,12 @@ class Witness:
         covered[f"rounds {release['state']}"] += 1
         sampled = terms.promise.sample_weight < CERTAIN
         if self._headers[task.id, number].dropped:
-            covered["rounds of events dropped"] += 1
+            takes_events = terms.questionnaire.takes_events
+            covered["rounds of events dropped" if takes_events else "outdated rounds dropped"] += 1
             require((release["state"], release["reports"]) == ("withheld", 0), "a drop is hidden")
-            is_full = self._world.is_full(task, number)
-            require(terms.questionnaire.takes_events and not is_full, "a sound round was dropped")
+            had_to_end = takes_events or self._is_outdated(terms)
+            is_short = not self._world.is_full(task, number)
+            require(had_to_end and is_short, "a sound round was dropped")
             return
         if release["state"] == "withheld":
             drew_none = not all(each.reports for each in self._headers[task.id, number].sub_batches)
@@ -135,6 +138,12 @@ class Witness:
         covered["reports counted"] += len(counts)
         covered["rounds with decoys published"] += bool(terms.decoys)
         covered["rounds of events published"] += terms.questionnaire.takes_events
+
+    def _is_outdated(self, terms):
+        """Rule 28: a shuffler's clock has reached the end of the window after the task's own."""
+        world = self._world
+        latest_ms = world.latest_ms + max(each.skew_ms for each in world.shufflers) + TOLERANCE_MS
+        return bool(terms.window) and terms.promise.per.after(terms.window.end_ms) <= latest_ms
 
     def _documents(self):
         rows = self._world.stage.analyzer.peek("SELECT task_id, number, document FROM releases")

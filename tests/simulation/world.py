@@ -316,5 +316,6 @@ _ROUNDS = "SELECT task_id, number, name FROM rounds JOIN tasks ON tasks.id = tas
 OPEN_ROUNDS = f"{_ROUNDS} WHERE rounds.state = 'open' ORDER BY rounds.id"
 _READY_TO_CUT = (
     "SELECT 1 FROM rounds AS r WHERE state = 'frozen' AND NOT EXISTS (SELECT 1 FROM rounds "
-    "WHERE task_id = r.task_id AND number < r.number AND state = 'grace')"
+    "WHERE task_id = r.task_id AND number < r.number AND state = 'grace' "
+    "AND extended_until_ms IS NULL)"
 )

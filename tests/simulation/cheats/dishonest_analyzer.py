@@ -25,7 +25,8 @@ class DishonestAnalyzer:
         if new_series:
             self._series = self._random.randbytes(SERIES_BYTES)
         self._revision += 1
-        if self._world.chance(0.8):  # or it would have to wait for a batch before it stops the task
+        # Or it would have to wait for a batch before it stops the task. Summaries need the grace.
+        if self._world.chance(0.8) and not terms.questionnaire.takes_events:
             terms = replace(terms, schedule=replace(terms.schedule, grace_ms=0))
         if not (per := terms.promise.per):
             self._offer(terms)

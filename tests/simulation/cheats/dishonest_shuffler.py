@@ -6,6 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.protocol.batch import SEED_BYTES, batch_digest, chunk_digest, keyed_hashes
 from rrproto.protocol.decryption import decrypt
+from rrproto.protocol.durations import DAY_MS
 from rrproto.protocol.sealing import outer_info, round_label
 from rrproto.protocol.signing import sign_outer_key
 from rrproto.questions.decoy_draws import decoy_range
@@ -24,6 +25,7 @@ class DishonestShuffler:
         self._world, self._random = world, world.random
         self._signed, self._listed = {}, []
         self.kept = defaultdict(dict)  # each round's reports, in the order of their coming
+        self.refusal = None  # what it says of the reports that it keeps
         self.lie_ms = 0  # how far ahead of the analyzer's own wall clock it says that it is
 
     def sync(self, state=pb.TASK_STATE_ACTIVE):
@@ -49,18 +51,28 @@ class DishonestShuffler:
                 begins_ms = schedule.period and schedule.period.after(schedule.start_ms, number)
                 yield task_id, number, begins_ms
 
-    def offer(self, task_id, number, now_ms):
+    def offer(self, places, now_ms):
+        """A listing of these rounds, the last as the newest."""
+        *earlier, newest = (self._describe(*place, now_ms) for place in places)
+        return shuffler_pb2.GetRoundResponse(round=newest, earlier=earlier, now_ms=now_ms)
+
+    def _describe(self, task_id, number, now_ms):
         label, identity = round_label(task_id, number), self._world.stage.keys.identity
         key = sign_outer_key(_OUTER_KEY.public_key().public_bytes_raw(), label, identity)
         listed = shuffler_pb2.Round(task_id=task_id, number=number, outer_key=key)
-        return shuffler_pb2.GetRoundResponse(round=listed, now_ms=now_ms), self._signed[task_id]
+        if self._world.tasks[task_id].terms.questionnaire.takes_events:
+            listed.closes_at_ms = now_ms + DAY_MS
+        return listed
 
     def take(self, sent):
         report = sent.body
         if sent.relayed:
             report = decrypt(report, _OUTER_KEY, outer_info(round_label(sent.task_id, sent.number)))
-        self._world.oracle.saw_answer(sent.person, report)
+        self._world.oracle.saw_answer(sent, report)
         self.kept[sent.task_id, sent.number][report] = None
+        if self.refusal:
+            self._world.note("reports refused and kept")
+        return self.refusal
 
     def deliver(self, task_id, number):
         """All that it has for a round, among forged users, in a new order, and with no noise."""

@@ -4,8 +4,6 @@ from contextlib import suppress
 
 from rrproto.errors import InputError
 from rrproto.protocol.sealing import contribution_bytes
-from rrproto.protocol.wire import join_pieces
-from rrproto.service.database.signed_tasks import read_pieces
 from rrproto.service.rpc.statuses import CallError
 from rrproto_shuffler import recovery
 from rrproto_shuffler.analyzer_client import AnalyzerAwayError, finish_error
@@ -15,6 +13,7 @@ from rrproto_shuffler.ingest.sources import add_source, list_sources
 from rrproto_shuffler.rounds import close, cut, deliver, set_aside
 from rrproto_shuffler.tasks.admission import Admission
 from rrproto_shuffler.tasks.sync import TaskSync
+from tests.services.reports import refusals
 from tests.simulation.cheats.hosts import HonestService
 from tests.simulation.cheats.task_files import NAME
 
@@ -95,12 +94,10 @@ class HonestShuffler(HonestService):
             close.close_round(self.db, NAME, self.clock(), self.world.stage.scratch)
 
     def offer(self):
-        """What GetRound and GetTask give; None if the name has no round."""
+        """What GetRound gives; None if the name has no round."""
         listed = listing.listed_rounds(self.db, NAME)
         keys = self.world.stage.keys
-        if described := listed and listing.describe_rounds(self.db, keys, listed, self.clock()):
-            return described, join_pieces(read_pieces(self.db, described.round.task_id))
-        return None
+        return (listed and listing.describe_rounds(self.db, keys, listed, self.clock())) or None
 
     def take(self, sent):
         upload = self._upload([sent.tag], [b"" if sent.relayed else sent.body])
@@ -110,8 +107,9 @@ class HonestShuffler(HonestService):
                 self.db, keys, upload, sent.task_id, sent.number, [sent.body]
             )
         if upload.bodies[0]:
-            self.world.oracle.saw_answer(sent.person, upload.bodies[0])
-        storing.store_uploads(self.db, sent.task_id, sent.number, [upload], self.clock())
+            self.world.oracle.saw_answer(sent, upload.bodies[0])
+        stored = storing.store_uploads(self.db, sent.task_id, sent.number, [upload], self.clock())
+        return next(map(str.lower, refusals(stored.answers[0])), None)
 
     def take_forged(self, task, number, count):
         """From a source that colludes. The shuffler cannot tell any bytes from a sealed report."""

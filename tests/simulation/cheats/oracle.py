@@ -8,6 +8,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import combinations
 
 from rrproto.accounting.cover import round_cover
 from rrproto.accounting.decoys import decoy_epsilon
@@ -20,12 +21,15 @@ from rrproto.protocol.task import Task
 from tests.simulation.scheduler import Violation, require
 
 OVERSPENT = "a person's answers cost more than the promise"
+SEALED_TWICE = "a person was sealed for twice in a round"
 _ROUNDING = 1 + 1e-6
 
 
 @dataclass(frozen=True)
 class Answer:
     person: str
+    task: Task
+    number: int
     moment: int  # it lasts until a clock moves
 
 
@@ -50,8 +54,12 @@ class Oracle:
         self._releases = {}  # by those and the estimates
         self._forgotten = set()
 
-    def saw_answer(self, person, report):
-        self._answers.setdefault(report, Answer(person, self._world.moment))
+    def saw_answer(self, sent, report):
+        task, moment = self._world.tasks[sent.task_id], self._world.moment
+        self._answers.setdefault(report, Answer(sent.person, task, sent.number, moment))
+
+    def answers_of(self, person):
+        return [each for each in self._answers.values() if each.person == person]
 
     def saw_forged(self, reports):
         self._forged.update(reports)
@@ -96,6 +104,16 @@ class Oracle:
         # An analyzer that cheats can sign the same round anew, so its cost above is what counts.
         if world.analyzer.is_honest and world.shuffler.is_honest:
             self._check_once(self._batches, "a round was cut twice")
+        self._check_sealed_once()
+
+    def _check_sealed_once(self):
+        """Whether or not the shuffler has used both. Periods that overlap are as one round."""
+        for person in {each.person for each in self._answers.values()}:
+            for one, other in combinations(self.answers_of(person), 2):
+                require((one.task.id, one.number) != (other.task.id, other.number), SEALED_TWICE)
+                if all(periods := [period_of(each.task, each.number) for each in (one, other)]):
+                    starts, ends = zip(*periods, strict=True)
+                    require(min(ends) <= max(starts), SEALED_TWICE)
 
     def _shufflers_decoys_hide(self, batch, own):
         reports = self._batches[batch]
@@ -189,6 +207,14 @@ class Oracle:
             for _ in each.reports
         )
         self._world.trace.append(f"epsilon {epsilon:.3g}, from {dict(rounds)}")
+
+
+def period_of(task, number):
+    """A round's signed start and end, or None."""
+    schedule = task.terms.schedule
+    if schedule.period and schedule.start_ms:
+        return tuple(schedule.period.after(schedule.start_ms, number + n) for n in (0, 1))
+    return None
 
 
 def _one_round(terms, delta):

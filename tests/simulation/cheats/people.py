@@ -1,89 +1,74 @@
-"""A person with a real device, and one behind a backend's real policy, clock and claims.
+"""A person with a real device, and one behind a backend's real policy, clock, store and sender.
 
 Their apps pin the task file, keep every other default, and answer whatever they are offered.
 """
 
 import math
-from contextlib import contextmanager
-from dataclasses import dataclass
-from unittest.mock import patch
 
-from rrproto.clock import SteadyClock
 from rrproto.errors import RRProtoError
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
 from rrproto_client import rounds
-from rrproto_client.answers import seal_rows
-from rrproto_client.backend.contributors import Contributors
-from rrproto_client.config import ClientConfig
+from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.device import device
-from rrproto_client.policy import Policy
-from tests.simulation.cheats.hosts import Host
+from tests.simulation.cheats.backend import Backend, Sent, send
 from tests.simulation.cheats.task_files import NAME
 
 _ANSWER = {"q": True}
 
 
-@dataclass(frozen=True)
-class Sent:
-    person: str
-    task_id: bytes
-    number: int
-    body: bytes
-    relayed: bool
+def open_device(world, state):
+    identities = world.stage.config.analyzer_identities
+    return device.Device(
+        analyzer_identities=identities,
+        shuffler_identities=identities,
+        tasks=[world.stage.plans.pin(world.file)],
+        state=world.folder / state,
+        max_total_epsilon=math.inf,
+    )
 
-    @property
-    def tag(self):
-        return self.person.encode().ljust(16)
+
+def sent_by(person, payload):
+    message = RelayedContribution.FromString(payload)
+    return Sent(person, message.task_id, message.round, message.relayed, relayed=True)
 
 
 class People:
-    role = "client"
-
     def __init__(self, world):
         self._world = world
-        self.host = Host(world)
-        stage, pin = world.stage, world.stage.plans.pin(world.file)
-        identities = stage.config.analyzer_identities
-        self._device = device.Device(
-            analyzer_identities=identities,
-            shuffler_identities=identities,
-            tasks=[pin],
-            state=world.folder / "device.db",
-            max_total_epsilon=math.inf,
-        )
-        config = ClientConfig.model_construct(analyzer_identities=identities)
-        self._policy = Policy.of(config, {NAME: pin})
-        self._clock = SteadyClock(self.host.wall, self.host.monotonic)
-        self._contributors = Contributors(1 << 20, self._policy, self._clock)
+        self._device = open_device(world, "device.db")
+        self._backend = Backend(world, "store.db", {"user": "a user"}, world.processes)
 
-    @contextmanager
-    def running(self):
-        with patch.object(device, "now_ms", self.host.wall):
-            yield
+    def close(self):
+        self._backend.close()
 
-    def answer(self, listing, signed):
-        for person, seal in (("a device", self._on_the_device), ("a user", self._on_the_backend)):
+    def restart(self, number):
+        self._backend.restart(number)
+
+    def answer(self, listing):
+        self._world.listing = listing
+        for person, ask in (("a device", self._on_the_device), ("a user", self._on_the_backend)):
             try:
-                body = seal(listing, signed)
+                ask(listing)
             except RRProtoError as refusal:
                 self._world.note(f"refusals by {person}: {type(refusal).__name__}")
-                continue
-            if body:
-                place = listing.round.task_id, listing.round.number
-                self._world.trace.append(f"    {person} answers {place[0].hex()[:6]}/{place[1]}")
-                yield Sent(person, *place, body, relayed=person == "a device")
 
-    def _on_the_device(self, listing, signed):
+    def _on_the_device(self, listing):
+        signed = self._world.signed[listing.round.task_id]
         invitation = Invitation(task=signed, round=listing.round, issued_at_ms=listing.now_ms)
         payload = self._device.seal(NAME, invitation.SerializeToString(), _ANSWER)
-        return RelayedContribution.FromString(payload).relayed
+        self._world.send(sent_by("a device", payload))
 
-    def _on_the_backend(self, listing, signed):
-        """The steps of its catalog and its sealer, without their threads and queue."""
-        self._clock.hear(listing.now_ms)
-        task = self._policy.accept(signed, NAME, listing.round.task_id)
-        number = listing.round.number
-        if not rounds.is_sealable(task, number, self._clock()):
-            return None
-        with self._contributors.admit(task, number, ["user"]) as (reason,):
-            return None if reason else seal_rows(task, number, [_ANSWER])[0][0]
+    def _on_the_backend(self, listing):
+        """The steps of a sealer, without its queue. Some workers all seal before any has stored."""
+        random, processes, drafts = self._world.random, self._backend.processes, []
+        for process in random.sample(processes, random.randint(1, len(processes))):
+            process.start()
+            current = process.catalog.look_up(NAME, 1)
+            place = current.task, current.round.number
+            if rounds.is_sealable(*place, process.clock()):
+                draft = process.sealing.seal(*place, [RawAnswers.of("user", _ANSWER)])
+                drafts.append((process, draft))
+        for process, draft in drafts:
+            with process.store.transaction() as transaction:
+                process.sealing.keep(transaction, draft)
+            send(process)

@@ -1,5 +1,6 @@
 """Mends taken out of the real code. The simulation must find what each then lets through."""
 
+import os
 from types import SimpleNamespace
 
 from rrproto.clock import SteadyClock
@@ -10,11 +11,16 @@ from rrproto.service.restores import Restores
 from rrproto_analyzer import recovery as analyzer_recovery
 from rrproto_analyzer.batches.receive import Receiver
 from rrproto_client import rounds
-from rrproto_client.backend import contributors
+from rrproto_client.backend.events.recorder import Recorder
+from rrproto_client.backend.sealing import AnswerSealing
+from rrproto_client.backend.store import claims, uploads
 from rrproto_client.device import device, memory
+from rrproto_client.errors import UnknownTaskError
 from rrproto_client.policy import Policy
 from rrproto_shuffler.tasks import assessment
-from tests.simulation.cheats.oracle import OVERSPENT
+from tests.simulation.cheats.event_worlds import AnalyzerAfterEvents, ShufflerAfterEvents
+from tests.simulation.cheats.oracle import OVERSPENT, SEALED_TWICE
+from tests.simulation.cheats.twins import LEFT_OUT, OTHER_PERIOD, TOLD_APART
 from tests.simulation.cheats.worlds import CheatingAnalyzer, CheatingShuffler, NobodyCheats
 from tests.simulation.plants import Plants
 
@@ -85,8 +91,89 @@ def opening_the_windows_ahead_today(patch):
 
 @breaks(OVERSPENT, 0, CheatingShuffler)
 def sealing_again_for_a_period(patch):
-    patch(contributors, "_share_a_claim", lambda one, other: False)
+    _claiming_nobody(patch)
     patch(memory, "has_drawn", lambda state, task, number: False)
+
+
+def _claiming_nobody(patch):
+    real = claims.Round.claim
+    patch(claims.Round, "claim", lambda at, within, persons, now_ms: real(at, within, [], now_ms))
+
+
+@breaks(OVERSPENT, 0, CheatingShuffler)
+def keeping_claims_for_one_process(patch):
+    real = AnswerSealing.person
+
+    def person(sealing, name, user_id):
+        return real(sealing, name, vars(sealing).setdefault("salt", os.urandom(8).hex()) + user_id)
+
+    patch(AnswerSealing, "person", person)
+
+
+@breaks(SEALED_TWICE, 0, CheatingShuffler)
+def giving_up_the_claims_of_a_refused_upload(patch):
+    real = uploads.settle
+
+    def settle(transaction, row_id, losses):
+        was_first = real(transaction, row_id, losses)
+        transaction.run("DELETE FROM claims WHERE loss IS NOT NULL")
+        return was_first
+
+    patch(uploads, "settle", settle)
+
+
+@breaks(SEALED_TWICE, 0, ShufflerAfterEvents)
+def keeping_the_claims_of_summaries_for_one_process(patch):
+    keeping_claims_for_one_process(patch)
+
+
+@breaks(TOLD_APART, 0, ShufflerAfterEvents)
+def letting_events_enrol_a_backends_user(patch):
+    real = Recorder.record
+
+    def record(recorder, name, user_id, values, context, at, strict):
+        real(recorder, name, user_id, values, context, at, strict)
+        real(recorder, name, user_id, None, None, at, strict)
+
+    patch(Recorder, "record", record)
+
+
+@breaks(TOLD_APART, 0, ShufflerAfterEvents)
+def letting_events_enrol_a_device(patch):
+    real = device.Device.record
+
+    def record(own, name, values, at):
+        real(own, name, values, at=at)
+        real(own, name, at=at)
+
+    patch(device.Device, "record", record)
+
+
+@breaks(TOLD_APART, 0, AnalyzerAfterEvents)
+def letting_events_enrol_in_a_short_period(patch):
+    letting_events_enrol_a_backends_user(patch)
+    _ignoring_pins(patch)
+    patch(AnalyzerAfterEvents, "begin", AnalyzerAfterEvents.sign_a_short_period)
+
+
+@breaks(OTHER_PERIOD, 0, AnalyzerAfterEvents)
+def sealing_for_a_short_period(patch):
+    _ignoring_pins(patch)
+    patch(AnalyzerAfterEvents, "begin", AnalyzerAfterEvents.sign_a_short_period)
+
+
+@breaks(LEFT_OUT, 0, ShufflerAfterEvents)
+def counting_marks_only_while_a_round_is_listed(patch):
+    real = Recorder._look_up
+
+    def look_up(recorder, parts, timeout):
+        try:
+            return real(recorder, parts, timeout)
+        except UnknownTaskError:
+            recorder._writers[parts.name].abandon()
+            raise
+
+    patch(Recorder, "_look_up", look_up)
 
 
 def _never_recovering(patch):

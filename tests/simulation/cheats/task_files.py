@@ -24,16 +24,19 @@ class File:
     per: str | None = None
     period: str | None = None
     min_batch: int = 2
+    grace: str | None = None
+    aggregate: str | None = None
 
     def text(self):
         def table(*keys):
             given = ((key, getattr(self, key)) for key in keys)
             return ", ".join(f"{key} = {json.dumps(value)}" for key, value in given if value)
 
+        question = ", ".join(filter(None, ('name = "q", type = "boolean"', table("aggregate"))))
         return (
-            f'name = "{NAME}"\nquestion = [{{ name = "q", type = "boolean" }}]\n'
+            f'name = "{NAME}"\nquestion = [{{ {question} }}]\n'
             f"privacy = {{ {table('epsilon', 'local_epsilon', 'delta', 'decoys', 'per')} }}\n"
-            f"collection = {{ {table('period', 'min_batch')} }}\n"
+            f"collection = {{ {table('period', 'grace', 'min_batch')} }}\n"
         )
 
     def variants(self):
@@ -51,7 +54,7 @@ class File:
         if self.per:
             found["another per"] = replace(self, per="1d" if self.per == "2d" else "2d")
             found["another period"] = replace(self, period="12h")
-            found["no per"] = replace(self, per=None, period=None)
+            found["no per"] = replace(self, per=None, period=None, grace=None)
         return found
 
 
@@ -60,6 +63,7 @@ TWO_DAYS = File(epsilon=2.0, delta=1e-4, per="2d", period="1d")
 ONE_DAY = replace(TWO_DAYS, per="1d")
 LOCAL = File(local_epsilon=1.0, delta=1e-4, per="2d", period="1d")
 PINNED = (SURVEY, TWO_DAYS, TWO_DAYS, ONE_DAY, LOCAL)
+OF_EVENTS = [replace(each, grace="1d", aggregate="any") for each in (TWO_DAYS, LOCAL)]
 
 
 class Plans:

@@ -5,31 +5,43 @@ A move is a method, and `moves` gives each one's weight. Transactions do not int
 
 import tempfile
 from collections import Counter
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
+from unittest.mock import patch
 
 from rrproto.protocol.durations import DAY_MS
 from rrproto.protocol.signing import task_id
 from rrproto.protocol.wire import parse_task
 from rrproto.v1 import analyzer_pb2 as pb
+from rrproto_client.device import device
 from tests.services.rig import START_MS
+from tests.simulation.cheats.backend import NO_ANSWER, without_threads
 from tests.simulation.cheats.dishonest_analyzer import DishonestAnalyzer
 from tests.simulation.cheats.dishonest_shuffler import DishonestShuffler
 from tests.simulation.cheats.honest_analyzer import HonestAnalyzer
 from tests.simulation.cheats.honest_shuffler import HonestShuffler
-from tests.simulation.cheats.hosts import RESTORES
+from tests.simulation.cheats.hosts import RESTORES, Host
 from tests.simulation.cheats.oracle import Oracle
 from tests.simulation.cheats.people import People
 from tests.simulation.cheats.task_files import CROWD, PINNED
 from tests.simulation.scheduler import require
 
 _JUMPS_IN_DAYS = (-5, -1, 1, 2, 5, 40)
-_MINUTE_MS = 60_000
+MINUTE_MS = 60_000
+_REFUSALS = ("round_closed", "round_not_open", "quota_spent", NO_ANSWER)
+
+
+class Clients(NamedTuple):
+    host: Host
+    role: str = "client"
 
 
 class PromiseWorld:
     lengths = (2, 4, 7)
+    people_kind, processes = People, 1
 
     @classmethod
     def play(cls, stage, seed):
@@ -41,7 +53,7 @@ class PromiseWorld:
         ):
             world = cls(stage, random, Path(folder))
             try:
-                with world.people.running():
+                with world.with_people():
                     world.run()
                 world.oracle.at_the_end()
             except BaseException as error:
@@ -54,13 +66,22 @@ class PromiseWorld:
         self.stage, self.random, self.folder = stage, random, folder
         self.now_ms, self.moment = START_MS, 0
         self.trace, self.covered, self.tasks = [], Counter(), {}
+        self.signed, self.listing = {}, None  # what the shuffler gives a client that asks
         self.file = self.pinned_file()
         self.oracle = Oracle(self, stage.plans.plan(self.file).terms.promise)
-        self.people = People(self)
+        self.clients = Clients(Host(self))
         self.analyzer, self.shuffler = self.analyzer_kind(self), self.shuffler_kind(self)
         self.honest = [each for each in (self.analyzer, self.shuffler) if each.is_honest]
         for service in self.honest:
             service.start()
+
+    @contextmanager
+    def with_people(self):
+        host = self.clients.host
+        with patch.object(device, "now_ms", host.wall), without_threads(host):
+            self.people = self.people_kind(self)
+            with closing(self.people):
+                yield
 
     def pinned_file(self):
         return self.random.choice(PINNED)
@@ -84,7 +105,13 @@ class PromiseWorld:
     def saw_task(self, signed):
         if task_id(signed) not in self.tasks:
             self.tasks[task_id(signed)] = parse_task(signed.task)
+            self.signed[task_id(signed)] = signed
         return signed
+
+    def send(self, sent):
+        """Return why the shuffler refuses it, if it does."""
+        self.trace.append(f"    {sent.person} answers {sent.task_id.hex()[:6]}/{sent.number}")
+        return self.shuffler.take(sent)
 
     def wait(self, milliseconds):
         self.now_ms += round(milliseconds)
@@ -97,30 +124,29 @@ class PromiseWorld:
 
     def restore(self):
         """Either service or both, to any earlier copy, after a minute or a day."""
-        self.wait(self.random.choice((_MINUTE_MS, _MINUTE_MS, DAY_MS)))
+        self.wait(self.random.choice((MINUTE_MS, MINUTE_MS, DAY_MS)))
         for service in self.random.sample(self.honest, self.random.randint(1, len(self.honest))):
             service.restore(self.random.choice(service.copies))
 
     def jump(self):
         """One party's clock is days out while people answer, and then comes back."""
         party, days = (
-            self.random.choice([*self.honest, self.people]),
+            self.random.choice([*self.honest, self.clients]),
             self.random.choice(_JUMPS_IN_DAYS),
         )
         self.note(f"clocks of {party.role}s set {'ahead' if days > 0 else 'back'}")
         self.trace.append(f"    by {days} days")
         for ahead_ms in (days * DAY_MS, 0):
             party.host.set_ahead(ahead_ms)
-            self.wait(_MINUTE_MS)
-            if party is not self.people and self.chance(0.3):
+            self.wait(MINUTE_MS)
+            if party is not self.clients and self.chance(0.3):
                 self.note("restarts around a jump")
                 party.start()
             self.collect()
 
     def ask_people(self):
         if offer := self.shuffler.offer():
-            for sent in self.people.answer(*offer):
-                self.shuffler.take(sent)
+            self.people.answer(offer)
         return offer
 
 
@@ -160,7 +186,7 @@ class CheatingAnalyzer(PromiseWorld):
         self.shuffler.sync()
         self.shuffler.work()
         if offer := self.ask_people():
-            listed = offer[0].round
+            listed = offer.round
             self.shuffler.take_forged(self.tasks[listed.task_id], listed.number, CROWD)
             if not self.file.per or self.chance(0.6):
                 self.shuffler.close_round()
@@ -191,6 +217,7 @@ class CheatingAnalyzer(PromiseWorld):
 
 class CheatingShuffler(PromiseWorld):
     analyzer_kind, shuffler_kind = HonestAnalyzer, DishonestShuffler
+    processes = 2
 
     def begin(self):
         if self.chance(0.2):
@@ -207,6 +234,8 @@ class CheatingShuffler(PromiseWorld):
             self.next_period: 3,
             self.stop_and_add: 1,
             self.say_that_it_ended: 0.7,
+            self.refuse_and_keep: 1,
+            self.restart_a_worker: 1,
             self.back_up: 0.5,
             self.restore: 1.5,
             self.jump: 1,
@@ -226,7 +255,7 @@ class CheatingShuffler(PromiseWorld):
     def collect(self):
         """It offers each round whose period the people's clock shows, as often as it likes."""
         self.shuffler.sync()
-        now_ms = self.people.host.wall()
+        now_ms = self.clients.host.wall()
         self._offer(lambda begins_ms: now_ms - DAY_MS < (begins_ms or now_ms) <= now_ms)
         if self.chance(0.4):
             self.deliver()
@@ -237,9 +266,21 @@ class CheatingShuffler(PromiseWorld):
     def _offer(self, is_wanted):
         for at, number, begins_ms in self.shuffler.rounds():
             if is_wanted(begins_ms):
-                now_ms = self.random.choice((self.people.host.wall(), begins_ms or self.now_ms))
-                for sent in self.people.answer(*self.shuffler.offer(at, number, now_ms)):
-                    self.shuffler.take(sent)
+                now_ms = self.random.choice((self.clients.host.wall(), begins_ms or self.now_ms))
+                self.people.answer(self.shuffler.offer([(at, number)], now_ms))
+
+    def refuse_and_keep(self):
+        """It hopes that those whom it turns away are sealed for again."""
+        self.shuffler.refusal = self.random.choice(_REFUSALS)
+        self.next_period()
+        self.shuffler.refusal = None
+        self.wait(MINUTE_MS)
+        self.collect()
+
+    def restart_a_worker(self):
+        self.note("workers restarted")
+        self.people.restart(self.random.randrange(self.processes))
+        self.collect()
 
     def deliver(self):
         """Every round that it has reports for, whether or not it has delivered it before."""
