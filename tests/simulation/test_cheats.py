@@ -36,7 +36,8 @@ def stage():
 
 @pytest.mark.parametrize("world", _COVERED)
 def test_the_promise_holds(stage, world):
-    covered = sum((world.play(stage, seed).covered for seed in range(10)), Counter())
+    seeds = (*range(10), 13)  # few schedules restart a service around a jump
+    covered = sum((world.play(stage, seed).covered for seed in seeds), Counter())
     assert covered.keys() >= {"answers counted", *_COVERED[world]}
     assert any("restored" in event for event in covered)
 
@@ -55,7 +56,7 @@ _COVERED_BY_EVENTS = {
 
 @pytest.mark.parametrize("world", _COVERED_BY_EVENTS)
 def test_marks_alone_decide_who_is_sent_for(stage, world):
-    covered = sum((world.play(stage, seed).covered for seed in range(5)), Counter())
+    covered = sum((world.play(stage, seed).covered for seed in (*range(5), 6)), Counter())
     assert covered.keys() >= {"summaries sent", "answers counted", *_COVERED_BY_EVENTS[world]}
 
 

@@ -96,6 +96,7 @@ class Oracle:
 
     def at_the_end(self):
         world = self._world
+        self._check_sealed_once()
         if world.shuffler.is_honest:
             self._check_people(self._batches, self._shufflers_decoys_hide)
         if world.analyzer.is_honest:
@@ -104,7 +105,6 @@ class Oracle:
         # An analyzer that cheats can sign the same round anew, so its cost above is what counts.
         if world.analyzer.is_honest and world.shuffler.is_honest:
             self._check_once(self._batches, "a round was cut twice")
-        self._check_sealed_once()
 
     def _check_sealed_once(self):
         """Whether or not the shuffler has used both. Periods that overlap are as one round."""

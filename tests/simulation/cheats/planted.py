@@ -19,7 +19,7 @@ from rrproto_client.errors import UnknownTaskError
 from rrproto_client.policy import Policy
 from rrproto_shuffler.tasks import assessment
 from tests.simulation.cheats.event_worlds import AnalyzerAfterEvents, ShufflerAfterEvents
-from tests.simulation.cheats.oracle import OVERSPENT, SEALED_TWICE
+from tests.simulation.cheats.oracle import OVERSPENT, SEALED_TWICE, Oracle
 from tests.simulation.cheats.twins import LEFT_OUT, OTHER_PERIOD, TOLD_APART
 from tests.simulation.cheats.worlds import CheatingAnalyzer, CheatingShuffler, NobodyCheats
 from tests.simulation.plants import Plants
@@ -65,7 +65,7 @@ def answering_a_surveys_successor(patch):
     patch(Policy, "is_for_one_task", lambda policy, name: False)
 
 
-@breaks(OVERSPENT, 1, CheatingAnalyzer)
+@breaks(OVERSPENT, 29, CheatingAnalyzer)
 def letting_a_names_windows_overlap(patch):
     patch(windows, "_rivals", lambda own_id, overlapping: [])
     _signing_only(patch, "another start")
@@ -77,30 +77,27 @@ def _signing_only(patch, what):
     patch(kind, "cheats", lambda analyzer: {what: real(analyzer)[what]})
 
 
-@breaks("one moment's answer reached three windows", 21, CheatingShuffler)
+@breaks("one moment's answer reached three windows", 49, CheatingShuffler)
 def sealing_for_any_window(patch):
     for module in (rounds, device):
         patch(module, "is_sealable", lambda task, number, now_ms: True)
 
 
-@breaks("a round was published before its period", 7, CheatingShuffler)
+@breaks("a round was published before its period", 10, CheatingShuffler)
 def opening_the_windows_ahead_today(patch):
     sealing_for_any_window(patch)
     patch(Receiver, "_check_time", lambda receiver, header, task: None)
 
 
-@breaks(OVERSPENT, 0, CheatingShuffler)
+@breaks(OVERSPENT, 1, CheatingShuffler)
 def sealing_again_for_a_period(patch):
-    _claiming_nobody(patch)
-    patch(memory, "has_drawn", lambda state, task, number: False)
-
-
-def _claiming_nobody(patch):
     real = claims.Round.claim
     patch(claims.Round, "claim", lambda at, within, persons, now_ms: real(at, within, [], now_ms))
+    patch(memory, "has_drawn", lambda state, task, number: False)
+    patch(Oracle, "_check_sealed_once", lambda oracle: None)  # so that the cost must show it
 
 
-@breaks(OVERSPENT, 0, CheatingShuffler)
+@breaks(SEALED_TWICE, 0, CheatingShuffler)
 def keeping_claims_for_one_process(patch):
     real = AnswerSealing.person
 
@@ -110,7 +107,7 @@ def keeping_claims_for_one_process(patch):
     patch(AnswerSealing, "person", person)
 
 
-@breaks(SEALED_TWICE, 0, CheatingShuffler)
+@breaks(SEALED_TWICE, 44, CheatingShuffler)
 def giving_up_the_claims_of_a_refused_upload(patch):
     real = uploads.settle
 
@@ -122,7 +119,7 @@ def giving_up_the_claims_of_a_refused_upload(patch):
     patch(uploads, "settle", settle)
 
 
-@breaks(SEALED_TWICE, 0, ShufflerAfterEvents)
+@breaks(SEALED_TWICE, 2, ShufflerAfterEvents)
 def keeping_the_claims_of_summaries_for_one_process(patch):
     keeping_claims_for_one_process(patch)
 
@@ -162,7 +159,7 @@ def sealing_for_a_short_period(patch):
     patch(AnalyzerAfterEvents, "begin", AnalyzerAfterEvents.sign_a_short_period)
 
 
-@breaks(LEFT_OUT, 0, ShufflerAfterEvents)
+@breaks(LEFT_OUT, 2, ShufflerAfterEvents)
 def counting_marks_only_while_a_round_is_listed(patch):
     real = Recorder._look_up
 
@@ -191,7 +188,7 @@ def simply_starting_both_after_a_restore(patch):
     _never_recovering(patch)
 
 
-@breaks(OVERSPENT, 41, CheatingAnalyzer)
+@breaks(OVERSPENT, 49, CheatingAnalyzer)
 def simply_starting_a_restored_shuffler(patch):
     _never_recovering(patch)
 
@@ -201,12 +198,12 @@ def simply_starting_a_restored_analyzer(patch):
     _never_recovering(patch)
 
 
-@breaks("epsilon_to_date is too low", 29, CheatingShuffler)
+@breaks("epsilon_to_date is too low", 75, CheatingShuffler)
 def forgetting_what_a_restored_analyzer_spent(patch):
     patch(analyzer_recovery, "spend_windows", lambda *arguments: None)
     patch(analyzer_recovery, "ledger", SimpleNamespace(record_cut=lambda *arguments: None))
 
 
-@breaks("a jump lost a round", 17, NobodyCheats)
+@breaks("a jump lost a round", 34, NobodyCheats)
 def following_every_jump(patch):
     patch(SteadyClock, "__call__", lambda clock: clock.wall())
