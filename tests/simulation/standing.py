@@ -71,7 +71,7 @@ class StandingWorld(World):
     def _outlast_the_waits(self):
         """A short round of events waits, and may be filled late, until its time is up."""
         scheduler = self.scheduler
-        for hours in (2, self.random.choice((2, 7))):
+        for hours in (1, 0.4, 0.4, self.random.choice((1, 7))):
             for task_id, number in self.stage.shuffler.peek(_WAITING):
                 scheduler.note("rounds of events that waited")
                 self._fill(self.task(task_id), number, self.random.choice((0, 0, 2)))

@@ -39,7 +39,7 @@ def test_the_rules_hold_through_every_kind_of_fault(stage):
 
 
 def test_they_hold_for_standing_tasks_events_and_decoys(stage):
-    seeds = (*range(30), 48)  # few schedules crash in the midst of a draw
+    seeds = (*range(30), 32, 48)  # few schedules have a round that waits, or a crash in a draw
     covered = sum((StandingWorld.play(stage, seed).covered for seed in seeds), Counter())
     assert covered.keys() >= {
         "later windows begun",
