@@ -36,7 +36,7 @@ def stage():
 
 @pytest.mark.parametrize("world", _COVERED)
 def test_the_promise_holds(stage, world):
-    seeds = (*range(10), 13)  # few schedules restart a service around a jump
+    seeds = {*range(10), 13, 11}  # few schedules restart a worker, or a service around a jump
     covered = sum((world.play(stage, seed).covered for seed in seeds), Counter())
     assert covered.keys() >= {"answers counted", *_COVERED[world]}
     assert any("restored" in event for event in covered)
