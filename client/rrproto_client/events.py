@@ -16,6 +16,9 @@ from rrproto_client.policy import not_pinned
 # A datetime with a time zone, or seconds since the Unix epoch.
 Time: TypeAlias = datetime | float
 
+# The start of 2001. An earlier time was given in another unit, or was never set.
+_EARLIEST_MS = 978_307_200_000
+
 BAD_TIME, FUTURE_TIME, CONTEXT_WITH_VALUES = "bad_time", "future_time", "context_with_values"
 # Rule 12: these are logged, so they quote nothing that the caller gave.
 FAULTS = {
@@ -70,7 +73,8 @@ def time_ms(at: object) -> int | None:
     """None if it is no time. A datetime without a zone could be any of 26 hours."""
     try:
         if isinstance(at, datetime):
-            return None if at.utcoffset() is None else int(at.timestamp() * 1000)
-        return int(float(at) * 1000) if isinstance(at, Real) and not isinstance(at, bool) else None
+            at = None if at.utcoffset() is None else at.timestamp()
+        given_ms = int(float(at) * 1000) if isinstance(at, Real) else 0
     except Exception:  # NaN and infinity, or the caller's own types
         return None
+    return given_ms if given_ms >= _EARLIEST_MS else None

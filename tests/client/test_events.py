@@ -349,15 +349,15 @@ def test_marks_whose_time_stays_in_doubt_leave_their_period_unfinished(
 def test_a_time_that_cannot_be_right_is_counted(shuffler, start, task, clock):
     client = start()
     naive = datetime.now(UTC).replace(tzinfo=None)
-    for user, at in enumerate([clock.ms, float("nan"), naive, "now", 0, -1e300]):
+    for user, at in enumerate([clock.ms, float("nan"), naive, "now", 0, START_MS / 1000 - 10**7]):
         visit(client, user)
         client.record("poll", user, GREEN, at=at)
     next_day(task, clock)
     assert not client.flush(60)
-    assert sent(shuffler, task) == {0: 1, 1: 1, 2: 1, 3: 1, 4: NONE, 5: NONE}
+    assert sent(shuffler, task) == {0: 1, 1: 1, 2: 1, 3: 1, 4: 1, 5: NONE}
     stats = client.stats()
-    assert stats["events_flawed"] == {"future_time": 1, "bad_time": 3}
-    assert stats["events_dropped"] == {"too_old": 2}
+    assert stats["events_flawed"] == {"future_time": 1, "bad_time": 4}
+    assert stats["events_dropped"] == {"too_old": 1}
 
 
 def test_what_no_round_takes_expires_by_both_clocks(shuffler, start, task, clock, store):

@@ -51,9 +51,6 @@ from rrproto_client.stats import Problems
 from rrproto_client.tokens import read_token
 from rrproto_client.transport import Transport
 
-# The start of 2001. An earlier time was given in another unit, or was never set.
-_EARLIEST_EVENT_MS = 978_307_200_000
-
 _fold_of = lru_cache(maxsize=64)(events.Fold)
 
 
@@ -174,8 +171,6 @@ class Device:
         with self._memory.transaction() as state:
             now = waiting.present_ms(state, now_ms())
             given_ms = now if at is None else time_ms(at)
-            if at is not None and given_ms is not None and given_ms < _EARLIEST_EVENT_MS:
-                given_ms = None
             at_ms = now if given_ms is None else min(given_ms, now)
             order = waiting.in_order(state, at_ms)
             is_mark, summary, faults = summarize(_fold_of(pin.questions), values, context, order)
