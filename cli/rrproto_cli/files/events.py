@@ -105,7 +105,7 @@ class EventFile:
         periods = self._periods if self._options.time_column is not None else None
         return [
             Part(
-                periods and periods.span_at(start_ms),
+                periods.span_at(start_ms) if periods else None,
                 users,
                 partial(self.blocks, start_ms),
                 partial(self._ids, start_ms),
@@ -183,7 +183,7 @@ class EventFile:
         else:
             times = [] if options.ignore_times else find_times(table, asked)
             ordered = any(self._goes_by_order(column.name) for column in columns)
-            length = self._periods and self._periods.length
+            length = self._periods.length if self._periods else None
             check_undated(table, times, length, bound_for, id_position if ordered else None)
         adds_rows = any(each.aggregate in _ADDING_ROWS for each in self._questions)
         identical = IdenticalRows(
