@@ -83,6 +83,13 @@ class Source:
             "GetRound": ask,
             "GetTask": shuffler_pb2.GetTaskRequest(task_id=task.id),
             "Upload": upload,
+            "Notify": shuffler_pb2.NotifyRequest(
+                store_id=bytes(16),
+                task_name="uploads",
+                counter=1,
+                nonce=bytes(16),
+                rounds=[{"task_id": task.id, "round": 0, "finished": True}],
+            ),
         }
         self._device_key = Ed25519PrivateKey.from_private_bytes(
             bytes.fromhex(backend.config["device_key"])
@@ -125,7 +132,11 @@ def source():
 
 @pytest.mark.parametrize("name", SHUFFLER.methods_by_name)
 def test_the_shuffler_takes_the_undamaged_request(source, name):
-    assert source.send_as_device(name, source.sign(source.claims())) == StatusCode.OK
+    of_a_device = StatusCode.PERMISSION_DENIED if name == "Notify" else StatusCode.OK
+    assert source.send_as_device(name, source.sign(source.claims())) == of_a_device
+    request, token = source.requests[name].SerializeToString(), source.backend.config["token"]
+    method = SHUFFLER.methods_by_name[name]
+    assert send(source.backend.channel, method, request, f"Bearer {token}") == StatusCode.OK
 
 
 @pytest.mark.parametrize("name", SHUFFLER.methods_by_name)

@@ -284,7 +284,10 @@ def test_a_short_round_of_events_is_a_withheld_release_that_keeps_the_promise(li
         life.rig.advance(START_MS + (number + 1) * DAY_MS - life.rig.now)
         assert life.rig.upload(upload_of(task, number, range(users))).accepted == users
         life.wait(60_000)
-    releases = life.rig.releases()
+    assert [each["period_start"] for each in life.rig.releases()] == [day(0), day(2)]
+    for _ in range(7):
+        life.wait(DAY_MS)
+    releases = sorted(life.rig.releases(), key=lambda each: each["period_start"])[:3]
     assert [(each["state"], each["reports"], each["period_start"]) for each in releases] == [
         ("published", 10, day(0)),
         ("withheld", 0, day(1)),
