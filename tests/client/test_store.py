@@ -60,7 +60,7 @@ def process(shuffler, code, **settings):
     start = (
         "import json, os, signal, sys; from rrproto_client import Client, ClientConfig\n"
         "client = Client(ClientConfig(**json.loads(sys.argv[1])))\n"
-        "def freeze(): os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "def freeze(): signal.raise_signal(signal.SIGSTOP)\n"
     )
     command = [sys.executable, "-c", start + code, json.dumps(shuffler.settings(**settings))]
     with subprocess.Popen(command) as child:
