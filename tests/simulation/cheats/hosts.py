@@ -48,6 +48,7 @@ class HonestService:
         self.world, self.db = world, store.db
         self.host = Host(world)
         self.copies = []
+        self.has_lost_its_counter = False
         self._store, self._give_up = store, give_up
         self._delete_counter()
         ledger.add_budget(self.db, "default", LARGE_BUDGET)
@@ -78,6 +79,7 @@ class HonestService:
     def restore(self, copy):
         self.world.note(f"{self.role}s restored from {copy.kind}")
         self._store.restore_from(copy.folder / "copy")
+        self.has_lost_its_counter |= copy.kind in ("db backup, on a new host", "a snapshot")
         if copy.kind == "db backup, on a new host":
             self._delete_counter()
         if copy.kind == "a snapshot":

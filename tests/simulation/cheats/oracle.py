@@ -86,8 +86,12 @@ class Oracle:
     def saw_analyzer_restored(self, known_series):
         """Only an honest shuffler can tell it of a series that was added after its copy."""
         if not self._world.shuffler.is_honest:
-            windows = ((key, self._world.tasks[key[0]].terms.window) for key in self._releases)
-            self._forgotten |= {key for key, at in windows if at and at.series not in known_series}
+            self.saw_all_forget(known_series)
+
+    def saw_all_forget(self, known_series):
+        """No honest party has any trace of the other series."""
+        windows = ((key, self._world.tasks[key[0]].terms.window) for key in self._releases)
+        self._forgotten |= {key for key, at in windows if at and at.series not in known_series}
 
     def published_periods(self):
         """The start of each standing round that was published."""

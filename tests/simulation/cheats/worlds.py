@@ -12,6 +12,8 @@ from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
+import sqlalchemy as sa
+
 from rrproto.protocol.durations import DAY_MS
 from rrproto.protocol.signing import task_id
 from rrproto.protocol.wire import parse_task
@@ -127,6 +129,11 @@ class PromiseWorld:
         self.wait(self.random.choice((MINUTE_MS, MINUTE_MS, DAY_MS)))
         for service in self.random.sample(self.honest, self.random.randint(1, len(self.honest))):
             service.restore(self.random.choice(service.copies))
+        if len(self.honest) == 2 and self.analyzer.has_lost_its_counter:
+            query = sa.text("SELECT series FROM tasks")
+            self.oracle.saw_all_forget(
+                {at for each in self.honest for (at,) in each.db.rows(query)}
+            )
 
     def jump(self):
         """One party's clock is days out while people answer, and then comes back."""
