@@ -23,6 +23,7 @@ from rrproto_client import Client, ClientConfig, upgrade_store
 EVENTS_EACH = 10
 # The period ends this long after the tasks are made, and both clocks must see that.
 LEAD_MS, LEAD_MS_PER_USER = 30_000, 0.4
+BURST = 20_000
 GRACE_MS = 4_000
 TASK = """
 name = "{name}"
@@ -64,11 +65,11 @@ def measure(client: Client, users: int, end_ms: int) -> bool:
     client.flush(300)
     before, resting, seal = client.stats()["accepted"], peak_mib(), seal_seconds()
     started = time.process_time()
-    for user in range(users):
-        client.record("events", user)
-    for turn in range(EVENTS_EACH - 1):
+    for turn in range(EVENTS_EACH):
         for user in range(users):
-            client.record("events", user, {"crashed": (user + turn) % 97 == 0})
+            client.record("events", user, {"crashed": (user + turn) % 97 == 0} if turn else None)
+            if user % BURST == 0:  # a loop that does nothing else would outrun the store
+                client.flush(300)
     client.flush(300)
     with client._pipeline().store.transaction("read") as transaction:
         disk = int(transaction.run("SELECT SUM(LENGTH(body)) FROM event_parts")[0][0]) / 2**20
