@@ -30,7 +30,7 @@ _LARGEST_UPLOAD = 2_000
 _PERSON_BYTES = 8
 
 FLAWS = {
-    "bad_answers": "an invalid answer was replaced by a random one or by unreadable; try strict=True",
+    "bad_answers": "an invalid answer was replaced by a random one, or unreadable; try strict=True",
     "shortened": "answers were cut to fit the queue; give only those that the task asks for",
 }
 
