@@ -144,17 +144,12 @@ class Periods:
             # Rule 34: a mark that comes after its user was sealed for tells of events that did too.
             late = len(marked) - len(claimed)
             tallies.add(transaction, self._name, span.start_ms, sealed=len(claimed), lost=late)
-            transaction.run(
-                """INSERT INTO event_periods VALUES (?, ?, ?, ?) ON CONFLICT (name, start_ms)
-                DO UPDATE SET whole = event_periods.whole | excluded.whole""",
-                self._name,
-                *span,
-                int(not marked_buckets(transaction, self._name, span)),
-            )
+            if not marked_buckets(transaction, self._name, span):
+                insert = "INSERT INTO sealed_periods VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+                transaction.run(insert, self._name, *span)
 
     def _was_sealed(self, transaction: Transaction, at_ms: int) -> bool:
-        query = """SELECT 1 FROM event_periods
-            WHERE name = ? AND start_ms <= ? AND end_ms > ? AND whole = 1"""
+        query = "SELECT 1 FROM sealed_periods WHERE name = ? AND start_ms <= ? AND end_ms > ?"
         return bool(transaction.run(query, self._name, at_ms, at_ms))
 
     def _drop(self, transaction: Transaction, at_ms: int) -> int:

@@ -45,9 +45,9 @@ TABLES = [
     """CREATE INDEX event_parts_undated ON event_parts (name, offset_ms, doubt_ms, marked, at_ms)
         WHERE bucket < 0""",
     "CREATE INDEX event_parts_by_age ON event_parts (kept_until_ms)",
-    # Each period that summaries were sealed for. It is `whole` once no mark was left.
-    """CREATE TABLE event_periods (
-        name TEXT, start_ms BIGINT, end_ms BIGINT, whole INTEGER, PRIMARY KEY (name, start_ms)
+    # Each period whose sealing once left no mark.
+    """CREATE TABLE sealed_periods (
+        name TEXT, start_ms BIGINT, end_ms BIGINT, PRIMARY KEY (name, start_ms)
     )""",
     # See events/tallies.py.
     """CREATE TABLE event_tallies (
