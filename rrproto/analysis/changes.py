@@ -8,14 +8,14 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Literal, TypeAlias, TypedDict, cast
 
-from rrproto.analysis.buckets import SEVERAL_ROUNDS, Buckets, beyond_luck
+from rrproto.analysis.buckets import Buckets, beyond_luck
 from rrproto.analysis.comparing import Comparison, Difference, compare_groups, compare_rounds
+from rrproto.analysis.new_signatures import NewSignature, new_signatures
 from rrproto.analysis.observations import observations
 from rrproto.analysis.selecting import breakdowns_of, date_ms
-from rrproto.analysis.sums import CLEAR
 from rrproto.analysis.versions import Versions, is_version, versions_of
 from rrproto.analysis.weeks import Weeks, is_usable, like_days, weeks_of
 from rrproto.clock import format_time
@@ -23,7 +23,6 @@ from rrproto.errors import InputError
 from rrproto.protocol.clamping import is_clamped
 from rrproto.protocol.release import (
     ANY_SIGNATURE,
-    BLANKS,
     QuestionRelease,
     Release,
     ShareEstimate,
@@ -35,10 +34,6 @@ FALSE_ALARMS = 0.02
 # These bound the time: the figures of one question in one round, and all that are compared.
 MAX_QUESTION_FIGURES = 5_000
 _MAX_FIGURES = 400_000
-# Fewer rounds often all miss a signature that was there, so a new one then needs more errors.
-_ROUNDS_THAT_MISS, _VERY_CLEAR = 7, 10
-# So many of today's people are about as many.
-_AS_MANY = 0.9
 
 Across: TypeAlias = Literal["time", "versions"]
 
@@ -51,18 +46,6 @@ class Change(Difference):
     clamped: bool
     # Of a signature's bucket: its candidates.
     names: list[str]
-
-
-class NewSignature(TypedDict):
-    """A bucket that no round of the week before found, in the last round that did."""
-
-    question: str
-    value: str
-    names: list[str]
-    group: dict[str, str]
-    share: float
-    low: float
-    high: float
 
 
 class Stretch(TypedDict):
@@ -115,7 +98,7 @@ def find_changes(newest_first: Iterable[Release]) -> Changes:
         if size <= MAX_QUESTION_FIGURES:
             before, after, recent = _only_testable(*(side[name] for side in sides))
             tested += _differences(name, before, after, recent, versions)
-            new += _new_signatures(before, recent)
+            new += new_signatures(before, recent)
     compared = {each["question"] for each in tested} | set(too_large)
     standing = _standing(tested)
     named = {each["question"] for each in standing if each["names"]}
@@ -259,56 +242,6 @@ def _detectable(tested: Sequence[Change]) -> float | None:
         return None
     needed = -statistics.NormalDist().inv_cdf(FALSE_ALARMS / 2 / len(tested))
     return needed * statistics.median(errors)
-
-
-def _new_signatures(before: list[Release], recent: list[Release]) -> Iterator[NewSignature]:
-    """Chance alone lists a bucket in 1 release of 100, so one listing is not enough."""
-    question = recent[-1]["questions"][0]
-    if "bits" not in question:
-        return
-
-    def alike(releases: list[Release]) -> list[QuestionRelease]:
-        # Other bits make other buckets.
-        asked = (each["questions"][0] for each in releases)
-        return [e for e in asked if e.get("bits") == question["bits"] and "unsupported" not in e]
-
-    earlier, later = alike(before), alike(recent)
-    if not earlier or not later:
-        return
-    rounds = list(map(_findings, later))
-    # With fewer people then, the same share stood out less.
-    people = [statistics.fmean(map(_answering, side)) for side in (earlier, later)]
-    then = min(people[0] / people[1], 1)
-    has_week = len(earlier) >= _ROUNDS_THAT_MISS
-    errors = CLEAR if has_week else _VERY_CLEAR
-    sure = {e["value"] for e in chain(*rounds) if then * e["share"] > errors * e["stderr"]}
-    if has_week and then >= _AS_MANY and len(rounds) >= SEVERAL_ROUNDS:
-        listed = ({entry["value"] for entry in entries} for entries in rounds[-SEVERAL_ROUNDS:])
-        sure |= set.intersection(*listed)
-    sure -= {entry["value"] for each in earlier for entry in _findings(each)}
-    # The last round that found it, and there the first entry, which is of everybody if any is.
-    last = {each["value"]: each for entries in rounds for each in reversed(entries)}
-    for entry in sorted((last[value] for value in sure), key=lambda each: -each["count"]):
-        yield {
-            "question": question["name"],
-            "value": entry["value"],
-            "names": entry.get("names", []),
-            "group": entry.get("group", {}),
-            "share": entry["share"],
-            "low": entry["low"],
-            "high": entry["high"],
-        }
-
-
-def _findings(signature: QuestionRelease) -> list[ShareEstimate]:
-    return [
-        each for each in share_entries(signature) if each.get("found") and "unsupported" not in each
-    ]
-
-
-def _answering(question: QuestionRelease) -> float:
-    blank = sum(max(share["estimate"], 0) for kind in BLANKS if (share := question.get(kind)))
-    return max(question["reports"] * (1 - blank), 1)
 
 
 def _stretch(releases: Sequence[Release]) -> Stretch | None:

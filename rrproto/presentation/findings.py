@@ -11,9 +11,9 @@ from rrproto.analysis.changes import (
     MAX_QUESTION_FIGURES,
     Change,
     Changes,
-    NewSignature,
     Stretch,
 )
+from rrproto.analysis.new_signatures import NewSignature
 from rrproto.listing import some_of
 from rrproto.presentation import words
 from rrproto.presentation.figures import Figure, Section
