@@ -14,13 +14,12 @@ from rrproto.estimation.questions.signature import SignatureEstimator
 from rrproto.protection.evidence import Evidence
 from rrproto.protocol.identifiers import TaskId
 from rrproto.protocol.release import QuestionRelease
-from rrproto.protocol.unsupported import mark_all
 from rrproto.questions.question import Question
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.signature import SignatureQuestion
 from rrproto.service.database.connection import Database
 from rrproto.v1.analyzer_pb2 import BatchHeader
-from rrproto_analyzer.batches.health import unsupported_cause
+from rrproto_analyzer.batches.health import mark_if_unsupported
 from rrproto_analyzer.batches.publish import PackedRelease
 from rrproto_analyzer.batches.release import make_release
 from rrproto_analyzer.results.candidates import Candidates
@@ -50,8 +49,7 @@ def estimate_at(
         """Give each question's outline, so that only one's figures are held at a time."""
         splitter, outlines = Splitter(keep, len(evidence)), []
         for question in estimate_in_turn(questionnaire, label, evidence, estimator_of):
-            if unsupported_cause(questionnaire, parsed):
-                mark_all([question])
+            mark_if_unsupported(question, questionnaire, parsed)
             outlines.append(splitter.outline(question))
         return outlines
 

@@ -1,7 +1,8 @@
 """What the shuffler saw of a round's collection, and whether its figures can stand on that."""
 
-from rrproto.protocol.release import Release
+from rrproto.protocol.release import QuestionRelease, Release
 from rrproto.protocol.task import Terms
+from rrproto.protocol.unsupported import mark_all
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.v1.analyzer_pb2 import BatchHeader
 
@@ -23,13 +24,19 @@ def add_health(release: Release, terms: Terms, header: BatchHeader) -> None:
     }
     if header.public_ran_out:
         release["health"]["public_ran_out"] = True
-    if release["state"] == "published" and (
-        cause := unsupported_cause(terms.questionnaire, header)
-    ):
+    if release["state"] == "published" and (cause := _cause(terms.questionnaire, header)):
         release["unsupported"] = cause
 
 
-def unsupported_cause(questionnaire: Questionnaire, header: BatchHeader) -> str:
+def mark_if_unsupported(
+    question: QuestionRelease, questionnaire: Questionnaire, header: BatchHeader
+) -> None:
+    """Call it before the question is put in pieces, which `add_health` cannot reach."""
+    if _cause(questionnaire, header):
+        mark_all([question])
+
+
+def _cause(questionnaire: Questionnaire, header: BatchHeader) -> str:
     """Say why every figure of the round is to be marked, or nothing."""
     repeated, stores, unfinished = _repeated(header), header.stores, header.unfinished_stores
     # Rule 34: a collection that lost or split users must not pass for a whole one.
