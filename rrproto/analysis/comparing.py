@@ -25,6 +25,7 @@ from rrproto.analysis.quantiles import QuantileContrast
 from rrproto.analysis.selecting import breakdowns_of, question_of
 from rrproto.analysis.sums import Headcount, Quadratic, score_ends, within_range
 from rrproto.errors import InputError
+from rrproto.estimation.intervals import share_spread
 from rrproto.protocol.clamping import is_clamped
 from rrproto.protocol.release import FEW_CANDIDATES, QuestionRelease, Release, meaning_of
 from rrproto.rounding import counted
@@ -251,10 +252,7 @@ class _Pooled:
     def sampling_stderr(self, *, is_share: bool) -> float:
         """How far these people's true figure may be from the population's; NaN if not known."""
         if is_share:
-            # One more person with the value and one without (Agresti and Caffo 2000).
-            people = max(self.unweighted_people / self.rounds, 0)
-            share = (within_range(self.estimate, is_share=True) * people + 1) / (people + 2)
-            spread = share * (1 - share)
+            spread = share_spread(self.estimate, max(self.unweighted_people / self.rounds, 0))
         else:
             spread = max(self.squares / self.headcount.people - self.estimate**2, 0)
         return math.sqrt(spread) * self.root_people / self.headcount.people

@@ -53,6 +53,13 @@ def continuity(step: float | Floats, stderr: float | Floats) -> Floats:
     return np.maximum(_CORRECTION * step - _FADE * stderr, 0)
 
 
+def share_spread(share: float, people: float) -> float:
+    """Return one person's variance in the population that so many people were drawn from."""
+    # One more person with the value and one without (Agresti and Caffo 2000).
+    adjusted = (min(max(share, 0), 1) * people + 1) / (people + 2)
+    return adjusted * (1 - adjusted)
+
+
 def stands_out(
     size: float | Floats, stderr_if_zero: float | Floats, step: float | Floats
 ) -> NDArray[np.bool_]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from rrproto.analysis.observations import marginal_observations, observations
-from rrproto.analysis.sums import within_range
+from rrproto.estimation.intervals import share_spread
 from rrproto.presentation.figures import Figure, all_figures
 from rrproto.protocol.release import Figures, QuestionRelease, Release
 from rrproto.written_times import read_moment
@@ -130,7 +130,5 @@ def _population_errors(figure: Figure, people: float) -> tuple[float, float] | t
         return math.sqrt(max(population**2 - figure.stderr**2, 0)), population
     if not figure.is_share or people <= 0:
         return None, None
-    # As in `compare`: one more person with the value and one without (Agresti and Caffo 2000).
-    share = (within_range(figure.estimate, is_share=True) * people + 1) / (people + 2)
-    sampling = math.sqrt(share * (1 - share) / people)
+    sampling = math.sqrt(share_spread(figure.estimate, people) / people)
     return sampling, math.hypot(sampling, figure.stderr)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rrproto.estimation.group_sums import entries_of
 from rrproto.estimation.groupings import Grouping
-from rrproto.estimation.intervals import allow_for_luck
+from rrproto.estimation.intervals import allow_for_luck, share_spread
 from rrproto.estimation.questions.category import CellEstimator
 from rrproto.estimation.scoring import Errors, QuestionAccuracy, ShareScore
 from rrproto.estimation.shrinkage import normalised
@@ -84,10 +84,9 @@ def _conversions(
     )
     conversions: list[Conversion] = []
     for found, people in zip(tally.within(parts[:, None], wholes).intervals(), before, strict=True):
-        # One more person who went on and one who did not (Agresti and Caffo 2000).
         counted = max(people, 1)
-        rate = (min(max(found["estimate"], 0), 1) * counted + 1) / (counted + 2)
-        stderr = math.sqrt(found["stderr"] ** 2 + rate * (1 - rate) / counted)
+        sampling = share_spread(found["estimate"], counted) / counted
+        stderr = math.sqrt(found["stderr"] ** 2 + sampling)
         entry = {"step": step, **found, "count": people, "population_stderr": stderr}
         conversions.append(cast(Conversion, entry))
     marked(conversions, answered & tally.inhabited(wholes))
