@@ -7,12 +7,11 @@ import numpy as np
 
 from rrproto.estimation.frequencies import share_variance, support_of
 from rrproto.estimation.permanence import Permanence
-from rrproto.planning.mechanism_choice import countable_candidates, frequency_candidates
 from rrproto.planning.questions.planner import (
     RARE,
     Bounds,
+    CellPlanner,
     Extras,
-    GroupedPlanner,
     Probe,
     Sources,
     blank_answers,
@@ -26,18 +25,9 @@ from rrproto.randomizing.mechanism import Mechanism
 _MISS = 0.05  # the chance that an error passes its distribution-free bound
 
 
-class ListedPlanner(GroupedPlanner[ListedQuestion]):
-    def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
-        return [*frequency_candidates(self.question.domain_size, local_epsilon, mechanism)]
-
-    def decoy_candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
-        return countable_candidates(self.question.domain_size, local_epsilon, mechanism)
-
+class ListedPlanner(CellPlanner[ListedQuestion]):
     def places_unknown_answers(self) -> bool:
         return self.question.other is not None or super().places_unknown_answers()
-
-    def noise_mechanism(self) -> str:
-        return "krr"
 
     def sensitivity(self) -> float:
         # Two values are one count; replacing an answer changes two cells of a histogram.

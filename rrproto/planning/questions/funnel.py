@@ -4,12 +4,11 @@ import math
 from collections.abc import Hashable
 from statistics import fmean
 
-from rrproto.planning.mechanism_choice import countable_candidates, frequency_candidates
 from rrproto.planning.questions.planner import (
     FEW,
     RARE,
+    CellPlanner,
     Extras,
-    GroupedPlanner,
     Probe,
     Sources,
     opposite_probes,
@@ -19,17 +18,8 @@ from rrproto.randomizing.counting import CountingMechanism
 from rrproto.randomizing.mechanism import Mechanism
 
 
-class FunnelPlanner(GroupedPlanner[FunnelQuestion]):
+class FunnelPlanner(CellPlanner[FunnelQuestion]):
     """Its error is that of the share who reached a step."""
-
-    def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
-        return [*frequency_candidates(self.question.domain_size, local_epsilon, mechanism)]
-
-    def decoy_candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
-        return countable_candidates(self.question.domain_size, local_epsilon, mechanism)
-
-    def noise_mechanism(self) -> str:
-        return "krr"
 
     def sensitivity(self) -> float:
         return math.sqrt(2) * self.l2_sensitivity()
@@ -39,9 +29,6 @@ class FunnelPlanner(GroupedPlanner[FunnelQuestion]):
         cells = self.question.answer_cells
         squares = fmean(reached * (1 - reached / cells) for reached in range(1, cells))
         return math.sqrt(2 * squares) * self.question.group_count
-
-    def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
-        return {}
 
     def rare_mse(self, mechanism: Mechanism, sources: Sources) -> float:
         """Few reach the last step."""

@@ -18,7 +18,6 @@ from rrproto.planning.mechanism_choice import (
 from rrproto.planning.questions.planner import (
     RARE,
     ErrorOf,
-    Extras,
     GroupedPlanner,
     Probe,
     Sources,
@@ -55,9 +54,6 @@ class NumberPlanner(GroupedPlanner[NumberQuestion]):
 
     def sensitivity(self) -> float:
         return self.question.group_count * (self.question.maximum - self.question.minimum)
-
-    def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
-        return {}
 
     def rare_mse(self, mechanism: Mechanism, sources: Sources) -> float:
         """The numbers may be spread in any way that has this mean, or all be rounded from it."""

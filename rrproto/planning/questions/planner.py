@@ -10,6 +10,7 @@ import numpy as np
 from rrproto.errors import InputError
 from rrproto.estimation.frequencies import decoy_noise, support_of
 from rrproto.estimation.questions.grouped import GroupedT
+from rrproto.planning.mechanism_choice import countable_candidates, frequency_candidates
 from rrproto.questions.answers import UNREADABLE
 from rrproto.questions.question import Question, QuestionT
 from rrproto.randomizing.counting import CountingMechanism
@@ -102,12 +103,12 @@ class QuestionPlanner(ABC, Generic[QuestionT]):
         """Return the L1 sensitivity of a curator's sums, scaled to that same figure."""
 
     @abstractmethod
-    def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
-        """Say what else a forecast shows, with or without `publish_epsilon`."""
-
-    @abstractmethod
     def probes(self, mechanism: Mechanism) -> list[tuple[Probe, Probe]]:
         """List the pairs of answers that `audit` tries to tell apart."""
+
+    def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
+        """Say what else a forecast shows, with or without `publish_epsilon`."""
+        return {}
 
     def decoy_extras(self, mechanism: Mechanism, reports: float, decoys: float) -> Extras:
         """Say what else a forecast shows, with so many uniform decoys."""
@@ -234,6 +235,19 @@ class GroupedPlanner(QuestionPlanner[GroupedT]):
         self, mechanism: CountingMechanism, reports: float, contributors: float, noise: float
     ) -> float:
         """Predict the error where each count gets added noise of variance `noise`."""
+
+
+class CellPlanner(GroupedPlanner[GroupedT]):
+    """For a question whose answer is one cell, which any mechanism for shares can send."""
+
+    def candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
+        return [*frequency_candidates(self.question.domain_size, local_epsilon, mechanism)]
+
+    def decoy_candidates(self, local_epsilon: float, mechanism: str = "auto") -> list[Mechanism]:
+        return countable_candidates(self.question.domain_size, local_epsilon, mechanism)
+
+    def noise_mechanism(self) -> str:
+        return "krr"
 
 
 def opposite_probes(question: Question, low: object, high: object) -> list[tuple[Probe, Probe]]:

@@ -10,7 +10,6 @@ from rrproto.estimation.frequencies import share_variance
 from rrproto.planning.mechanism_choice import frequency_candidates
 from rrproto.planning.questions.planner import (
     RARE,
-    Extras,
     GroupedPlanner,
     Probe,
     Sources,
@@ -68,9 +67,6 @@ class SetPlanner(GroupedPlanner[SetQuestion]):
 
     def l2_sensitivity(self) -> float:
         return math.sqrt(self._changed_counts) * self.question.group_count
-
-    def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
-        return {}
 
     def expected_mse(self, mechanism: Mechanism, reports: float, contributors: float) -> float:
         if isinstance(mechanism, HammingBall):

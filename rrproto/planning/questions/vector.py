@@ -10,7 +10,6 @@ from rrproto.estimation.vectors import squared_error
 from rrproto.planning.mechanism_choice import top_coordinates
 from rrproto.planning.questions.planner import (
     AUDIT_LABEL,
-    Extras,
     Probe,
     QuestionPlanner,
     opposite_probes,
@@ -86,9 +85,6 @@ class VectorPlanner(QuestionPlanner[VectorQuestion]):
 
     def l2_sensitivity(self) -> float:
         return 2 * self.question.clip * math.sqrt(self.question.dimension)
-
-    def extras(self, mechanism: Mechanism, reports: float, *, noisy: bool) -> Extras:
-        return {}
 
     def probes(self, mechanism: Mechanism) -> list[tuple[Probe, Probe]]:
         axis = np.eye(1, self.question.dimension)[0]
