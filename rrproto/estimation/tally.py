@@ -48,6 +48,29 @@ class Estimates(NamedTuple):
             for estimate, stderr, low, high in _rows(*self)
         ]
 
+    def entries(
+        self, labels: Sequence[str], counts: Floats, adjusted: Floats | None = None
+    ) -> list[ShareEstimate]:
+        """List shares for a release, where the labels repeat for each group.
+
+        Without `adjusted`, each share is only held between 0 and 1.
+        """
+        adjusted = self.estimate.clip(0, 1) if adjusted is None else adjusted
+        return [
+            {
+                "value": label,
+                "share": share,
+                "count": count,
+                "stderr": stderr,
+                "low": low,
+                "high": high,
+                "adjusted": shrunk,
+            }
+            for label, (share, stderr, low, high, count, shrunk) in zip(
+                itertools.cycle(labels), _rows(*self, counts, adjusted)
+            )
+        ]
+
     def scaled(self, low: float, high: float) -> "Estimates":
         """Move them from the scale of 0 to 1 to that of `low` to `high`."""
         span = high - low
@@ -104,21 +127,7 @@ class Tally(ABC):
         wholes = parts.reshape(len(parts), -1)
         found = self.within(parts, wholes)
         counts = self.shares[parts].sum(axis=2) * people
-        adjusted = normalised(self.adjusted[parts].sum(axis=2))
-        estimates: list[ShareEstimate] = [
-            {
-                "value": label,
-                "share": share,
-                "count": count,
-                "stderr": stderr,
-                "low": low,
-                "high": high,
-                "adjusted": shrunk,
-            }
-            for label, (share, stderr, low, high, count, shrunk) in zip(
-                itertools.cycle(labels), _rows(*found, counts, adjusted)
-            )
-        ]
+        estimates = found.entries(labels, counts, normalised(self.adjusted[parts].sum(axis=2)))
         for position, stderr in enumerate(self.permanent_stderrs(parts, wholes, found)):
             estimates[position]["permanent_stderr"] = stderr
         return estimates

@@ -22,10 +22,7 @@ class CellEstimator(GroupedEstimator[GroupedT]):
         return self._figures(self._tally(mechanism, evidence))
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
-        encoded = self.question.encode(answers, len(counts))
-        placed = ~encoded.bad | self.question.unreadable
-        people = np.bincount(encoded.inputs, counts * placed, minlength=self.question.domain_size)
-        return self._figures(ExactTally.of(people.astype(np.float64)))
+        return self._figures(ExactTally.of(self._true_cells(answers, counts)))
 
     @abstractmethod
     def _figures(self, tally: Tally) -> Figures: ...

@@ -57,20 +57,8 @@ def _by_group(of_steps: Iterable[list[_Entry]]) -> list[_Entry]:
 def _shares(
     tally: Tally, step: str, parts: Cells, wholes: Cells, adjusted: NDArray[np.float64]
 ) -> list[ShareEstimate]:
-    found = tally.within(parts[:, None], wholes).intervals()
     counts = tally.shares[parts].sum(axis=1) * tally.contributors
-    shares: list[ShareEstimate] = [
-        {
-            "value": step,
-            "share": each["estimate"],
-            "count": count,
-            "stderr": each["stderr"],
-            "low": each["low"],
-            "high": each["high"],
-            "adjusted": shrunk,
-        }
-        for each, count, shrunk in zip(found, counts.tolist(), adjusted.tolist(), strict=True)
-    ]
+    shares = tally.within(parts[:, None], wholes).entries([step], counts, adjusted)
     for at, sums in enumerate(entries_of(tally.share_sums(parts[:, None], wholes))):
         shares[at]["sums"] = sums
     return shares

@@ -16,8 +16,9 @@ from rrproto.protection.evidence import Evidence
 from rrproto.protocol.release import Figures, GroupInterval, Interval
 from rrproto.protocol.unsupported import mark_unreadable, marked
 from rrproto.questions.grouped import GroupedQuestion
+from rrproto.questions.question import Answers
 from rrproto.randomizing.counting import CountingMechanism
-from rrproto.randomizing.mechanism import Mechanism
+from rrproto.randomizing.mechanism import Floats, Mechanism
 
 GroupedT = TypeVar("GroupedT", bound=GroupedQuestion)
 
@@ -29,6 +30,13 @@ class GroupedEstimator(Estimator[GroupedT]):
         self.question.check(mechanism)
         assert isinstance(mechanism, CountingMechanism)
         return tally_evidence(mechanism, evidence, Permanence.of(self.question))
+
+    def _true_cells(self, answers: Answers, counts: NDArray[np.int64]) -> Floats:
+        """Where an answer is one cell, count each one's people, but for those placed at random."""
+        encoded = self.question.encode(answers, len(counts))
+        placed = ~encoded.bad | self.question.unreadable
+        people = np.bincount(encoded.inputs, counts * placed, minlength=self.question.domain_size)
+        return people.astype(np.float64)
 
     def _grid(self, tally: Tally) -> Cells:
         return np.arange(len(tally.shares)).reshape(self.question.group_count, -1)

@@ -9,7 +9,7 @@ from rrproto.estimation.intervals import Z
 from rrproto.estimation.questions.grouped import GroupedEstimator, group_intervals
 from rrproto.estimation.tally import Cells, Estimates, ExactTally, Tally
 from rrproto.protection.evidence import Evidence
-from rrproto.protocol.release import Figures, ShareEstimate
+from rrproto.protocol.release import Figures
 from rrproto.protocol.unsupported import mark_unreadable, marked
 from rrproto.questions.question import Answers
 from rrproto.questions.set import SetQuestion
@@ -97,18 +97,4 @@ class SetEstimator(GroupedEstimator[SetQuestion]):
         return shares, tally.shares[parts].sum(axis=2) * items * tally.contributors
 
     def _figures(self, shares: Estimates, counts: Floats, supported: ArrayLike) -> Figures:
-        values = self.question.values * len(counts)
-        rows = zip(values, shares.intervals(), counts.ravel().tolist(), strict=True)
-        entries: list[ShareEstimate] = [
-            {
-                "value": value,
-                "share": each["estimate"],
-                "count": count,
-                "stderr": each["stderr"],
-                "low": each["low"],
-                "high": each["high"],
-                "adjusted": min(max(each["estimate"], 0.0), 1.0),
-            }
-            for value, each, count in rows
-        ]
-        return {"estimates": marked(entries, supported)}
+        return {"estimates": marked(shares.entries(self.question.values, counts), supported)}

@@ -90,12 +90,10 @@ class SignatureEstimator(GroupedEstimator[SignatureQuestion]):
 
     def truth(self, answers: Answers, counts: NDArray[np.int64]) -> Figures:
         question = self.question
-        encoded = question.encode(answers, len(counts))
-        placed = ~encoded.bad | question.unreadable
-        people = np.bincount(encoded.inputs, counts * placed, minlength=question.domain_size)
+        people = self._true_cells(answers, counts)
         held = people.reshape(question.group_count, -1)[:, : question.buckets]
         found = Found(held.sum(axis=0) > 0, held > 0)
-        listed = self._listed(found, held.sum(axis=0).astype(np.float64))
+        listed = self._listed(found, held.sum(axis=0))
         merged = np.bincount(self._merging(listed), people).astype(np.float64)
         return self._figures(ExactTally.of(merged), listed, found)
 
@@ -232,18 +230,4 @@ def _entries(
     tally: Tally, parts: Cells, shares: Estimates, labels: Sequence[str]
 ) -> list[ShareEstimate]:
     """Unlisted buckets and "none" hold the rest, so `adjusted` does not sum to 1."""
-    counts = (tally.shares[parts].sum(axis=2) * tally.contributors).ravel().tolist()
-    return [
-        ShareEstimate(
-            value=label,
-            share=interval["estimate"],
-            count=count,
-            stderr=interval["stderr"],
-            low=interval["low"],
-            high=interval["high"],
-            adjusted=min(max(interval["estimate"], 0.0), 1.0),
-        )
-        for label, interval, count in zip(
-            [*labels] * len(parts), shares.intervals(), counts, strict=True
-        )
-    ]
+    return shares.entries(labels, tally.shares[parts].sum(axis=2) * tally.contributors)

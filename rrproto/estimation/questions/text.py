@@ -165,17 +165,5 @@ def _listed(strings: Sequence[bytes], shares: Estimates, people: float) -> list[
     """List strings from the most common. Unlisted ones hold the rest, so the sum may be below 1."""
     adjusted = np.maximum(shares.estimate, 0)
     adjusted /= max(adjusted.sum(), 1)
-    rows = zip(strings, shares.intervals(), adjusted.tolist(), strict=True)
-    listed = [
-        ShareEstimate(
-            value=string.decode(),
-            share=interval["estimate"],
-            count=interval["estimate"] * people,
-            stderr=interval["stderr"],
-            low=interval["low"],
-            high=interval["high"],
-            adjusted=adjusted_share,
-        )
-        for string, interval, adjusted_share in rows
-    ]
+    listed = shares.entries([each.decode() for each in strings], shares.estimate * people, adjusted)
     return sorted(listed, key=lambda each: (-each["share"], each["value"]))
