@@ -5,10 +5,10 @@ from datetime import UTC, date, datetime, time
 from fractions import Fraction
 
 from rrproto.clock import format_time
-from rrproto.durations import Duration
+from rrproto.durations import DAY_MS, UNIT_MS, Duration
 from rrproto.errors import InputError
 
-_UNIT_MS = {"w": 604_800_000, "d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
+_UNIT_MS = {"w": 7 * DAY_MS, **UNIT_MS}
 _LEAP_CYCLE_MONTHS = 48
 _PART = r"([0-9]{1,15}(?:\.[0-9]{1,15})?) *(ms|[wdhms]) *"
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from rrproto.analysis.sums import CLEAR, Z_95
-from rrproto.protocol.release import Figures, share_entries
+from rrproto.analysis.sums import CLEAR
+from rrproto.protocol.release import Z_95, Figures, overall_shares, share_entries
 
 # A bucket that is barely common enough comes and goes, but is seldom found in so many rounds.
 SEVERAL_ROUNDS = 3
@@ -36,7 +36,7 @@ class Buckets:
 
     def add(self, question: Figures) -> None:
         self.rounds += 1
-        for entry in question.get("overall", question.get("estimates", ())):
+        for entry in overall_shares(question):
             if "found" in entry:
                 self.found[entry["value"]] = entry["found"] or self.found.get(entry["value"], False)
                 self._times_found[entry["value"]] += entry["found"]
@@ -79,7 +79,7 @@ class CountedBuckets(Buckets):
         """Take a round that counts, and how many answered in it."""
         self._counted_rounds += 1
         self._people += people
-        for entry in question.get("overall", question.get("estimates", ())):
+        for entry in overall_shares(question):
             self._add(entry["value"], entry["count"], entry["stderr"] * people)
         for each in question.get("candidates", ()):
             self._add(each["value"], each["count"], question["candidates_stderr"])

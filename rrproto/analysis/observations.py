@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from rrproto.analysis.sums import CLEAR, Z_95, Headcount, Quadratic
-from rrproto.protocol.release import BLANKS, OUTSIDE, Figures, meaning_of
+from rrproto.analysis.sums import CLEAR, Headcount, Quadratic
+from rrproto.protocol.release import BLANKS, OUTSIDE, Z_95, Figures, meaning_of
 
 Kind: TypeAlias = Literal[
     "share",

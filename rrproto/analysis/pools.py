@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from rrproto.analysis.observations import Kind, Observation
-from rrproto.analysis.sums import Z_95, Headcount, Quadratic, score_ends, within_range
+from rrproto.analysis.sums import Headcount, Quadratic, score_ends, within_range
 from rrproto.estimation.intervals import allow_for_luck, continuity
+from rrproto.protocol.release import Z_95
 
 Among: TypeAlias = Literal["everybody", "groups", "marginal"]
 

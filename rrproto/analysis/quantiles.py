@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from rrproto.analysis.groups import is_in, most_opposition
-from rrproto.analysis.sums import Z_95, Headcount
+from rrproto.analysis.sums import Headcount
 from rrproto.estimation.histograms import Histogram
 from rrproto.estimation.quantiles import QuantileReader, unknown_quantiles
-from rrproto.protocol.release import Binning, Figures, RawHistogram
+from rrproto.protocol.release import Z_95, Binning, Figures, RawHistogram
 from rrproto.randomizing.mechanism import Floats
 
 _Group: TypeAlias = tuple[tuple[str, str], ...]

@@ -6,12 +6,11 @@ only the supported cells is biased. docs/reference/mechanisms.md has the method.
 
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import NamedTuple
 
 from rrproto.estimation.intervals import stands_out
+from rrproto.protocol.release import Z_95
 
-Z_95 = NormalDist().inv_cdf(0.975)
 # So many standard errors from zero, it was not luck that made a figure show.
 CLEAR = 8
 _MOST_STEPS = 40

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from rrproto.protocol.release import Z_95
 from rrproto.randomizing.mechanism import Floats
-
-Z = 1.959963984540054
 
 LAPLACE_KURTOSIS = 3.0
 # A Laplace variable needs 2.118 standard deviations for 95%, where a normal one needs 1.96.
@@ -119,12 +118,12 @@ def beyond_doubt(
 def _upper_end(
     part: Floats, whole: Floats, at_zero: Floats, at_one: Floats, curve: Floats
 ) -> Floats:
-    """Solve t * whole - part = Z * sqrt(variance(t)). Outside [0, 1] the variance is held."""
-    below = (part + Z * _root(at_zero)) / whole
-    above = (part + Z * _root(at_one)) / whole
-    a = whole**2 - Z**2 * curve
-    b = -2 * part * whole - Z**2 * (at_one - at_zero - curve)
-    c = part**2 - Z**2 * at_zero
+    """Solve t * whole - part = Z_95 * sqrt(variance(t)). Outside [0, 1] the variance is held."""
+    below = (part + Z_95 * _root(at_zero)) / whole
+    above = (part + Z_95 * _root(at_one)) / whole
+    a = whole**2 - Z_95**2 * curve
+    b = -2 * part * whole - Z_95**2 * (at_one - at_zero - curve)
+    c = part**2 - Z_95**2 * at_zero
     discriminant = b**2 - 4 * a * c
     root = _root(discriminant)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.estimation.histograms import Histogram
-from rrproto.estimation.intervals import Z
-from rrproto.protocol.release import Quantile
+from rrproto.protocol.release import Z_95, Quantile
 from rrproto.randomizing.mechanism import Floats
 
 # How far a quantile that is read off a bin is from the true one, in widths of that bin: where the
@@ -53,7 +52,7 @@ class QuantileReader:
         entries = quantile_entries(self.levels, self.estimates.clip(lows, highs), lows, highs)
         if sampling is not None:
             own, population = (
-                sum(self.reaches(np.array([Z]), each)) / (2 * Z) for each in (0.0, sampling)
+                sum(self.reaches(np.array([Z_95]), each)) / (2 * Z_95) for each in (0.0, sampling)
             )
             for row in np.flatnonzero(self._crossing[2]).tolist():
                 entries[row]["stderr"] = float(np.ravel(own)[row])

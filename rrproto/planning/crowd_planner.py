@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context
 from functools import cached_property, partial
 
 from rrproto.accounting.calibration import search_local_epsilon
@@ -18,9 +17,8 @@ from rrproto.protocol.task import Terms
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.randomizing.mechanism import Mechanism
 from rrproto.rounding import round_up
-from rrproto.task_files.task_file import LOCAL_MARGIN, MARGIN
+from rrproto.task_files.task_file import LOCAL_MARGIN, MARGIN, rounded_promise
 
-_FOUR_DIGITS_UP = Context(prec=4, rounding=ROUND_CEILING)
 # A Gaussian mechanism's delta is about exp(-exponent / this).
 _EXPONENT_PER_LOG_DELTA = 0.65
 # A second choice of shapes is calibrated only if its squared error looks this much smaller.
@@ -69,7 +67,7 @@ class CrowdPlanner(QuestionnaireBuilder):
             least = max(terms.least_local_promise, 1e-9) * LOCAL_MARGIN
         else:
             least = max(protection_of(terms).hidden_epsilon(), 1e-9) * MARGIN
-        return float(_FOUR_DIGITS_UP.create_decimal(least))
+        return rounded_promise(least)
 
     def _improved(self, questionnaire: Questionnaire, epsilon: float) -> Questionnaire:
         """Choose shapes again, now that the accountant has said what exponent is enough."""

@@ -7,13 +7,13 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, takewhile
-from statistics import NormalDist
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 from rrproto.protocol.release import (
     BLANKS,
     FEW_CANDIDATES,
     OUTSIDE,
+    Z_95,
     Conversion,
     Figures,
     GroupInterval,
@@ -23,6 +23,7 @@ from rrproto.protocol.release import (
     ShareEstimate,
     VectorMean,
     meaning_of,
+    overall_shares,
 )
 
 Statistic: TypeAlias = Literal[
@@ -42,7 +43,7 @@ Key: TypeAlias = tuple[Statistic, str, str]
 
 CUT_MARK = "..."
 
-_Z_95 = NormalDist().inv_cdf(0.975)
+
 _NAMED_GROUPS = 3
 _NAME_LENGTH = 60
 
@@ -266,7 +267,7 @@ def _steps_without_estimate(question: Figures) -> str:
     """Name them if other steps have one, as in a roll-up where a revision's have fewer rounds."""
     if "steps" not in question:
         return ""
-    steps = list(question.get("overall", question.get("estimates", ())))
+    steps = list(overall_shares(question))
     lacking = [repr(each["value"]) for each in steps if "unsupported" in each]
     return ", ".join(lacking) if len(lacking) < len(steps) else ""
 
@@ -275,7 +276,7 @@ def _unfound(question: Figures) -> set[str]:
     """Return a signature's buckets that are not worth a row."""
     if "bits" not in question:
         return set()
-    entries = question.get("overall", question.get("estimates", ()))
+    entries = overall_shares(question)
     unfound = {each["value"] for each in entries if each.get("found") is False}
     return unfound if len(unfound) > FEW_CANDIDATES else set()
 
@@ -354,7 +355,7 @@ def _means(mean: Interval | VectorMean) -> Iterable[Figure]:
     supported = "unsupported" not in mean
     if isinstance(mean["estimate"], int | float):
         return [_interval("mean", mean)]
-    stderr, reach = mean["stderr"], _Z_95 * mean["stderr"]
+    stderr, reach = mean["stderr"], Z_95 * mean["stderr"]
     return (
         Figure("mean", "", str(coordinate), x, stderr, x - reach, x + reach, supported, entry=mean)
         for coordinate, x in enumerate(mean["estimate"])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from rrproto.presentation.figures import all_figures
-from rrproto.protocol.release import QuestionRelease, Release
+from rrproto.protocol.release import QuestionRelease, Release, overall_shares
 
 COLUMNS = (
     *("task", "task_id", "round", "opened_at", "closed_at", "question"),
@@ -83,7 +83,7 @@ def _signature_cells(question: QuestionRelease) -> Iterator[tuple[object, ...]]:
     candidates = question.get("candidates", ())
     for each in candidates:
         yield each["value"], "count", each["count"], question["candidates_stderr"], None, None
-    for entry in chain(question.get("overall", question.get("estimates", ())), candidates):
+    for entry in chain(overall_shares(question), candidates):
         # After its bucket, no name can begin a formula.
         for name in entry.get("names", ()):
             yield f"{entry['value']} {name}", "name", *_BLANK

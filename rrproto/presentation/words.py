@@ -7,7 +7,14 @@ from collections.abc import Callable
 from rrproto.analysis.buckets import coincidence_note
 from rrproto.presentation.figures import CUT_MARK, Figure, Section
 from rrproto.protocol.clamping import is_clamped
-from rrproto.protocol.release import BLANKS, Privacy, PromiseSpan, QuestionRelease, Release
+from rrproto.protocol.release import (
+    BLANKS,
+    Privacy,
+    PromiseSpan,
+    QuestionRelease,
+    Release,
+    overall_shares,
+)
 from rrproto.rounding import counted, round_up
 
 # Beyond this, "at most so many times as likely" tells a reader nothing.
@@ -283,7 +290,7 @@ def _reading_notes(question: QuestionRelease) -> list[str]:
 
 
 def _signature_notes(question: QuestionRelease) -> list[str]:
-    entries = list(question.get("overall", question.get("estimates", ())))
+    entries = list(overall_shares(question))
     found = [each for each in entries if each.get("found")]
     notes = [
         "A bucket is found if it stands out from the noise. One that is not may still have holders."

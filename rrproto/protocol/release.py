@@ -7,6 +7,9 @@ from typing import Literal, NotRequired, TypedDict
 from rrproto.decoys.laws import DecoySetting
 
 SCHEMA_VERSION = 1
+
+# A normal 95% interval reaches so many standard errors each way.
+Z_95 = 1.959963984540054
 # The shares of contributors who are in no other figure of a question.
 BLANKS: tuple[Literal["missing", "unreadable"], ...] = ("missing", "unreadable")
 # The shares of contributors whose number counts as the nearer end of its range.
@@ -205,6 +208,11 @@ def meaning_of(question: Figures, value: str) -> str:
     steps = list(question.get("steps", ()))
     # The steps before count in any order.
     return repr(sorted(steps[: steps.index(value)])) if value in steps else ""
+
+
+def overall_shares(question: Figures) -> list[ShareEstimate]:
+    """Those of everybody, which are in `estimates` where there are no breakdowns."""
+    return question.get("overall", question.get("estimates", []))
 
 
 def share_entries(question: Figures) -> Iterator[ShareEstimate]:

@@ -1,13 +1,10 @@
 """From a task file to its pin, without planning, so that the SDK alone can do it."""
 
 import math
-from decimal import ROUND_CEILING, Context
 from pathlib import Path
 
 from rrproto.protocol.pin import Pin, PinnedDecoys, pinned_questions
-from rrproto.task_files.task_file import MARGIN, TaskFile, parse_task_file
-
-_FOUR_DIGITS_UP = Context(prec=4, rounding=ROUND_CEILING)
+from rrproto.task_files.task_file import MARGIN, TaskFile, parse_task_file, rounded_promise
 
 
 def read_pin(path: str | Path) -> Pin:
@@ -44,4 +41,4 @@ def _most_local_promise(task_file: TaskFile) -> float:
         each_round = math.fsum(sorted(fixed, reverse=True)[: task_file.slots])
     # Local epsilons add up (Dwork and Roth 2014, theorem 3.16).
     total = max(each_round * task_file.schedule.rounds, 1e-9)
-    return float(_FOUR_DIGITS_UP.create_decimal(total * MARGIN))
+    return rounded_promise(total * MARGIN)

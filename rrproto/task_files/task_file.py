@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
+from decimal import ROUND_CEILING, Context
 from pathlib import Path
 from typing import Literal, Self
 
@@ -165,6 +166,11 @@ class TaskFile:
 
     def with_min_batch(self, clients: int) -> Self:
         return replace(self, schedule=replace(self.schedule, min_batch=clients, close_at=None))
+
+
+def rounded_promise(epsilon: float) -> float:
+    """Round up to four digits the epsilon of a file that states none."""
+    return float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(epsilon))
 
 
 @contextmanager

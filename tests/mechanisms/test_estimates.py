@@ -7,12 +7,13 @@ import pytest
 from scipy import stats
 
 from rrproto.estimation.frequencies import debias, share_variance, support_of, tally_array
-from rrproto.estimation.intervals import Z, score_interval
+from rrproto.estimation.intervals import score_interval
 from rrproto.estimation.shrinkage import project
 from rrproto.estimation.window_response import window_values, worst_variance
 from rrproto.mechanisms import WindowResponse as PublicWindow
 from rrproto.mechanisms import designs, frequency_mechanism
 from rrproto.planning.mechanism_choice import frequency_candidates
+from rrproto.protocol.release import Z_95
 from rrproto.randomizing.affine import AffineSubset
 from rrproto.randomizing.description import Blanket, UnknownRandomizer
 from rrproto.randomizing.hashing import LocalHashing
@@ -123,7 +124,7 @@ def test_a_ratios_ends_are_where_the_score_test_rejects():
         return np.array([1e-4 + 3e-4 * ratio**2])
 
     for end in score_interval(np.array([0.1]), np.array([0.25]), variance, 0.0):
-        assert abs(0.1 - 0.25 * end) == pytest.approx(Z * np.sqrt(variance(end[0])))
+        assert abs(0.1 - 0.25 * end) == pytest.approx(Z_95 * np.sqrt(variance(end[0])))
 
 
 @pytest.mark.parametrize("epsilon", [1, 5, 7, 9])

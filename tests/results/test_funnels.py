@@ -11,7 +11,7 @@ from benchmarks import product_metrics as study
 from rrproto.analysis.comparing import compare_groups, compare_rounds
 from rrproto.analysis.rollups import roll_up
 from rrproto.estimation.frequencies import debias, support_of
-from rrproto.estimation.intervals import Z, allow_for_luck, stands_out
+from rrproto.estimation.intervals import allow_for_luck, stands_out
 from rrproto.estimation.questions.funnel import FunnelEstimator
 from rrproto.planning import plan_task
 from rrproto.planning.audit import audit
@@ -19,6 +19,7 @@ from rrproto.planning.forecast import question_forecasts
 from rrproto.planning.simulation import Population, simulate
 from rrproto.presentation.figures import all_figures, sections
 from rrproto.presentation.spreadsheet import rows
+from rrproto.protocol.release import Z_95
 from rrproto.questions.funnel import FunnelQuestion
 from rrproto.questions.question import Breakdown
 from rrproto.randomizing.krr import KaryResponse
@@ -76,7 +77,7 @@ def test_a_step_that_only_luck_supports_is_covered_too():
     plain, widened = [], []
     for part, whole in zip(went_on, stopped + went_on, strict=True):
         if stands_out(whole, 200**0.5, 0):
-            reach = Z * np.hypot(10 * 0.05, 10 * 0.95) / whole
+            reach = Z_95 * np.hypot(10 * 0.05, 10 * 0.95) / whole
             ends = part / whole - reach, part / whole + reach
             low, high = allow_for_luck(ends, part, whole, (100, -200, 200), 200, 0)
             plain.append(ends[0] <= 0.05 <= ends[1])

@@ -5,11 +5,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from rrproto.estimation.ball import BallTally
 from rrproto.estimation.groupings import Grouping, in_every_grouping
-from rrproto.estimation.intervals import Z
 from rrproto.estimation.questions.grouped import GroupedEstimator, group_intervals
 from rrproto.estimation.tally import Cells, Estimates, ExactTally, Tally
 from rrproto.protection.evidence import Evidence
-from rrproto.protocol.release import Figures
+from rrproto.protocol.release import Z_95, Figures
 from rrproto.protocol.unsupported import mark_unreadable, marked
 from rrproto.questions.question import Answers
 from rrproto.questions.set import SetQuestion
@@ -84,7 +83,7 @@ class SetEstimator(GroupedEstimator[SetQuestion]):
         # Each holder counts as `items` people with the chance 1 / items.
         picking, held = (items - 1) / np.maximum(people, 1), share.clip(0, 1)
         # As in a score interval, each end takes the variance that holds at that end.
-        half = Z**2 * picking / 2
+        half = Z_95**2 * picking / 2
         below, above = (
             np.sqrt(half**2 + 2 * half * held + reach**2) for reach in (share - low, high - share)
         )

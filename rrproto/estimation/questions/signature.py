@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from rrproto.errors import SpoiledBatchError
 from rrproto.estimation.frequencies import debias
 from rrproto.estimation.groupings import Grouping, in_every_grouping
-from rrproto.estimation.intervals import Z
 from rrproto.estimation.questions.grouped import GroupedEstimator, group_intervals
 from rrproto.estimation.scoring import QuestionAccuracy, ShareScore
 from rrproto.estimation.signature_search import FALSE_LISTING_LEVEL, Found, find_buckets
@@ -17,7 +16,14 @@ from rrproto.estimation.symmetric import MergedTally, SymmetricTally
 from rrproto.estimation.tally import Cells, Estimates, ExactTally, Tally
 from rrproto.limits import MAX_SIGNATURE_BITS
 from rrproto.protection.evidence import Evidence
-from rrproto.protocol.release import ANY_SIGNATURE, BLANKS, Figures, ShareEstimate
+from rrproto.protocol.release import (
+    ANY_SIGNATURE,
+    BLANKS,
+    Z_95,
+    Figures,
+    ShareEstimate,
+    overall_shares,
+)
 from rrproto.protocol.unsupported import mark_unreadable, marked
 from rrproto.questions.question import Answers
 from rrproto.questions.signature import SignatureQuestion
@@ -166,7 +172,7 @@ class SignatureEstimator(GroupedEstimator[SignatureQuestion]):
         least, likely, most = (base[:, None] / (base + each)[:, None] for each in unlisted)
         parts = cells[:, :, :rest].swapaxes(1, 2)
         within = tally.within(parts, answered)
-        doubt = np.abs(within.estimate) * np.maximum(least - likely, likely - most) / Z
+        doubt = np.abs(within.estimate) * np.maximum(least - likely, likely - most) / Z_95
         shares = Estimates(
             within.estimate * likely,
             np.hypot(within.stderr * likely, doubt),
@@ -181,7 +187,7 @@ class SignatureEstimator(GroupedEstimator[SignatureQuestion]):
         reach = np.maximum(unlisted.most - unlisted.likely, unlisted.likely - unlisted.least)
         sizes = Estimates(
             seen.estimate + unlisted.likely,
-            np.hypot(seen.stderr, reach / Z),
+            np.hypot(seen.stderr, reach / Z_95),
             seen.low + unlisted.least,
             seen.high + unlisted.most,
         )
@@ -210,7 +216,7 @@ class SignatureScore(ShareScore):
 
 
 def _found(figures: Figures) -> list[ShareEstimate]:
-    return [each for each in figures.get("overall", figures["estimates"]) if each.get("found")]
+    return [each for each in overall_shares(figures) if each.get("found")]
 
 
 def _unlisted(tally: Tally, cells: Cells, sizes: Floats) -> _Unlisted:

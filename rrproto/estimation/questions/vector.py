@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rrproto.errors import SpoiledBatchError
-from rrproto.estimation.intervals import Z
 from rrproto.estimation.questions.estimator import Estimator
 from rrproto.estimation.scoring import Errors, QuestionAccuracy, Score
 from rrproto.estimation.vectors import mean_vector, squared_error
 from rrproto.protection.evidence import Evidence
-from rrproto.protocol.release import Figures, VectorMean
+from rrproto.protocol.release import Z_95, Figures, VectorMean
 from rrproto.protocol.unsupported import marked
 from rrproto.questions.question import Answers
 from rrproto.questions.vector import VectorQuestion
@@ -56,7 +55,7 @@ class VectorScore(Score):
 
     def add(self, found: Figures) -> None:
         mean = cast(VectorMean, found["mean"])
-        reach = Z * mean["stderr"]
+        reach = Z_95 * mean["stderr"]
         if mean.get("unsupported"):
             self._errors.unsupported += len(self._exact)
         else:
