@@ -62,10 +62,9 @@ class Tally:
             self.changed.notify_all()
 
     def count_events(
-        self, recorded: int = 0, dropped: Mapping[str, int] = {}, flawed: Mapping[str, int] = {}
+        self, *, dropped: Mapping[str, int] = {}, flawed: Mapping[str, int] = {}
     ) -> None:
         with self.changed:
-            self.counts["recorded"] += recorded
             self._add("events_dropped", dropped, "events were dropped")
             self._add("events_flawed", flawed, "events had a value that cannot be used")
 

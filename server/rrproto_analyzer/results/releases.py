@@ -58,11 +58,9 @@ def select_releases(
     return Selection([partial(_open_release, db, naming, *key) for key in db.rows(query)])
 
 
-def read_releases(
-    db: Database, name: str, *, round_number: int | None = None, since_ms: int | None = None
-) -> list[Release]:
+def read_releases(db: Database, name: str, *, round_number: int | None = None) -> list[Release]:
     """Read releases whole."""
-    selected = select_releases(db, name, round_number=round_number, since_ms=since_ms)
+    selected = select_releases(db, name, round_number=round_number)
     text = "".join(selected.json_text())
     return list(json.loads(text)["releases"])
 

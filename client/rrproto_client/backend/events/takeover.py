@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rrproto.errors import InputError
-from rrproto.events.summaries import Fold
+from rrproto.events.summaries import Fold, context_names
 from rrproto.protocol.pin import Pin
 from rrproto.v1 import shuffler_pb2
 from rrproto_client.backend.events.dating import Dating
@@ -95,8 +95,7 @@ def _take_over(transaction: Transaction, folder: Path, pin: Pin, config: ClientC
 def _entries(pin: Pin, olds: Iterator[_Old], marked_from_ms: int) -> Iterator[tuple[int, Recorded]]:
     """Each event marks its user, with its breakdowns as context. Unknown names were ignored."""
     fold, aggregates = Fold(pin.questions), {each.name: each.aggregate for each in pin.questions}
-    breakdowns = {name for question in pin.questions for name in question.by}
-    in_context = {name for name in breakdowns if aggregates.get(name) in (None, "first", "last")}
+    in_context = context_names(pin.questions)
     order_ms, last_ms = 0.0, None
     for user, at_ms, values, is_summary in olds:
         order_ms, last_ms = order_ms + ORDER_STEP_MS if at_ms == last_ms else at_ms, at_ms
