@@ -181,7 +181,7 @@ def test_a_bad_collection_is_explained(tmp_path, keys, words):
         ([BOOLEAN] * 1001, "", "1 to 1,000 questions"),
         ([SECURE, BOOLEAN], "", "a task of its own"),
         ([SECURE], "sample_rate = 0.5", "sample_rate"),
-        ([TEXT], "publish_epsilon = 1", "publish_epsilon works only"),
+        ([TEXT], "publish_epsilon = 1", "number and funnel questions, and sets with max_items"),
         (
             [category(9) + '\nmechanism = "oue"'],
             "publish_epsilon = 1",

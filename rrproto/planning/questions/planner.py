@@ -26,8 +26,9 @@ RARE = 0.01
 FEW = 0.1
 
 NO_NOISE = (
-    "privacy.publish_epsilon works only for boolean, category and number questions with "
-    "mechanism auto, krr, matrix, window or duchi; remove it, or use one of those"
+    "privacy.publish_epsilon works only for boolean, category, number and funnel questions, and "
+    "sets with max_items, with mechanism auto, krr, matrix, window or duchi; remove it, or use "
+    "one of those"
 )
 
 
