@@ -14,7 +14,7 @@ repos:
         types: [python]
       - id: imports
         name: import contracts
-        entry: .venv/bin/lint-imports
+        entry: env PYTHONPATH=native .venv/bin/lint-imports
         language: system
         types: [python]
         pass_filenames: false

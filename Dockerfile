@@ -1,5 +1,14 @@
 # One image for the shuffler, the analyzer and every command.
 ARG BASE=python:3.11-slim-bookworm
+ARG RUST_BASE=rust:1.93-slim-bookworm
+
+# The extension is compiled here, unless deploy/docker/wheels has its wheel already.
+FROM ${RUST_BASE} AS native
+COPY deploy/docker/wheels /wheels
+COPY native /native
+RUN test -e /wheels/rrproto_native-*.whl \
+    || { apt-get update -qq && apt-get install -qqy --no-install-recommends python3-pip \
+    && pip wheel --quiet --no-deps --wheel-dir /wheels /native; }
 
 FROM ${BASE} AS empty
 # "--no-index --find-links /wheels" builds from deploy/docker/wheels, with no network.
@@ -16,6 +25,9 @@ RUN python requirements.py pyproject.toml > requirements.txt \
     && $INSTALL --no-compile --requirement requirements.txt \
     && find /opt/rrproto/lib/*/site-packages/scipy -name tests -prune -exec rm -r {} + \
     && python -m compileall -qq -j 0 /opt/rrproto/lib
+COPY --from=native /wheels/rrproto_native-*.whl /native/
+# rrproto would do without an extension that does not load, so that is checked here.
+RUN $INSTALL /native/*.whl && /opt/rrproto/bin/python -c 'import rrproto_native.encryption'
 
 FROM empty AS package
 COPY . .

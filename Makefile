@@ -10,12 +10,17 @@ PARALLEL := --numprocesses auto --dist loadfile --no-loadscope-reorder
 # The tests start many processes, which should neither compile their imports nor spin threads.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE OPENBLAS_NUM_THREADS=1 $(VENV)/bin/pytest
 
-.PHONY: demo install test test-quick test-postgres device-test simulate install-test bench bench-against lint api proto
+.PHONY: demo install native test test-quick test-postgres native-test device-test simulate install-test bench bench-against lint api proto
 
 demo: $(INSTALLED)
 	$(VENV)/bin/rrproto demo
 
 install: $(INSTALLED)
+
+# From then on, all that runs in .venv seals and opens with the extension.
+native: $(INSTALLED)
+	$(MAKE) -C native wheel
+	$(VENV)/bin/pip install --quiet --force-reinstall --no-index --find-links build/native rrproto-native
 
 test: $(DEV_INSTALLED)
 	$(PYTEST) $(PARALLEL) $(PYTEST_ARGS)
@@ -30,6 +35,11 @@ test-postgres: $(DEV_INSTALLED)
 		tests/relay/test_replicas.py tests/relay/test_public_releases.py $(PYTEST_ARGS)
 	POSTGRES_OPTIONS='-c fsync=off' scripts/with-postgres $(PYTEST) $(PARALLEL) \
 		tests/client tests/relay/test_public.py -k postgres $(PYTEST_ARGS)
+
+native-test: $(DEV_INSTALLED) native
+	$(MAKE) -C native lint
+	$(PYTEST) native/tests tests/protocol/test_encryption.py tests/vectors/test_protocol.py \
+		tests/client/test_processes.py tests/client/test_faults.py $(PYTEST_ARGS)
 
 device-test: $(DEV_INSTALLED)
 	$(MAKE) -C device test
@@ -48,13 +58,14 @@ $(UV):
 	build/tools/uv/bin/pip install --quiet uv
 
 REPORTS ?= 1000000
-bench: $(DEV_INSTALLED)
+bench: $(DEV_INSTALLED) native
 	$(VENV)/bin/python -m benchmarks.services.submit --reports $(REPORTS)
 	$(VENV)/bin/python -m benchmarks.services --reports $(REPORTS)
 	$(VENV)/bin/python -m benchmarks.services.decoys --decoys $(REPORTS)
 	$(VENV)/bin/python -m benchmarks.services.relay
 	$(VENV)/bin/python -m benchmarks.events --users $(REPORTS)
 	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services pipeline --reports $(REPORTS)
+	scripts/with-postgres $(VENV)/bin/python -m benchmarks.services.large_round --reports $(REPORTS)
 	$(VENV)/bin/python -m benchmarks.planning --long-lists
 	$(VENV)/bin/python -m benchmarks.many_questions
 	$(VENV)/bin/python -m benchmarks.signatures
@@ -71,7 +82,7 @@ lint: $(DEV_INSTALLED) $(PROTOC)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	$(VENV)/bin/lint-imports
+	PYTHONPATH=native $(VENV)/bin/lint-imports
 	$(VENV)/bin/python -m scripts.import_cycles
 	$(VENV)/bin/buf lint proto
 	for contract in tests/released/v*/contract.binpb; do \

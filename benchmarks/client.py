@@ -22,7 +22,8 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from rrproto.protocol.sealing import encrypt, report_info
+from rrproto.protocol.encryption import portable_encrypt
+from rrproto.protocol.sealing import report_info
 from rrproto_cli.local import LocalDeployment
 from rrproto_client import Client, ClientConfig, upgrade_store
 
@@ -34,11 +35,11 @@ USERS = count()
 
 
 def seal_seconds() -> float:
-    """The CPU time of one seal, with its key already parsed."""
-    key, info = X25519PrivateKey.generate().public_key(), report_info(bytes(36), 0)
+    """The CPU time of one seal by `cryptography`."""
+    key = X25519PrivateKey.generate().public_key().public_bytes_raw()
+    messages = [(b"\0", report_info(bytes(36), 0))] * 1_000
     started = time.process_time()
-    for _ in range(1_000):
-        encrypt(b"\0", key, info)
+    portable_encrypt(messages, key)
     return (time.process_time() - started) / 1_000
 
 

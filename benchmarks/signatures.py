@@ -57,13 +57,13 @@ from rrproto_analyzer.results.candidates import Candidates
 from rrproto_analyzer.results.releases import select_releases
 from rrproto_analyzer.tasks.records import Notes
 from rrproto_analyzer.tasks.revising import Plan, commit, propose_addition
+from rrproto_shuffler.rounds.cut import CHUNK_REPORTS
 
 PEOPLE, HOLDERS, CANDIDATES = 200_000, 250, 100_000
 CRASHING = 0.03
 LIMIT_SECONDS, LIMIT_MIB = 30, 300
 # A rate fails only if chance would give so bad a one less often than this.
 BAD_LUCK = 1e-4
-CHUNK_REPORTS = 4_096
 VERSIONS = ["5.0", "5.1", "5.2", "5.3", "5.4", "5.5", "5.6"]
 HEAD = f"""name = "crashes"
 [privacy]

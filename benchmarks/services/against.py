@@ -23,7 +23,7 @@ from packaging.requirements import Requirement
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
-PARTS = ("submit", "pipeline", "single", "scale")
+PARTS = ("submit", "pipeline", "single")
 SOURCE_FOLDERS = (".", "cli", "client", "relay", "server", "shuffler")
 COST = re.compile(r"^(.+?): .*?(\d+\.\d+) × (?:one open|an empty call)", re.M)
 
@@ -74,7 +74,7 @@ def main() -> None:
         for _ in range(options.turns):
             for name, tree in sides:
                 print(f"== {name}", flush=True)
-                for title, ratio in costs(tree, options.parts or list(PARTS[:3]), options.reports):
+                for title, ratio in costs(tree, options.parts or list(PARTS), options.reports):
                     ratios[title][tree].append(float(ratio))
             sides.reverse()
     print(f"== Medians: {options.commit}, then this checkout")

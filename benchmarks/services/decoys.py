@@ -52,9 +52,10 @@ def measure(decoys: int) -> float:
                 assert backend.upload(upload).accepted == 1
                 waits.append(time.perf_counter() - start)
                 time.sleep(0.5)
-            ratio = (cpu_seconds(pid) - before) / decoys / floor.seconds
+            cpu = cpu_seconds(pid) - before
+        ratio = cpu / decoys / floor.seconds
         print(
-            f"{decoys:,} decoys: {ratio:.2f} × one seal of {floor.seconds * 1e6:.0f} µs; the "
+            f"{decoys:,} decoys: {ratio:.2f} × one seal of {floor}; the "
             f"largest process held {peak_mib(pid):.0f} MiB; the worst of {len(waits)} uploads "
             f"waited {max(waits):.2f} s",
             flush=True,

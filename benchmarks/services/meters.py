@@ -1,8 +1,10 @@
 """Measuring other processes, and the floor that their cost is compared with. Linux only."""
 
 import re
-import threading
+import statistics
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -32,33 +34,34 @@ def peak_mib(pid: int) -> float:
 
 
 class OpenFloor:
-    """The CPU time of one HPKE open, sampled all through a block so that it shares its weather."""
+    """The CPU time of one open by `cryptography`, before a block and after it.
+
+    The machine should be idle then. Busy cores slow each other, which would flatter the ratio.
+    """
 
     _CALLS = 500
-    _PAUSE_SECONDS = 0.5
+    _SAMPLES = 21
 
     def __enter__(self) -> Self:
-        self._samples: list[float] = []
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._sample)
-        self._thread.start()
+        self.before = self._time()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._done.set()
-        self._thread.join()
+        self.after = self._time()
 
     @property
     def seconds(self) -> float:
-        return sum(self._samples) / len(self._samples)
+        return (self.before + self.after) / 2
 
-    def _sample(self) -> None:
+    def __str__(self) -> str:
+        return f"{self.before * 1e6:.1f} µs before and {self.after * 1e6:.1f} after"
+
+    def _time(self) -> float:
         key = X25519PrivateKey.generate()
         reports = [_SUITE.encrypt(b"a", key.public_key(), _INFO) for _ in range(self._CALLS)]
-        while not self._samples or not self._done.wait(self._PAUSE_SECONDS):
-            start = time.thread_time()
-            self._work(key, reports)
-            self._samples.append((time.thread_time() - start) / self._CALLS)
+        work = partial(self._work, key, reports)
+        times = timeit.repeat(work, timer=time.thread_time, repeat=self._SAMPLES, number=1)
+        return statistics.median(times) / self._CALLS
 
     def _work(self, key: X25519PrivateKey, reports: list[bytes]) -> None:
         for report in reports:
@@ -77,5 +80,5 @@ class SealFloor(OpenFloor):
 def show_cost(title: str, cpu: dict[str, float], reports: int, floor: OpenFloor) -> float:
     ratio = sum(cpu.values()) / reports / floor.seconds
     parts = ", ".join(f"{name} {seconds / reports * 1e6:.1f} µs" for name, seconds in cpu.items())
-    print(f"{title}: {ratio:.2f} × one open of {floor.seconds * 1e6:.1f} µs ({parts})", flush=True)
+    print(f"{title}: {ratio:.2f} × one open of {floor} ({parts})", flush=True)
     return ratio

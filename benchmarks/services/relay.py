@@ -50,7 +50,7 @@ def measure(reports: int, size: int, callers: int) -> str:
                 before = cpu_seconds(relay.process.pid)
                 send(relay, range(warm, warm + reports), size, callers)
                 seconds = (cpu_seconds(relay.process.pid) - before) / reports
-    return f"{seconds / floor.seconds:.2f} × one seal of {floor.seconds * 1e6:.0f} µs"
+    return f"{seconds / floor.seconds:.2f} × one seal of {floor}"
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.keywrap import aes_key_wrap
 
 from rrproto.clock import now_ms
-from rrproto.protocol.sealing import report_bytes, seal
+from rrproto.protocol.sealing import TAG_BYTES, report_bytes, seal
 from rrproto.protocol.task import Promise, Schedule, Terms
 from rrproto.protocol.wire import parse_task, serialize_task
 from rrproto.questions.category import CategoryQuestion
@@ -78,9 +78,17 @@ def _seal_block(number: int) -> list[bytes]:
     return seal(TASK, number, TERMS.questionnaire.randomize(answers, _BLOCK, b""))
 
 
-def noise(count: int) -> Iterator[bytes]:
-    """Stand-ins for reports. Opening one does all the same cryptography, and fails at the end."""
-    return (os.urandom(report_bytes(TERMS.questionnaire)) for _ in range(count))
+def noise(number: int, count: int, size: int) -> Iterator[bytes]:
+    """Serialized uploads of random bytes. Opening those does all of a report's cryptography."""
+    blank = Contribution(tag=b"?" * TAG_BYTES, sealed=b"?" * report_bytes(TERMS.questionnaire))
+    # Messages that are joined merge, so no object need be made for each contribution.
+    one = np.frombuffer(UploadRequest(contributions=[blank]).SerializeToString(), np.uint8)
+    blanks, generator = np.flatnonzero(one == ord("?")), np.random.default_rng()
+    for start in range(0, count, size):
+        rows = np.tile(one, (min(size, count - start), 1))
+        rows[:, blanks] = generator.integers(256, size=(len(rows), len(blanks)), dtype=np.uint8)
+        request = UploadRequest(upload_id=os.urandom(16), task_id=TASK.id, round=number)
+        yield request.SerializeToString() + rows.tobytes()
 
 
 def uploads(number: int, reports: Iterator[bytes], size: int) -> Iterator[UploadRequest]:

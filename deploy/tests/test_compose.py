@@ -83,6 +83,11 @@ def test_a_release_matches_the_truth(stack):
         assert entry["share"] == pytest.approx(TRUTH.get(entry["value"], 0) / 10_000, abs=0.015)
 
 
+def test_the_image_has_the_native_extension(stack):
+    checks = stack.rrproto("shuffler", "doctor")["checks"]
+    assert [each["check"] for each in checks if "AWS-LC" in each["message"]] == ["encryption"]
+
+
 def test_the_client_reaches_the_shuffler_and_never_the_analyzer(stack):
     networks = stack.inspect("analyzer")["NetworkSettings"]["Networks"].values()
     hosts = ["analyzer", *(network["IPAddress"] for network in networks)]

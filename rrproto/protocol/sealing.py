@@ -3,15 +3,11 @@
 import hmac
 import struct
 
-from cryptography.hazmat.primitives import hpke
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
-
+from rrproto.protocol.encryption import encrypt
 from rrproto.protocol.identifiers import Sealed, Tag
 from rrproto.protocol.task import Task
 from rrproto.questions.questionnaire import Questionnaire, Randomized
 
-ALGORITHMS = (hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
-encrypt = hpke.Suite(*ALGORITHMS).encrypt
 SEAL_OVERHEAD = 32 + 16  # the encapsulated key and the AEAD's authenticator
 TAG_BYTES = 16
 UPLOAD_ID_BYTES = 16
@@ -48,21 +44,21 @@ def contributor_tag(secret: bytes, label: bytes, user_id: str) -> Tag:
 
 def seal(task: Task, round_number: int, randomized: Randomized) -> list[Sealed]:
     """Return each client's `Contribution.sealed`."""
-    key = X25519PublicKey.from_public_bytes(task.round_keys[round_number])
     label = round_label(task.id, round_number)
     infos = [report_info(label, number) for number in range(task.terms.questionnaire.sub_batches)]
+    messages = [
+        (plaintext.tobytes(), info)
+        for plaintexts in randomized.plaintexts
+        for plaintext, info in zip(plaintexts, infos, strict=True)
+    ]
+    reports = encrypt(messages, task.round_keys[round_number])
+    starts = range(0, len(reports), len(infos))
     return [
-        Sealed(
-            b"".join(
-                encrypt(plaintext.tobytes(), key, info)
-                for plaintext, info in zip(plaintexts, infos, strict=True)
-            )
-            + masked.tobytes()
-        )
-        for plaintexts, masked in zip(randomized.plaintexts, randomized.masked, strict=True)
+        Sealed(b"".join(reports[start : start + len(infos)]) + masked.tobytes())
+        for start, masked in zip(starts, randomized.masked, strict=True)
     ]
 
 
 def seal_outer(sealed: bytes, outer_key: bytes, label: bytes) -> bytes:
     """Hide a contribution from the backend that relays it."""
-    return encrypt(sealed, X25519PublicKey.from_public_bytes(outer_key), outer_info(label))
+    return encrypt([(sealed, outer_info(label))], outer_key)[0]

@@ -13,7 +13,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.planning.questions.registry import planner_for
-from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.pin import Pin
 from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.protocol.signing import sign_outer_key, sign_task, task_id
@@ -26,6 +25,7 @@ from rrproto.randomizing.krr import KaryResponse
 from rrproto.v1 import device_pb2, shuffler_pb2, shuffler_pb2_grpc
 from rrproto_cli.setup.certificates import Authority, certificate_pem, key_pem, new_key
 from rrproto_client import ClientConfig, Device
+from tests.protocol.libraries import decrypt
 
 TOKEN = "rrs_planted-token"
 TAG_SECRET = b"planted tag secret, of 32 bytes."

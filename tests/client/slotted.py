@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from rrproto.decoys.laws import share_decoys
-from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.questions.category import BooleanQuestion
 from rrproto.questions.questionnaire import Questionnaire
 from rrproto.questions.slots import Slot
 from rrproto.randomizing.krr import KaryResponse
 from tests.client.scripted import TRUTHFUL, terms_with
+from tests.protocol.libraries import decrypt
 
 
 def slotted(questions, slots, heavy=1, **common):

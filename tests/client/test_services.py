@@ -16,7 +16,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.errors import InputError
-from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.sealing import outer_info, report_bytes, report_info, round_label
 from rrproto.service.keys import Keys
 from rrproto.v1.device_pb2 import RelayedContribution
@@ -37,6 +36,7 @@ from rrproto_shuffler.schema import chunks, rounds
 from tests.client.newer import event_terms
 from tests.client.scripted import BLUE, COLOURS, GREEN, RED, eventually, pin_of, terms_of
 from tests.client.services import counter, counts, release
+from tests.protocol.libraries import decrypt
 
 
 @pytest.fixture

@@ -66,6 +66,13 @@ def test_a_sound_party_passes(deployment, role):
     assert found(config) == {}
 
 
+@pytest.mark.parametrize(("native", "library"), [(True, "AWS-LC"), (False, "cryptography")])
+def test_each_party_that_seals_or_opens_hears_by_which_library(trial, monkeypatch, native, library):
+    monkeypatch.setattr("rrproto.protocol.encryption.NATIVE", native)
+    for role in ("analyzer", "shuffler", "client"):
+        assert library in found(trial / role / "config.toml", "ok")["encryption"]
+
+
 def test_a_lost_store_is_named_and_only_db_upgrade_makes_one(trial):
     config = trial / "client/config.toml"
     assert "client-store" in found(config, "ok")["store"]

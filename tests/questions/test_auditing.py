@@ -13,7 +13,7 @@ from rrproto.protection.sums.prefix import PrefixCounts
 from scripts.audit_counts import PAGE, ROOT, SUFFIXES, counted, rows, stated
 
 LABEL = re.compile(r"(?:#|//) Rules? (\d+(?:(?:, | and )\d+)*)")
-PACKAGES = [ROOT / "rrproto", *ROOT.glob("*/rrproto_*/")]
+PACKAGES = [ROOT / "rrproto", *ROOT.glob("*/rrproto_*/"), ROOT / "native/src"]
 DEVICE = [ROOT / "device" / each for each in ("src", "web", "kotlin", "bindgen/src")]
 NOT_TRUSTED = ["estimation", "planning", "analysis", "presentation", "mechanisms"]
 

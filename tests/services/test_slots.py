@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import sqlalchemy as sa
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from prometheus_client.parser import text_string_to_metric_families
 
 from rrproto.decoys.laws import share_decoys
@@ -20,7 +19,8 @@ from rrproto.protection.decoys import decoy_range
 from rrproto.protection.evidence import BatchDecoys, batch_decoys, batch_evidence
 from rrproto.protection.slot_reports import slot_reports
 from rrproto.protocol.batch import batch_digest, chunk_digest, keyed_hashes
-from rrproto.protocol.sealing import encrypt, report_info, round_label
+from rrproto.protocol.encryption import encrypt
+from rrproto.protocol.sealing import report_info, round_label
 from rrproto.randomizing.krr import KaryResponse
 from rrproto.seeded import SeededRandomness
 from rrproto.service.database import schema as common_tables
@@ -71,9 +71,9 @@ def plaintext(position, says_yes):
 
 def forged_batch(task, number, plaintexts):
     """The one chunk of a shuffler that has left the protocol, and delivers exactly these."""
-    key, seed = X25519PublicKey.from_public_bytes(task.round_keys[number]), os.urandom(32)
+    key, seed = task.round_keys[number], os.urandom(32)
     info = report_info(round_label(task.id, number), 0)
-    reports = [encrypt(each, key, info) for each in plaintexts]
+    reports = encrypt([(each, info) for each in plaintexts], key)
     ordered = sorted(zip(keyed_hashes(seed, reports), reports, strict=True))
     chunk = b"".join(report for _, report in ordered)
     header = pb.BatchHeader(

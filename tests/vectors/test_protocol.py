@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.protection.slot_reports import slot_reports
 from rrproto.protection.sums.frequencies import count_support
-from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.signing import verify_outer_key, verify_task
 from rrproto.v1.device_pb2 import Invitation, RelayedContribution
+from tests.protocol.libraries import each_library
 from tests.vectors.files import committed
 from tests.vectors.protocol import mechanism_of
 
@@ -24,8 +24,9 @@ raw = bytes.fromhex
 each_task = pytest.mark.parametrize("vector", VECTORS["tasks"], ids=lambda vector: vector["name"])
 
 
+@each_library
 @each_task
-def test_the_protocol_pages_formulas_give_these_bytes(vector):
+def test_the_protocol_pages_formulas_give_these_bytes(vector, library):
     task_id = hashlib.sha256(raw(vector["task"])).digest()
     label = task_id + vector["round"].to_bytes(4, "big")
     assert (task_id.hex(), label.hex()) == (vector["task_id"], vector["label"])
@@ -42,15 +43,14 @@ def test_the_protocol_pages_formulas_give_these_bytes(vector):
         assert hmac.digest(raw(VECTORS["test_tag_secret"]), message, "sha256")[:16] == raw(tag)
 
     relayed = RelayedContribution.FromString(raw(vector["relayed_contribution"])).relayed
-    sealed = decrypt(relayed, outer_key, b"rrproto/v1/outer" + label)
+    outer_info = b"rrproto/v1/outer" + label
+    (sealed,) = library.decrypt([relayed], outer_key.private_bytes_raw(), outer_info)
     assert sealed.hex() == "".join(report["sealed"] for report in vector["reports"])
-    key = X25519PrivateKey.from_private_bytes(
-        raw(vector["test_round_private_keys"][vector["round"]])
-    )
+    key = raw(vector["test_round_private_keys"][vector["round"]])
     for sub_batch, report in enumerate(vector["reports"]):
         info = b"rrproto/v1/report" + label + sub_batch.to_bytes(4, "big")
         assert info == raw(report["info"])
-        assert decrypt(raw(report["sealed"]), key, info) == raw(report["plaintext"])
+        assert library.decrypt([raw(report["sealed"])], key, info) == [raw(report["plaintext"])]
 
 
 @each_task

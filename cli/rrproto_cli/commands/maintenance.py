@@ -53,7 +53,7 @@ def _upgrade_service(config: Path) -> None:
     from rrproto.service.database.connection import Database, resolve_url
     from rrproto_cli.databases import load_either
     from rrproto_shuffler.config import ShufflerConfig
-    from rrproto_shuffler.tasks.assessment import names_lacking_decoys
+    from rrproto_shuffler.tasks.policy import names_lacking_decoys
 
     settings, schema = load_either(config)
     with Database(resolve_url(settings.database_url, settings.folder)) as db:

@@ -13,6 +13,7 @@ from rrproto_cli.doctor.findings import (
     Examination,
     WarningError,
     check_authorities,
+    check_encryption,
     check_pinned,
     check_private,
 )
@@ -28,6 +29,7 @@ _SKEW_SECONDS = 60
 def examine_client(exam: Examination, config: ClientConfig, path: Path) -> None:
     exam.run("permissions", lambda: check_private([path]))
     exam.run("reporting", lambda: _check_enabled(config))
+    exam.run("encryption", check_encryption)
     exam.run("store", lambda: _check_store(config))
     exam.run("token", lambda: _check_token(config))
     exam.run("pins", lambda: check_pinned("analyzer", config.analyzer_identities))

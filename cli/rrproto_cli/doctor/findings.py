@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 from cryptography import x509
 
 from rrproto.errors import InputError, RRProtoError
+from rrproto.protocol import encryption
 from rrproto.service.rpc.tls import join_authorities
 
 Status: TypeAlias = Literal["ok", "warning", "failed", "skipped"]
@@ -54,6 +55,12 @@ class Examination:
             return "warning", str(error)
         except (RRProtoError, OSError) as error:
             return "failed", str(error)
+
+
+def check_encryption() -> str:
+    if encryption.NATIVE:
+        return "by AWS-LC, through rrproto-native"
+    return "by Python's cryptography; `pip install ./native` in a checkout makes it faster"
 
 
 def check_private(paths: Iterable[Path]) -> str:

@@ -27,6 +27,7 @@ from rrproto_cli.doctor.findings import (
     WarningError,
     check_authorities,
     check_dates,
+    check_encryption,
     check_pinned,
     check_private,
     check_writable,
@@ -76,6 +77,7 @@ def _examine_service(
 ) -> None:
     own = [config.folder / name for name in (config.key_file, config.tls_key, AUTHORITY_FILE)]
     exam.run("keys", lambda: _check_keys(config))
+    exam.run("encryption", check_encryption)
     exam.run("permissions", lambda: check_private({*own, *secrets, *_stored(config, path)}))
     exam.run("certificate", lambda: _check_certificate(config))
     exam.run("handshake", lambda: _check_handshake(config), ["certificate"])

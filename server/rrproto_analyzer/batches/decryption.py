@@ -3,9 +3,6 @@
 import operator
 from dataclasses import dataclass, field
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-
 from rrproto.errors import InputError
 from rrproto.protocol.batch import keyed_hashes, split_reports
 from rrproto.protocol.decryption import decrypt
@@ -30,11 +27,6 @@ def open_chunk(
     # Rule 9: strictly, so that not even the shuffler can have one report counted twice.
     if not all(map(operator.lt, hashes, hashes[1:])):
         raise InputError("the chunk's reports are not in strictly increasing order of their hashes")
-    key = X25519PrivateKey.from_private_bytes(private_key)
-    plaintexts = []
-    for report in reports:
-        try:
-            plaintexts.append(decrypt(report, key, info))
-        except InvalidTag:
-            continue  # Rule 6: the shuffler is not told; the release counts it as invalid
-    return OpenedChunk(Plaintext(b"".join(plaintexts)), hashes[0], hashes[-1])
+    # Rule 6: the shuffler is not told of a report that does not open; it counts as invalid.
+    plaintexts = b"".join(filter(None, decrypt(reports, private_key, info)))
+    return OpenedChunk(Plaintext(plaintexts), hashes[0], hashes[-1])

@@ -6,8 +6,6 @@ What is under the outer seal is still sealed for the analyzer.
 from collections.abc import Sequence
 
 import sqlalchemy as sa
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from rrproto.limits import MAX_ROUNDS
 from rrproto.protocol.decryption import decrypt
@@ -66,12 +64,15 @@ def remove_outer_seals(
     if current.outer_wrapped_key is None:
         upload.unopened = frozenset(positions)
         return
-    key = X25519PrivateKey.from_private_bytes(keys.unwrap(current.outer_wrapped_key))
-    info = outer_info(round_label(task_id, round_number))
+    bodies = decrypt(
+        [relayed[position] for position in positions],
+        keys.unwrap(current.outer_wrapped_key),
+        outer_info(round_label(task_id, round_number)),
+    )
     unopened = set()
-    for position in positions:
-        try:
-            upload.bodies[position] = Sealed(decrypt(relayed[position], key, info))
-        except InvalidTag:
+    for position, body in zip(positions, bodies, strict=True):
+        if body is None:
             unopened.add(position)
+        else:
+            upload.bodies[position] = Sealed(body)
     upload.unopened = frozenset(unopened)

@@ -32,8 +32,8 @@ from rrproto_shuffler.rounds.permute import permute
 from rrproto_shuffler.rounds.succession import arrange, lock_active_task
 from rrproto_shuffler.schema import NO_FAILURES, UNCUT, RoundState, chunks, names, rounds, tasks
 
-CHUNK_REPORTS = 4_096
-_CHUNKS_A_COMMIT = 8
+CHUNK_REPORTS = 16_384
+_CHUNKS_A_COMMIT = 4
 # In order, but for a round of summaries that waits for its contributors.
 _earlier = rounds.alias("earlier")
 _READY = ROUND_AND_TASK.where(

@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 import sqlalchemy as sa
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 from rrproto.errors import RRProtoError
 from rrproto.protection.decoys import decoy_range, draw_decoys
 from rrproto.protocol.batch import split_reports
-from rrproto.protocol.sealing import encrypt, report_info, round_label
+from rrproto.protocol.encryption import encrypt
+from rrproto.protocol.sealing import report_info, round_label
 from rrproto.protocol.signing import task_id
 from rrproto.protocol.task import Task
 from rrproto.protocol.wire import join_pieces, parse_task
@@ -71,7 +71,6 @@ class Decoys:
 
 
 def _seal(round_key: bytes, info: bytes, plaintexts: Reports) -> Reports:
-    key = X25519PublicKey.from_public_bytes(round_key)
     each = split_reports(plaintexts.tobytes(), plaintexts.shape[1])
-    sealed = b"".join([encrypt(plaintext, key, info) for plaintext in each])
+    sealed = b"".join(encrypt([(plaintext, info) for plaintext in each], round_key))
     return np.frombuffer(sealed, dtype=np.uint8).reshape(len(each), -1)

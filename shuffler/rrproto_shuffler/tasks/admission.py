@@ -30,7 +30,8 @@ from rrproto_shuffler.rounds.close import STOPPED_HERE
 from rrproto_shuffler.rounds.openings import next_opening
 from rrproto_shuffler.rounds.succession import arrange, give_up, lock_name, supersede
 from rrproto_shuffler.schema import OPENS_NO_MORE, names, tasks
-from rrproto_shuffler.tasks.assessment import check_policy, verified_cost
+from rrproto_shuffler.tasks.assessment import verified_cost
+from rrproto_shuffler.tasks.policy import check_policy
 
 
 @dataclass(frozen=True)

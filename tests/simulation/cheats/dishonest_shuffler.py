@@ -7,12 +7,12 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from rrproto.durations import DAY_MS
 from rrproto.protection.decoys import decoy_range
 from rrproto.protocol.batch import SEED_BYTES, batch_digest, chunk_digest, keyed_hashes
-from rrproto.protocol.decryption import decrypt
 from rrproto.protocol.sealing import outer_info, round_label
 from rrproto.protocol.signing import sign_outer_key
 from rrproto.service.rpc.statuses import CallError
 from rrproto.v1 import analyzer_pb2 as pb
 from rrproto.v1 import shuffler_pb2
+from tests.protocol.libraries import decrypt
 from tests.services.reports import seal_values
 
 _OUTER_KEY = X25519PrivateKey.from_private_bytes(bytes(range(32)))

@@ -17,7 +17,7 @@ from rrproto_client.backend.store import claims, uploads
 from rrproto_client.device import device, memory
 from rrproto_client.errors import UnknownTaskError
 from rrproto_client.policy import Policy
-from rrproto_shuffler.tasks import assessment
+from rrproto_shuffler.tasks import policy as shuffler_policy
 from tests.simulation.cheats.event_worlds import AnalyzerAfterEvents, ShufflerAfterEvents
 from tests.simulation.cheats.oracle import OVERSPENT, SEALED_TWICE, Oracle
 from tests.simulation.cheats.twins import LEFT_OUT, OTHER_PERIOD, TOLD_APART
@@ -29,7 +29,7 @@ breaks = PLANTED.breaks
 
 
 def _requiring_no_decoys(patch):
-    patch(assessment, "lacks_decoys", lambda terms, config: False)
+    patch(shuffler_policy, "lacks_decoys", lambda terms, config: False)
     patch(Policy, "check_decoys", lambda policy, terms: None)
 
 

@@ -1,0 +1,1 @@
+"""AWS-LC's HPKE for rrproto, which uses it wherever it is installed."""
