@@ -4,7 +4,7 @@ import re
 
 from rrproto.planning import read_task_file
 from rrproto_analyzer.tasks.revising import Step
-from rrproto_cli.output.changes import describe_step, pin_warnings, print_errors
+from rrproto_cli.output.changes import describe_step, pin_warnings, print_moved_errors
 from rrproto_cli.task_plans import make_plan
 
 TASK = """
@@ -52,7 +52,9 @@ def test_a_log_scale_s_error_is_said_to_be_relative(rrproto, write, capsys):
         make_plan(read_task_file(write(text, "task.toml")))
         for text in (TASK.replace('"log"', '"linear"'), TASK)
     )
-    print_errors(describe_step(Step(before, after)), compared=True)
+    step = describe_step(Step(before, after))
+    assert (step["relative_before"], step["relative_after"]) == ([], ["startup_ms"])
+    print_moved_errors(step)
     assert re.search(r"startup_ms +[\d.e+]+ +[\d.]+% of a quantile", capsys.readouterr().out)
 
 

@@ -77,7 +77,9 @@ def test_a_rerun_counts_nobody_twice_and_all_forms_agree(
         rows = csv.DictReader(io.StringIO(rrproto(*results, "--csv").out))
         assert next(float(row["estimate"]) for row in rows if row["value"] == "true") == share
         assert "round 0: 200 reports" in rrproto(*results, "--since", "1h").out
-        assert rrproto(*results, "--since", "2200-01-01", "--json").json == {"releases": []}
+        none = rrproto(*results, "--since", "2200-01-01", "--json")
+        assert none.json == {"releases": []} and "no release in that time" in none.err
+        assert "Rounds are numbered from 0" in rrproto(*results, "--round", 1).err
         assert rrproto(*results, "--html", tmp_path / "page.html").out == ""
         assert "left in the budget" in (tmp_path / "page.html").read_text()
 
@@ -94,7 +96,7 @@ def test_a_bad_file_sends_nothing_and_results_say_why_there_are_none(
     for config in (deployment.analyzer_config, deployment.reader_config):
         outcome = rrproto("results", task, "--config", config)
         assert (outcome.status, outcome.out) == (0, "")
-        assert "no release yet (0 of its 2 rounds are released)" in outcome.err
+        assert "no release yet (0 of 2 rounds released)" in outcome.err
         assert "rrproto round close" in outcome.err
         outcome = rrproto("results", task, "--wait", 0.1, "--json", "--config", config)
         assert (outcome.status, outcome.json) == (3, {"releases": []})

@@ -324,6 +324,15 @@ def test_a_long_plan_fits_a_screen_and_all_gives_the_rest(rrproto, tmp_path):
     assert len(rrproto("plan task.toml --question nothing", status=2).err) < 120
 
 
+def test_the_cost_of_blanks_names_its_keys_and_is_left_out_where_there_is_none(rrproto, tmp_path):
+    write_task(tmp_path, BOOLEAN, collection="min_batch = 2000")
+    cost = r"\(`optional`, `other`\) changes the error by \+\d\d% \(\+\d\d% if rare\)"
+    assert re.search(cost, rrproto("plan task.toml").out)
+    write_task(tmp_path, 'type = "signature"', collection="min_batch = 200000")
+    assert json.loads(rrproto("plan task.toml --json").out)["advice"]["blanks"]
+    assert "`optional`" not in rrproto("plan task.toml").out
+
+
 def test_a_hopeless_long_list_is_warned_of_once(rrproto, tmp_path):
     write_task(tmp_path, *[BOOLEAN] * 200, privacy="epsilon = 0.1", collection="min_batch = 10")
     printed = rrproto("plan task.toml")

@@ -77,9 +77,12 @@ class TestOnWhatInitSetsUp:
                 run_shell(part, tmp_path)
         first, again, _, dry, version, metric, *_, renewed, ledger, stopped, listed = printed
         assert len(read_task_file(EXAMPLE / "daily.toml").questions) == 80
-        assert "daily: active" in first
+        assert "daily: active" in first and "copy it beside the client's config" in first
         assert "Nothing has changed" in again
         assert "values: adds '5.2'" in dry and "nothing was signed" in dry
+        assert re.findall(r"^(\w+)  +\d", dry, re.M) == ["startup_ms", "crash", "crashed"]
+        assert "No other question's error changes" in dry and "more that move less" in metric
+        assert "No question's error changes" in renewed
         assert "Revision 1 of 'daily', from the next round" in version
         assert "adds the question 'used_widget'" in metric
         assert "from the window that starts at" in renewed and "'default' to 'monthly'" in renewed

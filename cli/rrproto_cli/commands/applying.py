@@ -273,7 +273,7 @@ def _print(document: dict[str, Any], proposal: "Proposal") -> None:
     elif action == "add":
         say(f"{name!r} is a new task.")
         changes.print_start(proposal.steps[-1])
-        changes.print_errors(steps[0], compared=False)
+        changes.print_errors(steps[0])
     elif action == "succeed":
         changes.print_step(steps[0], f"A successor to {name!r}, with its own charge")
         say(forfeit_words(document["forfeited"] and Forfeit(**document["forfeited"])))

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from rrproto.errors import InputError
+from rrproto.rounding import counted
 from rrproto_cli.commands import options
 from rrproto_cli.output.terminal import out, print_json, warn
 
 if TYPE_CHECKING:
     from rrproto.analysis.comparing import Comparison
     from rrproto.analysis.pieces import Selection
+    from rrproto.protocol.release import Status
     from rrproto_analyzer.results.query import Query
 
 WAIT_RAN_OUT = 3
@@ -79,12 +81,7 @@ def results(
             _check_asked(rounds, question)
         releases = rollups(rounds, span) if span else rounds
         if not releases:
-            narrowed = (round_number, since, until) != (None, None, None)
-            warn(
-                f"{name!r} has no {'such ' if narrowed else ''}release yet "
-                f"({status['rounds_released']:,} of its {status['rounds']:,} rounds are released). "
-                + status["explanation"]
-            )
+            warn(f"{_why_none(name, query, status)} {status['explanation']}")
         if html and (releases or wait is None):
             from rrproto.presentation.page import render
             from rrproto_cli.setup.files import PUBLIC, write_file
@@ -101,6 +98,18 @@ def results(
             _print(releases, None if since else _PRINTED_ROUNDS)
         if not releases and wait is not None:
             raise typer.Exit(WAIT_RAN_OUT)
+
+
+def _why_none(name: str, query: "Query", status: "Status") -> str:
+    released = f"({status['rounds_released']:,} of {counted(status['rounds'], 'round')} released)"
+    if query.round_number is not None:
+        return (
+            f"{name!r} has no release of round {query.round_number} {released}. Rounds are "
+            "numbered from 0."
+        )
+    if (query.since_ms, query.until_ms) != (None, None):
+        return f"{name!r} has no release in that time {released}."
+    return f"{name!r} has no release yet {released}."
 
 
 def _check_asked(releases: "Selection", question: str) -> None:

@@ -184,4 +184,4 @@ def _what_defeats(tasks: Collection["TaskStatus"]) -> str:
         words += f". Where it samples ({sampled}), so can a shuffler that reads the results"
     if known := _names(task for task in tasks if task.decoys == "shuffler"):
         words += f". Where only the shuffler adds decoys ({known}), so can that alone"
-    return f"{words}. The local epsilon is then left."
+    return f"{words}. Only the local epsilon then protects a person."

@@ -42,13 +42,14 @@ def print_advice(advice: Advice, terms: Terms) -> None:
         say(f"With {decoys['change']}, which forged users do not defeat, {_effect(decoys)}.")
     costs: dict[str, list[str]] = {}
     for cost in advice["blanks"]:
-        costs.setdefault(_blank_cost(cost), []).append(printable(cost["name"]))
+        if text := _blank_cost(cost):
+            costs.setdefault(text, []).append(printable(cost["name"]))
     for text, names in costs.items():
         say(f"{', '.join(names)}: {text}")
 
 
 def _effect(alternative: Alternative) -> str:
-    even, rare = (f"{alternative[key] - 1:+z.0%}" for key in ("factor", "rare_factor"))
+    even, rare = _change(alternative["factor"]), _change(alternative["rare_factor"])
     if len(errors := list(alternative["expected_rmse"].values())) == 1:
         even += f", to {errors[0]:.3g}"
     return f"the error changes by {even} ({rare} if rare)"
@@ -69,8 +70,15 @@ def _price_of_ceiling(higher: Alternative, terms: Terms) -> str:
     )
 
 
-def _blank_cost(cost: BlankCost) -> str:
-    text = f'the places for "no answer" and `other` change the error by {cost["factor"] - 1:+z.0%}'
-    if "rare_factor" in cost:
-        text += f", and that of a rare answer by {cost['rare_factor'] - 1:+z.0%}"
-    return text + "."
+def _blank_cost(cost: BlankCost) -> str | None:
+    even, rare = _change(cost["factor"]), _change(cost.get("rare_factor", cost["factor"]))
+    if even == rare == _change(1):
+        return None
+    return (
+        "allowing for absent and unlisted answers (`optional`, `other`) changes the error by "
+        f"{even} ({rare} if rare)."
+    )
+
+
+def _change(factor: float) -> str:
+    return f"{factor - 1:+z.0%}"

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from rrproto.clock import format_time
 from rrproto.listing import some_of
@@ -42,16 +42,16 @@ class StepDocument(TypedDict):
     starts: str | None
     changes: list[str]
     errors: list[ErrorChange]
-    # The questions whose error is a share of the figure itself, if there are any.
-    relative_before: NotRequired[list[str]]
-    relative_after: NotRequired[list[str]]
+    # The questions whose error is a share of the figure itself.
+    relative_before: list[str]
+    relative_after: list[str]
 
 
 def describe_step(step: Step) -> StepDocument:
     after = predicted_rmse(step.after.terms)
     before = predicted_rmse(step.before.terms) if step.before else {}
     window = step.after.terms.window
-    document: StepDocument = {
+    return {
         "revision": window.revision if window else None,
         "starts": format_time(step.waits_until_ms) if step.waits_until_ms else None,
         "changes": list(_changes(step.before, step.after)) if step.before else [],
@@ -59,12 +59,9 @@ def describe_step(step: Step) -> StepDocument:
             {"question": name, "before": before.get(name), "after": after.get(name)}
             for name in before | after
         ],
+        "relative_before": _relative(step.before.terms) if step.before else [],
+        "relative_after": _relative(step.after.terms),
     }
-    if step.before and (names := _relative(step.before.terms)):
-        document["relative_before"] = names
-    if names := _relative(step.after.terms):
-        document["relative_after"] = names
-    return document
 
 
 def _relative(terms: Terms) -> list[str]:
@@ -158,7 +155,7 @@ def print_step(step: StepDocument, title: str) -> None:
     say(f"{title}, from {when}:")
     for change in step["changes"]:
         say(f"  {change}")
-    print_errors(step, compared=True)
+    print_moved_errors(step)
 
 
 def print_start(step: Step) -> None:
@@ -166,25 +163,35 @@ def print_start(step: Step) -> None:
         say(f"It starts at {format_time(step.waits_until_ms)}.")
 
 
-def print_errors(step: StepDocument, *, compared: bool) -> None:
-    errors = step["errors"]
-    if compared and len(errors) > _ERRORS_SHOWN:
-        errors = sorted(errors, key=_movement, reverse=True)
-    errors = errors[:_ERRORS_SHOWN]
-    rows = [
+def print_errors(step: StepDocument) -> None:
+    rows = [(name, after) for name, _, after in _error_rows(step, step["errors"])]
+    print_table(("question", "expected error"), rows[:_ERRORS_SHOWN])
+    if left := rows[_ERRORS_SHOWN:]:
+        say(f"--json has {len(left):,} more.")
+
+
+def print_moved_errors(step: StepDocument) -> None:
+    every = _error_rows(step, sorted(step["errors"], key=_movement, reverse=True))
+    moved = [(name, before, after) for name, before, after in every if before != after]
+    if not moved:
+        say("No question's error changes.")
+        return
+    print_table(("question", "error before", "after"), moved[:_ERRORS_SHOWN])
+    if left := moved[_ERRORS_SHOWN:]:
+        say(f"--json has {len(left):,} more that move less.")
+    elif len(moved) < len(every):
+        say("No other question's error changes.")
+
+
+def _error_rows(step: StepDocument, errors: Sequence[ErrorChange]) -> list[tuple[str, str, str]]:
+    return [
         (
             each["question"],
-            _error(each["before"], relative=each["question"] in step.get("relative_before", ())),
-            _error(each["after"], relative=each["question"] in step.get("relative_after", ())),
+            _error(each["before"], relative=each["question"] in step["relative_before"]),
+            _error(each["after"], relative=each["question"] in step["relative_after"]),
         )
         for each in errors
     ]
-    if compared:
-        print_table(("question", "error before", "after"), rows)
-    else:
-        print_table(("question", "expected error"), [(name, after) for name, _, after in rows])
-    if left := len(step["errors"]) - len(errors):
-        say(f"--json has {left:,} more{', whose errors move less' * compared}.")
 
 
 def _movement(error: ErrorChange) -> float:
@@ -194,7 +201,10 @@ def _movement(error: ErrorChange) -> float:
 
 def print_pin_need(terms: Terms, path: Path) -> None:
     if terms.questionnaire.takes_events or _digests(terms):
-        say(f"Clients need this file as their pin: tasks = [{json.dumps(path.name)}]")
+        say(
+            "An app needs this file as its pin: copy it beside the client's config, and set "
+            f"tasks = [{json.dumps(path.name)}] there."
+        )
 
 
 def _error(rmse: float | None, *, relative: bool) -> str:

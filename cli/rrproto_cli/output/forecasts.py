@@ -79,7 +79,7 @@ def print_forecast(
         gaussian = _price(charge["gaussian"]) if charge["gaussian"] else "no price"
         say(
             f"Charge to budget {charge['budget']}{' for each window' if per else ''}: "
-            f"{_price(charge['sum'])} under the sum rule; "
+            f"{_price(charge['sum'])} under the sum rule, which is the default; "
             f"{gaussian} as the first task under the gaussian rule."
         )
     say(f"A client sends {found['report_bytes']:,} bytes a round, sealed.{_decoys(found)}")

@@ -10,6 +10,7 @@ from rrproto.listing import some_of
 from rrproto.planning.forecast import Forecast, QuestionForecast
 from rrproto.presentation.figures import CUT_MARK
 from rrproto.presentation.words import printable
+from rrproto.rounding import counted
 from rrproto_cli.output.forecasts import (
     UNITS,
     asking,
@@ -33,7 +34,8 @@ def print_simulation(
     found: Forecast, measured: Sequence[QuestionAccuracy], trials: int, *, brief: bool
 ) -> None:
     """A brief one has a row for each kind of question."""
-    say(f"{found['task']}: {trials:,} trials of {found['clients']:,} clients{asking(found)}.\n")
+    size = f"{counted(trials, 'trial')} of {counted(found['clients'], 'client')}"
+    say(f"{found['task']}: {size}{asking(found)}.\n")
     pairs = list(zip(found["questions"], measured, strict=True))
     if brief:
         _print_kinds(pairs)
