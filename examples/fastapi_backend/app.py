@@ -1,4 +1,4 @@
-"""A backend that offers all three ways of reporting. See README.md."""
+"""A backend that reports for its users, and for their devices. See README.md."""
 
 import os
 from collections.abc import AsyncIterator
@@ -25,7 +25,7 @@ app = FastAPI(lifespan=lifespan)
 
 
 async def signed_in_user(x_user: Annotated[str, Header()]) -> str:
-    """Put your own authentication here. Whoever can invent users can undo the shuffling."""
+    """Put your own authentication here. Whoever can invent users can skew the estimates."""
     return x_user
 
 

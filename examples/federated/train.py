@@ -1,6 +1,6 @@
 """Train a digit classifier through the real services, with each training image as one client.
 
-pip install -e '.[examples]'
+pip install '.[examples]'
 python examples/federated/train.py [--secure] [--rounds N] [--plot FILE]
 """
 

@@ -13,7 +13,7 @@ app.config["MAX_CONTENT_LENGTH"] = 4_096
 
 
 def signed_in_user() -> str:
-    """Put your own authentication here. Whoever can invent users can undo the shuffling."""
+    """Put your own authentication here. Whoever can invent users can skew the estimates."""
     return request.headers["X-User"]
 
 
