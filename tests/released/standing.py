@@ -11,14 +11,13 @@ from rrproto.accounting.budgets import Budget, Renewal
 from rrproto.clock import format_time, now_ms
 from rrproto.durations import DAY_MS, Duration
 from rrproto.service.database.ledger import add_budget
-from rrproto_cli.app import app
 from rrproto_client import ClientConfig, upgrade_store
 from rrproto_client.backend.events import periods
 from rrproto_relay.durable import DurableClient
-from tests.released.fixture import device_of
+from tests.released.fixture import device_of, run
 
 PERIOD_MS = 18_250 * DAY_MS
-FIRST_PERIOD_LEFT_MS = 40_000
+FIRST_PERIOD_LEFT_MS = 45_000
 PEOPLE = 30
 QUESTIONS = {
     "standing": """
@@ -58,7 +57,8 @@ ANSWERS = {"dark": True, "version": "5.0", "used": ["print"]}
 
 def config_of(deployment):
     """With a store of its own, so that the fixture's other clients leave its events alone."""
-    own = {"store": "events.db", "events": "events", "outbox": None}
+    store = deployment.database_urls.get("events", "events.db")
+    own = {"store": store, "events": "events", "outbox": None}
     own["max_age_seconds"] = PERIOD_MS / 1000
     return ClientConfig.load(deployment.client_config).model_copy(update=own)
 
@@ -67,28 +67,32 @@ def client_of(deployment):
     return DurableClient(config_of(deployment))
 
 
-def run(config, *arguments):
-    app([*map(str, arguments), "--config", str(config)], standalone_mode=False)
-
-
 def report(client, users, key):
     client.report_durably("standing", [(user, ANSWERS) for user in users], key)
 
 
-def leave_in_flight(deployment, fixture):
-    """Return the standing task's first release. Its revision has the next round open."""
+def write_task_file(folder, name, questions, end_ms, grace="18250d"):
+    terms = TERMS.format(start=format_time(end_ms - PERIOD_MS), grace=grace)
+    (path := folder / f"{name}.toml").write_text(f'name = "{name}"\n{questions}{terms}')
+    return path
+
+
+def add_tasks(deployment):
+    """Return when the first period ends."""
     end_ms = (now_ms() + FIRST_PERIOD_LEFT_MS) // 1000 * 1000
-    start_ms = end_ms - PERIOD_MS
-    renewal = Renewal(Duration(ms=2 * PERIOD_MS), start_ms)
+    renewal = Renewal(Duration(ms=2 * PERIOD_MS), end_ms - PERIOD_MS)
     for db in (deployment.analyzer_db, deployment.shuffler_db):
-        add_budget(db, "renewing", Budget(16.0, 1e-5, renewal=renewal))
+        add_budget(db, "renewing", Budget(24.0, 1e-5, renewal=renewal))
     budgets = ["--budget=default", "--budget=yearly", "--budget=renewing"]
     run(deployment.shuffler_config, "source", "set", "app", *budgets)
     for name, grace in (("standing", "1s"), ("events", "18250d")):
-        terms = TERMS.format(start=format_time(start_ms), grace=grace)
-        (fixture / f"{name}.toml").write_text(f'name = "{name}"\n{QUESTIONS[name]}{terms}')
-        deployment.add_task(fixture / f"{name}.toml")
+        path = write_task_file(deployment.folder, name, QUESTIONS[name], end_ms, grace)
+        deployment.add_task(path)
+    return end_ms
 
+
+def leave_in_flight(deployment, end_ms):
+    """Return the standing task's first release. Its revision has the next round open."""
     upgrade_store(config_of(deployment))
     with client_of(deployment) as client:
         report(client, range(PEOPLE), "first")
@@ -102,24 +106,27 @@ def leave_in_flight(deployment, fixture):
             "events", [(user, None, None, None) for user in range(3, 10)], "logged"
         )
         device_of(deployment).record("events", {"crashed": True})
-    revised = fixture / "standing.toml"
+    revised = deployment.folder / "standing.toml"
     revised.write_text(revised.read_text().replace('"5.0"', '"5.0", "5.1"'))
     run(deployment.analyzer_config, "task", "apply", revised)
 
     assert now_ms() < end_ms
     time.sleep((end_ms - now_ms()) / 1000)
     published = deployment.wait_for_release("standing")
-    config = ClientConfig.load(deployment.client_config).model_copy(update={"outbox": None})
-    with DurableClient(config) as client:
+    with DurableClient(ClientConfig.load(deployment.client_config)) as client:
         report(client, range(PEOPLE), None)
     return published
 
 
-def finish(deployment):
+def sealing_at_once():
+    """A client would wait for half of the grace, which is twenty-five years."""
+    return patch.object(periods, "SETTLING", 0)
+
+
+def finish(deployment, from_public_side=0):
     """Send the stored events, and return the release of the revision's round."""
     upgrade_store(config_of(deployment))
-    # Half of this task's grace is twenty-five years.
-    with patch.object(periods, "SETTLING", 0), client_of(deployment) as client:
+    with sealing_at_once(), client_of(deployment) as client:
         assert client.flush(60)
         assert (client.stats()["accepted"], client.stats()["events_dropped"]) == (10, {})
         (summary,) = device_of(deployment).seal_summaries("events", client.invitation("events"))
@@ -127,5 +134,6 @@ def finish(deployment):
         report(client, range(PEOPLE - 1, PEOPLE + 1), "last")
     deployment.close_round("standing")
     release = deployment.wait_for_release("standing", 1)
-    assert (release["reports"], release["invalid"], release["revision"]) == (PEOPLE + 1, 0, 1)
+    assert release["reports"] == PEOPLE + 1 + from_public_side
+    assert (release["invalid"], release["revision"]) == (0, 1)
     return release
