@@ -40,7 +40,7 @@ class OpenFloor:
     """
 
     _CALLS = 500
-    _SAMPLES = 21
+    _SAMPLES = 60
 
     def __enter__(self) -> Self:
         self.before = self._time()
@@ -61,7 +61,7 @@ class OpenFloor:
         reports = [_SUITE.encrypt(b"a", key.public_key(), _INFO) for _ in range(self._CALLS)]
         work = partial(self._work, key, reports)
         times = timeit.repeat(work, timer=time.thread_time, repeat=self._SAMPLES, number=1)
-        return statistics.median(times) / self._CALLS
+        return statistics.mean(times) / self._CALLS
 
     def _work(self, key: X25519PrivateKey, reports: list[bytes]) -> None:
         for report in reports:

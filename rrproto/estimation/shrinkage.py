@@ -39,12 +39,12 @@ def shrink(shares: Floats, variance: float, slope: float) -> Floats:
 
     The estimate of a true share f is taken to be normal, with variance `variance + slope * f`.
     """
-    from scipy.optimize import brentq
-
     unit = np.sqrt(variance)
     scores = shares / unit
     if np.count_nonzero(scores < _NEAR_ZERO) < _MIN_CELLS:
         return project(shares)
+    from scipy.optimize import brentq  # slow to import, and most releases never get here
+
     centres = np.arange(_FLOOR, _REACH + _BIN / 2, _BIN)
     means = _posterior_means(scores, centres, max(slope, 0) / unit)
 

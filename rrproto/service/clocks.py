@@ -16,6 +16,7 @@ _LEAST_SKEW_MS = 60_000  # that is worth an operator's attention
 _RECORD_EVERY_MS = 5_000
 _SILENCE_MS = 4 * _RECORD_EVERY_MS
 _GAUGE_HOLDS_MS = 120_000  # so that a jump between two scrapes is seen
+_DOUBTED_FROM = sa.select(clock.c.certain_ms).where(clock.c.in_doubt)
 
 
 class ServiceClock(SteadyClock):
@@ -87,7 +88,7 @@ class ServiceClock(SteadyClock):
 
 def certain_ms(connection: sa.Connection, now: int) -> int:
     """The latest time that has surely come. Rule 30: nothing is deleted for a later one."""
-    doubted_from_ms = connection.scalar(sa.select(clock.c.certain_ms).where(clock.c.in_doubt))
+    doubted_from_ms = connection.scalar(_DOUBTED_FROM)
     return now if doubted_from_ms is None else min(now, int(doubted_from_ms))
 
 

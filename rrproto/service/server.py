@@ -115,7 +115,7 @@ async def _serve(service: Service) -> None:
             stack.callback(workers.close)
         await readiness.probe()
         await _start_http(service, readiness, stack)
-        flush = Job("record its counters", state.monitor.flush)
+        flush = Job("record its counters", state.monitor.flush, interval_seconds=1)
         stack.enter_context(running([*state.upkeep, *service.jobs, flush], state.monitor))
         await server.start()
         stack.push_async_callback(server.stop, DRAIN_SECONDS)

@@ -166,7 +166,7 @@ ROUND_AND_TASK = sa.select(
 ).join_from(rounds, tasks, rounds.c.task_id == tasks.c.id)
 
 
-def rounds_of(name: str, *states: RoundState) -> sa.Select[Any]:
+def rounds_of(name: str | sa.BindParameter[str], *states: RoundState) -> sa.Select[Any]:
     """A query for the rounds of a name's live tasks, oldest first."""
     live = (tasks.c.state == TaskState.ACTIVE) & (tasks.c.name == name)
     return ROUND_AND_TASK.where(live, rounds.c.state.in_(states)).order_by(rounds.c.id)

@@ -99,7 +99,7 @@ class _Background:
             Job("end a round", advance),
             Job("cut a round", cut_rounds),
             Job("deliver a batch", lambda: for_each(deliver.rounds_to_deliver(db), try_delivery)),
-            Job("delete a round's reports", partial(cleanup.purge_rounds, db)),
+            Job("delete a round's reports", partial(cleanup.purge_rounds, db), interval_seconds=1),
             Job("delete old state", self._forget, interval_seconds=600),
         ]
 

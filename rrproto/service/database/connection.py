@@ -10,16 +10,19 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
 
 from rrproto.errors import InputError, RRProtoError
 from rrproto.limits import MAX_MESSAGE_BYTES
 from rrproto.service.database.schema import leases
 from rrproto.writer_lock import WriterLock
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql
 
 _LOWEST_SQLITE = (3, 35)  # for RETURNING
 _SQLITE_SETUP = (
@@ -130,9 +133,13 @@ class Database:
         with self.read() as connection:
             return connection.scalar(query)
 
-    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    def insert(self, table: sa.Table) -> "sqlite.Insert | postgresql.Insert":
         """An insert that can take an ON CONFLICT clause."""
-        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+        if self.is_sqlite:
+            return sqlite.insert(table)
+        from sqlalchemy.dialects import postgresql  # slow to import
+
+        return postgresql.insert(table)
 
     def delete_in_steps(
         self, key: sa.Column[Any], condition: sa.ColumnElement[bool], step: int

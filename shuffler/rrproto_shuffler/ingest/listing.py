@@ -2,22 +2,30 @@
 
 from collections.abc import Sequence
 
+import sqlalchemy as sa
+
 from rrproto.service.database.connection import Database
 from rrproto.service.jobs import TICK_SECONDS
 from rrproto.service.keys import Keys
 from rrproto.v1 import shuffler_pb2 as pb
 from rrproto_shuffler.ingest.outer_seal import signed_outer_key
-from rrproto_shuffler.records import Round, read_rounds, rounds_of
+from rrproto_shuffler.records import Round, fetch_rounds, rounds_of
 from rrproto_shuffler.schema import INVITING, RoundState, rounds
 
 MAX_EARLIER_ROUNDS = 100
+# Built once, since a look-up comes before most uploads.
+_INVITING = (
+    rounds_of(sa.bindparam("name"), *INVITING)
+    .order_by(None)
+    .order_by(rounds.c.state == RoundState.GRACE, rounds.c.id.desc())
+    .limit(MAX_EARLIER_ROUNDS + 1)
+)
 
 
 def listed_rounds(db: Database, name: str) -> list[Round]:
     """A name's rounds in their grace, oldest first, and then the one that is open or opens next."""
-    latest = (rounds.c.state == RoundState.GRACE, rounds.c.id.desc())
-    query = rounds_of(name, *INVITING).order_by(None).order_by(*latest)
-    found = read_rounds(db, query.limit(MAX_EARLIER_ROUNDS + 1))
+    with db.read() as connection:
+        found = fetch_rounds(connection, _INVITING, name=name)
     ended = [each for each in reversed(found) if each.state == RoundState.GRACE]
     others = [each for each in found if each.state != RoundState.GRACE]
     others.sort(key=lambda each: (each.state != RoundState.OPEN, each.opened_at_ms))

@@ -45,6 +45,7 @@ _PULSE_MS = 1_000
 # A count reads the whole round, so one that fell short is followed by a pause in proportion.
 _RECOUNT_MS_PER_THOUSAND = 30
 
+_IN_GRACE = ROUND_AND_TASK.where(rounds.c.state == RoundState.GRACE)
 _MOVING = ROUND_AND_TASK.where(rounds.c.state.in_((RoundState.SCHEDULED, *UNCUT)))
 
 
@@ -56,7 +57,7 @@ def advance_rounds(db: Database, clock: Clock, scratch: Path) -> None:
 
 def pause_graces(db: Database, now_ms: int) -> None:
     """Give a grace back the time in which no replica ran. Call it before each `advance_rounds`."""
-    for current in read_rounds(db, ROUND_AND_TASK.where(rounds.c.state == RoundState.GRACE)):
+    for current in read_rounds(db, _IN_GRACE):
         gap_ms = now_ms - (current.pulse_ms or now_ms)
         if current.pulse_ms is None or abs(gap_ms) >= _PULSE_MS:
             due_at_ms = (current.due_at_ms or 0) + (gap_ms if gap_ms > 3 * _PULSE_MS else 0)

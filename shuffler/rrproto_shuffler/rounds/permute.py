@@ -55,7 +55,8 @@ class Permutation:
             for bucket in range(self._buckets_each):
                 records = self._buckets[sub_batch].read(bucket)
                 words = _words(records[:, :HASH_BYTES])
-                pending += records[np.lexsort((words[:, 1], words[:, 0])), HASH_BYTES:].tobytes()
+                order = np.lexsort((words[:, 1], words[:, 0]))
+                pending += records.take(order, axis=0)[:, HASH_BYTES:].tobytes()
                 whole = len(pending) - len(pending) % size
                 yield from (pending[start : start + size] for start in range(0, whole, size))
                 pending = pending[whole:]

@@ -14,8 +14,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from rrproto.backoff import Backoff
 from rrproto.errors import InputError, RRProtoError
-from rrproto.limits import MAX_CLIENTS, MIB
+from rrproto.limits import MAX_CLIENTS, MAX_UPLOAD_CONTRIBUTIONS, MIB
 from rrproto.protocol.pin import Pin
+from rrproto.protocol.task import Task
 from rrproto.user_ids import user_id_text
 from rrproto_cli.files.answers import Block
 from rrproto_cli.files.formats.source import DataFile
@@ -29,6 +30,7 @@ from rrproto_client.backend.catalog import Current, Listed
 from rrproto_client.backend.raw_answers import RawAnswers
 from rrproto_client.backend.sealing import Draft, largest_upload
 from rrproto_client.errors import UnavailableError, UnknownTaskError, UntimelyError
+from rrproto_client.outgoing import contributions_per_message, device_report_bytes
 from rrproto_client.rounds import is_sealable, period_at, span_of, takes_summaries
 
 _PIECE_BYTES = 4 * MIB
@@ -155,7 +157,7 @@ class FileClient(Client):
             notices = FileNotices(pipeline, target, file, part)
             wait_until(lambda: self._is_open(target, sent))
             wait_until(partial(notices.tell, _LOOK_UP_SECONDS, finished=False))
-        pieces = _pieces(part.blocks(), largest_upload(task))
+        pieces = _pieces(part.blocks(), piece_size(task, part.clients))
         drafts = ((each, pipeline.sealing.seal(task, number, each)) for each in pieces)
         upcoming = next(drafts, None)
         with _progress(sent) as advance:
@@ -283,6 +285,12 @@ def _progress(sent: Sent) -> Iterator[Callable[[int], None]]:
 
     with bar:
         yield advance
+
+
+def piece_size(task: Task, people: int) -> int:
+    """A refusal can cost a whole piece, so only a large file gets larger, cheaper ones."""
+    fitting = min(contributions_per_message(device_report_bytes(task)), MAX_UPLOAD_CONTRIBUTIONS)
+    return max(largest_upload(task), min(people // 100, fitting))
 
 
 def _pieces(blocks: Iterable[Block], most: int) -> Iterator[list[RawAnswers]]:
