@@ -1,1 +1,1 @@
-"""AWS-LC's HPKE for rrproto, which uses it wherever it is installed."""
+"""What rrproto does to each report, in Rust. rrproto uses this wherever it is installed."""

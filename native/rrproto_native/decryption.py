@@ -1,3 +1,3 @@
 """The half that only `rrproto.protocol.decryption` may import."""
 
-from rrproto_native._hpke import decrypt as decrypt
+from rrproto_native._rust import decrypt as decrypt

@@ -1,3 +1,3 @@
 """The half that any party may import."""
 
-from rrproto_native._hpke import encrypt as encrypt
+from rrproto_native._rust import encrypt as encrypt

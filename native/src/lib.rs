@@ -1,10 +1,11 @@
-//! Seals and opens many messages in one call, without the interpreter's lock.
+//! Seals, opens or hashes many messages in one call, without the interpreter's lock.
 
 #[allow(unsafe_code)]
 mod aws_lc;
 
 #[pyo3::pymodule]
-mod _hpke {
+mod _rust {
+    use blake2b_simd::many::{HashManyJob, hash_many};
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
     use pyo3::pybacked::PyBackedBytes;
@@ -41,5 +42,30 @@ mod _hpke {
             Some(sealed.iter().map(|each| key.open(each, info)).collect())
         });
         opened.ok_or_else(|| PyValueError::new_err("the private key is unusable"))
+    }
+
+    /// Keyed BLAKE2b of 16 bytes, several at once where the processor can.
+    #[pyfunction]
+    fn keyed_hashes(
+        python: Python<'_>,
+        seed: [u8; 32],
+        reports: Vec<PyBackedBytes>,
+    ) -> Vec<[u8; 16]> {
+        python.detach(|| {
+            let mut params = blake2b_simd::Params::new();
+            params.key(&seed).hash_length(16);
+            let mut hashes = Vec::with_capacity(reports.len());
+            // A job is large, and so few stay in the cache.
+            for some in reports.chunks(64) {
+                let mut jobs: Vec<_> =
+                    some.iter().map(|each| HashManyJob::new(&params, each)).collect();
+                hash_many(&mut jobs);
+                hashes.extend(jobs.iter().map(|job| {
+                    <[u8; 16]>::try_from(job.to_hash().as_bytes())
+                        .expect("it has the length that was set")
+                }));
+            }
+            hashes
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,8 @@ from hypothesis import strategies as st
 
 import rrproto_native.decryption
 import rrproto_native.encryption
+import rrproto_native.hashing
+from rrproto.protocol import batch
 from tests.protocol.libraries import IN_USE, PORTABLE, Library
 from tests.protocol.senders import PRIME, SMALL_ORDER, TOP_BIT, public_of, sealed_under
 
@@ -46,6 +49,7 @@ def reports(draw, private_key, info):
 
 def test_rrproto_uses_it():
     assert IN_USE == NATIVE != PORTABLE
+    assert batch.keyed_hashes is rrproto_native.hashing.keyed_hashes
 
 
 @seeded
@@ -75,6 +79,13 @@ def test_both_seal_for_any_key_but_one_of_small_order(key):
                 library.encrypt([(b"a", b"")], key)
         else:
             assert len(library.encrypt([(b"a", b"")], key)[0]) == 49
+
+
+@seeded
+@given(keys, st.integers(0, 200), st.integers(0, 1_100), st.integers().map(Random))
+def test_both_give_a_batch_the_same_hashes(seed, count, longest, random):
+    chunk = [random.randbytes(random.randint(0, longest)) for _ in range(count)]
+    assert batch.keyed_hashes(seed, chunk) == batch.portable_keyed_hashes(seed, chunk)
 
 
 @pytest.mark.parametrize(

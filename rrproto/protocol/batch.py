@@ -1,16 +1,17 @@
 """The layout and order of a batch, which the shuffler makes and the analyzer checks."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rrproto.errors import InputError
+from rrproto.protocol.encryption import NATIVE
 from rrproto.v1.analyzer_pb2 import BatchHeader
 
 SEED_BYTES = 32
 HASH_BYTES = 16
 
 
-def keyed_hashes(seed: bytes, reports: Iterable[bytes]) -> list[bytes]:
+def portable_keyed_hashes(seed: bytes, reports: Sequence[bytes]) -> list[bytes]:
     """Hash each report. Under a fresh seed, the hashes' order is a uniform permutation."""
     keyed = hashlib.blake2b(key=seed, digest_size=HASH_BYTES)
     hashes = []
@@ -19,6 +20,12 @@ def keyed_hashes(seed: bytes, reports: Iterable[bytes]) -> list[bytes]:
         state.update(report)
         hashes.append(state.digest())
     return hashes
+
+
+if NATIVE:
+    from rrproto_native.hashing import keyed_hashes as keyed_hashes
+else:
+    keyed_hashes = portable_keyed_hashes
 
 
 def split_reports(joined: bytes, report_bytes: int) -> list[bytes]:
