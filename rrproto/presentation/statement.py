@@ -230,7 +230,7 @@ def _assumed(terms: Terms, privacy: Privacy) -> Iterator[str]:
     if local or not protection_of(terms).uses_crowd:
         yield (
             "- A person's answers enter at most one sealed report a round. The client sees to "
-            "that, but a backend that restarts, or sends one user from several hosts, may not."
+            "that, unless a backend has several stores, a restored one, or one in memory."
         )
     else:
         yield (

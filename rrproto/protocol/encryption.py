@@ -18,6 +18,7 @@ def portable_encrypt(messages: Sequence[tuple[bytes, bytes]], public_key: bytes)
     return [_encrypt_one(plaintext, key, info) for plaintext, info in messages]
 
 
+# Rule 42: which of the two runs changes nothing but the speed.
 try:
     from rrproto_native.encryption import encrypt as encrypt
 

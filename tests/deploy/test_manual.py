@@ -56,12 +56,6 @@ def test_two_organisations_set_up_operate_rotate_and_restore(tmp_path):
 
 def test_a_python_program_runs_a_round(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "poll.toml").write_text(
-        """name = "poll"
-        question = [{ name = "happy", type = "boolean" }]
-        privacy = { local_epsilon = 2.0, delta = 1e-6 }
-        collection = { min_batch = 10 }"""
-    )
     (program,) = shell_blocks("guides/deploy.md", "In a Python program", "python")
     exec(program, {})
     assert capsys.readouterr().out == "500\n"

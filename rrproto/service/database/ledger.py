@@ -251,4 +251,7 @@ def _refusal(held: Balance, charge: Charge) -> str:
     if holders:
         more = " and more" if len(holders) > _HOLDERS_NAMED else ""
         text += f" The rest is held by {', '.join(holders[:_HOLDERS_NAMED])}{more}."
-    return text + " Promise less, or stop a task that has rounds left to cut."
+    return (
+        f"{text} Promise less, stop a task that has rounds left to cut, or name another budget, "
+        "which both operators make with `rrproto budget add`."
+    )
