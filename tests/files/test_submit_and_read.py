@@ -11,10 +11,12 @@ import pytest
 
 from rrproto.accounting.budgets import Budget
 from rrproto.clock import now_ms
+from rrproto.limits import MAX_MESSAGE_BYTES, MAX_UPLOAD_CONTRIBUTIONS
 from rrproto.planning import plan_task, read_task_file
 from rrproto_cli.files.sending import client as sending
 from rrproto_cli.local import LocalDeployment, free_address
 from rrproto_shuffler.ingest.sources import add_source
+from tests.client.scripted import terms_of
 
 TASK = """
 name = "{name}"
@@ -124,6 +126,13 @@ def test_submit_names_what_stopped_it(deployment, task, submit, monkeypatch):
     monkeypatch.setenv("RRPROTO_SHUFFLER_ADDRESS", nowhere := free_address())
     # On a busy machine the deadline can come before the refusal.
     assert re.search(f"cannot reach .*{nowhere}|{nowhere} did not answer", error(task, "--wait", 1))
+
+
+def test_a_piece_grows_to_a_hundredth_of_the_file_and_always_fits_an_upload():
+    narrow, wide = (SimpleNamespace(terms=terms_of(questions=each)) for each in (1, 20))
+    sizes = [sending.piece_size(narrow, people) for people in (1, 200_000, 500_000, 10**8)]
+    assert sizes == [2_000, 2_000, 5_000, MAX_UPLOAD_CONTRIBUTIONS]
+    assert 2_000 < sending.piece_size(wide, 10**8) < MAX_MESSAGE_BYTES / (16 + 20 * 49)
 
 
 def interrupt_after_two_pieces(monkeypatch, interruption):
