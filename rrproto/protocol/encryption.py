@@ -3,7 +3,9 @@
 Either opens what the other sealed, and both refuse the same. Nothing here can decrypt.
 """
 
-from collections.abc import Sequence
+import ctypes
+import os
+from collections.abc import Callable, Sequence
 
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
@@ -12,13 +14,30 @@ ALGORITHMS = (hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
 _encrypt_one = hpke.Suite(*ALGORITHMS).encrypt
 
 
+def _find_rand_add() -> Callable[[bytes, int, float], None]:
+    """OpenSSL's RAND_add, which `cryptography` does not promise to keep. A test would tell."""
+    try:
+        from cryptography.hazmat.bindings._rust import _openssl
+
+        address = _openssl.ffi.cast("uintptr_t", _openssl.ffi.addressof(_openssl.lib, "RAND_add"))
+    except (ImportError, AttributeError):
+        return lambda *_: None
+    # This kind of call keeps the interpreter's lock, so no fork can copy OpenSSL's while held.
+    return ctypes.PYFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int, ctypes.c_double)(int(address))
+
+
+_rand_add = _find_rand_add()
+
+
 def portable_encrypt(messages: Sequence[tuple[bytes, bytes]], public_key: bytes) -> list[bytes]:
     """Seal each plaintext with its `info`. Raises ValueError if the key is unusable."""
+    # Rule 2: OpenSSL draws the ephemeral keys from a state that a snapshot's clones would share.
+    _rand_add(os.urandom(32), 32, 32)
     key = X25519PublicKey.from_public_bytes(public_key)
     return [_encrypt_one(plaintext, key, info) for plaintext, info in messages]
 
 
-# Rule 42: which of the two runs changes nothing but the speed.
+# Rule 42: which of the two runs changes no verdict.
 try:
     from rrproto_native.encryption import encrypt as encrypt
 

@@ -96,6 +96,37 @@ def test_forks_beside_a_sealing_thread_neither_hang_nor_repeat_a_key(library):
     assert len(set(keys)) == len(keys) == 22 * 20
 
 
+# Each is process 1 of its own namespace, so no library can tell that it is a copy.
+_CLONES = """
+import ctypes, os, sys
+from importlib import import_module
+encrypt = getattr(import_module("rrproto.protocol.encryption"), sys.argv[1])
+def print_key():
+    print(encrypt([(b"", b"")], bytes.fromhex(sys.argv[2]))[0][:32].hex(), flush=True)
+NEW_USERS, NEW_PIDS = 0x10000000, 0x20000000
+for flags in (NEW_USERS | NEW_PIDS, NEW_PIDS):
+    if ctypes.CDLL(None).unshare(flags):
+        sys.exit(77)
+    if os.fork():
+        status = os.waitstatus_to_exitcode(os.wait()[1])
+        if os.getpid() == 1:
+            print_key()
+        os._exit(status)
+    print_key()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's namespaces")
+@each_library
+def test_clones_of_one_snapshot_repeat_no_key(library):
+    command = [sys.executable, "-c", _CLONES, library.encrypt.__name__, PUBLIC_KEY.hex()]
+    done = subprocess.run(command, stdout=subprocess.PIPE, timeout=120)
+    if done.returncode == 77:
+        pytest.skip("this user may make no namespace")
+    keys = done.stdout.split()
+    assert (done.returncode, len(keys), len(set(keys))) == (0, 3, 3)
+
+
 def test_the_sdk_loads_no_opener():
     code = """
 import sys
