@@ -1,8 +1,10 @@
 """Rules 16 to 18: the shuffler's decoys, the analyzer's own, and a shuffler that cheats."""
 
 import os
+import subprocess
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,6 +76,10 @@ def test_nothing_but_the_key_tells_a_decoy_from_a_report(rig):
     assert abs(np.mean(places) - 0.5) < 0.15
     assert not rig.shuffler_db.rows(sa.select(schema.arrivals))
     assert not list(rig.scratch.iterdir())
+    if rig.shuffler_db.is_sqlite:
+        path = Path(rig.shuffler_db.url.database)
+        stored = subprocess.check_output(["cat", path, f"{path}-wal"])  # closing one drops locks
+        assert not any(each.tag in stored for each in request.contributions)
 
 
 def test_a_round_whose_signed_task_is_lost_is_not_cut_without_its_decoys(rig):

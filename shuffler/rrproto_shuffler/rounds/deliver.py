@@ -58,6 +58,7 @@ def deliver_chunks(
         if any(each.reports > header.contributors for each in header.sub_batches):
             # Rule 17: whatever the batch shares with the arrivals, or another attempt, is no decoy.
             delete_leftovers(db, current)
+            db.scrub()  # if a reader is in the way, the purge does it soon
         list(spread(partial(_deliver_chunk, db, analyzer, current, header), indexes))
 
 
