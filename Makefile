@@ -19,7 +19,7 @@ install: $(INSTALLED)
 
 # From then on, all that runs in .venv seals and opens with the extension.
 native: $(INSTALLED)
-	$(MAKE) -C native wheel
+	$(MAKE) -C native wheel PYTHON=$(abspath $(VENV))/bin/python
 	$(VENV)/bin/pip install --quiet --force-reinstall --no-index --find-links build/native rrproto-native
 
 test: $(DEV_INSTALLED)

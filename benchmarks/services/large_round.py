@@ -57,9 +57,9 @@ def watch(bench: Bench) -> Watch:
         if state == RoundState.FROZEN:
             seen.cut_seconds = time.monotonic() - began
         if state == RoundState.RELEASED and not to_purge:
-            break
+            return seen
         time.sleep(0.25)
-    return seen
+    raise TimeoutError("the round was not released")
 
 
 def disk_used(bench: Bench) -> int:

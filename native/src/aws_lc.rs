@@ -2,6 +2,7 @@
 //! data, and DHKEM(X25519, HKDF-SHA256), HKDF-SHA256 and AES-128-GCM. `openssl/hpke.h` is the
 //! contract of each call.
 
+use std::io;
 use std::ptr::{NonNull, null};
 
 use aws_lc_sys as sys;
@@ -36,12 +37,12 @@ fn new_context() -> Owned<sys::EVP_HPKE_CTX> {
 }
 
 /// Returns the encapsulated key and then the ciphertext, or nothing if the key is unusable.
-pub fn seal(plaintext: &[u8], public_key: &[u8], info: &[u8]) -> Option<Vec<u8>> {
+pub fn seal(plaintext: &[u8], public_key: &[u8], info: &[u8]) -> io::Result<Option<Vec<u8>>> {
     // Rule 2: the ephemeral key comes straight from the operating system. `EVP_HPKE_CTX_setup_sender`
     // is the call below after a draw from AWS-LC's own generator, whose state a snapshot would
     // copy, and whose locks a fork could leave held.
     let mut ephemeral_key = Zeroizing::new([0; KEY_BYTES]);
-    getrandom::fill(&mut *ephemeral_key).expect("the operating system gives no randomness");
+    getrandom::fill(&mut *ephemeral_key)?;
 
     let mut sealed = vec![0; KEY_BYTES + plaintext.len() + AUTHENTICATOR_BYTES];
     let (encapsulated, ciphertext) = sealed.split_at_mut(KEY_BYTES);
@@ -74,7 +75,7 @@ pub fn seal(plaintext: &[u8], public_key: &[u8], info: &[u8]) -> Option<Vec<u8>>
                 0,
             ) == 1
     };
-    (done && key_written + written == sealed.len()).then_some(sealed)
+    Ok((done && key_written + written == sealed.len()).then_some(sealed))
 }
 
 /// It holds its public key too, which each opening needs and which is slow to derive.

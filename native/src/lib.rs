@@ -24,9 +24,8 @@ mod _rust {
         messages: Vec<(PyBackedBytes, PyBackedBytes)>,
         public_key: &[u8],
     ) -> PyResult<Vec<Vec<u8>>> {
-        let sealed: Option<_> = python.detach(|| {
-            messages.iter().map(|(plaintext, info)| seal(plaintext, public_key, info)).collect()
-        });
+        let each = messages.iter().map(|(plaintext, info)| seal(plaintext, public_key, info));
+        let sealed = python.detach(|| each.collect::<std::io::Result<Option<_>>>())?;
         sealed.ok_or_else(|| PyValueError::new_err("the public key is unusable"))
     }
 

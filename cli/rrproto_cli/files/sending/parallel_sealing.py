@@ -1,4 +1,4 @@
-"""Sealing on every core. HPKE holds the interpreter's lock, so that takes processes."""
+"""Sealing on every core. Python holds its lock for much of that, so it takes processes."""
 
 import math
 import os
