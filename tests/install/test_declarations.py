@@ -29,8 +29,9 @@ def test_the_light_distribution_declares_the_libraries_that_the_sdk_imports():
     )
     reached = graph.find_upstream_modules("rrproto_client", as_package=True)
     assert not [name for name in reached if name.startswith("rrproto.service")]
-    # `Reader.frame` alone needs pandas, and says so when it is missing.
-    libraries = {name.partition(".")[0] for name in reached} - {"rrproto", "pandas"}
+    # `Reader.frame` alone needs pandas, and says so when it is missing. The extension is optional.
+    optional = {"pandas", "rrproto_native"}
+    libraries = {name.partition(".")[0] for name in reached} - {"rrproto", *optional}
     lines = [*LIGHT["dependencies"], *LIGHT["optional-dependencies"]["postgres"]]
     declared = {canonicalize_name(Requirement(line).name) for line in lines}
     providers = packages_distributions()

@@ -18,14 +18,14 @@ _INVITING = (
     rounds_of(sa.bindparam("name"), *INVITING)
     .order_by(None)
     .order_by(rounds.c.state == RoundState.GRACE, rounds.c.id.desc())
-    .limit(MAX_EARLIER_ROUNDS + 1)
+    .limit(sa.bindparam("most"))
 )
 
 
 def listed_rounds(db: Database, name: str) -> list[Round]:
     """A name's rounds in their grace, oldest first, and then the one that is open or opens next."""
     with db.read() as connection:
-        found = fetch_rounds(connection, _INVITING, name=name)
+        found = fetch_rounds(connection, _INVITING, name=name, most=MAX_EARLIER_ROUNDS + 1)
     ended = [each for each in reversed(found) if each.state == RoundState.GRACE]
     others = [each for each in found if each.state != RoundState.GRACE]
     others.sort(key=lambda each: (each.state != RoundState.OPEN, each.opened_at_ms))
