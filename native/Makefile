@@ -7,7 +7,7 @@ export PATH := $(RUST)/bin:$(PATH)
 
 # On Linux that C compiler brings an older C library, so the wheel also loads in the image.
 C_COMPILER = $(or $(wildcard $(RUST)/bin/*-conda-linux-gnu-cc),cc)
-BUILD = CC=$(C_COMPILER) RUSTFLAGS=-Clinker=$(C_COMPILER) PYO3_NO_PYTHON=1
+BUILD = CC=$(C_COMPILER) RUSTFLAGS=-Clinker=$(C_COMPILER)
 
 .PHONY: wheel lint rust
 
@@ -17,7 +17,8 @@ wheel: rust
 
 lint: rust
 	$(RUST)/bin/cargo fmt --check
-	$(BUILD) $(RUST)/bin/cargo clippy --quiet --locked --release -- --deny warnings
+	$(BUILD) PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1 \
+		$(RUST)/bin/cargo clippy --quiet --locked --release -- --deny warnings
 
 rust:
 	@$(MAKE) --silent -C ../device $(RUST)/bin/cargo
