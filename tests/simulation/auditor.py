@@ -27,6 +27,7 @@ class Auditor:
         self._world = world
         self._budget_window = {}  # of each task that opened a round
         self._opened = set()
+        self._discarded = set()
         self._by_window = defaultdict(list)
 
     def after_shuffler_commit(self):
@@ -36,9 +37,14 @@ class Auditor:
         require(max(open_names.values(), default=0) <= 1, "a name had two open rounds")
         inviting = {row[4] for row in rounds if row[2] in ("open", "scheduled")}
         require({name for (name,) in store.peek(_MAY_OPEN)} <= inviting, "a name had no round")
-        for task_id, number, state, opened_at_ms, _, admitted_at_ms in rounds:
-            if state == "scheduled" and (task_id, number) in self._opened:
+        for task_id, number, state, opened_at_ms, *_ in rounds:
+            # The commit that takes a round back also withdraws it, if its task is superseded.
+            withdrawn = state == "discarded" and (task_id, number) not in self._discarded
+            early = state == "scheduled" or (withdrawn and opened_at_ms > self._world.now_ms)
+            if early and (task_id, number) in self._opened:
                 self._saw_taken_back(task_id, number)
+        self._discarded = {(row[0], row[1]) for row in rounds if row[2] == "discarded"}
+        for task_id, number, state, opened_at_ms, _, admitted_at_ms in rounds:
             if state == "open" and (task_id, number) not in self._opened:
                 self._opened.add((task_id, number))
                 self._saw_opening(self._world.task(task_id), number, opened_at_ms, admitted_at_ms)

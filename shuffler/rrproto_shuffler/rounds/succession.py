@@ -149,7 +149,7 @@ def _final_state(task: AdmittedTask, now_ms: int) -> TaskState:
 def _withdraw_stale(
     connection: sa.Connection, own: list[Round], opening: Opening | None, now_ms: int
 ) -> None:
-    """Discard a scheduled round that will not open. It has taken no report."""
+    """Discard a scheduled round that will not open. Only one that was taken back has reports."""
     for each in own:
         if each.state == RoundState.SCHEDULED and not (opening and opening.number <= each.number):
             _discard(connection, rounds.c.id == each.id, now_ms)
