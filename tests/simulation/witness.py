@@ -88,7 +88,12 @@ class Witness:
         for (task_id, number), document in documents.items():
             self._check_release(world.task(task_id), number, json.loads(document))
         held = "SELECT task_id, rounds_held, rounds_cut, final FROM charges WHERE rounds_held > 0"
-        require(set(analyzer.peek(held)) == set(shuffler.peek(held)), "the ledgers disagree")
+        theirs, ours = set(analyzer.peek(held)), set(shuffler.peek(held))
+        # Rule 31: a shuffler that recovers charges each window that has begun, even one that the
+        # analyzer knows to have had no round.
+        begun = shuffler.peek(f"SELECT id FROM windows WHERE start_ms <= {world.recovered_at_ms}")
+        ours -= {row for row in ours - theirs if (row[0],) in begun and row[1:3] == (1, 1)}
+        require(theirs == ours, "the ledgers disagree")
         states = dict(shuffler.peek("SELECT id, state FROM tasks"))
         require(states == dict(analyzer.peek("SELECT id, state FROM tasks")), "the states disagree")
         lost = {
@@ -96,7 +101,7 @@ class Witness:
             for at, state in states.items()
             if state == "recovered"
         }
-        for payer, rounds_held, rounds_cut, final in shuffler.peek(held):
+        for payer, rounds_held, rounds_cut, final in ours:
             refunded = rounds_held == rounds_cut or payer in lost
             require(final and refunded, "an ended task still holds rounds that were never cut")
         for store, tables in (

@@ -60,6 +60,7 @@ class World:
         self.scheduler = Scheduler(random)
         self.witness = Witness(self)
         self.now_ms = self.earliest_ms = self.latest_ms = START_MS
+        self.recovered_at_ms = 0
         self.analyzers = [Analyzer(self, number) for number in (1, 2)]
         self.shufflers = [Shuffler(self, number) for number in (1, 2)]
         self.shufflers[1].skew_ms = random.choice((0, 0, -HOUR_MS // 4, HOUR_MS // 4))
@@ -296,9 +297,11 @@ class World:
         request_stop(self.stage.analyzer.db, name, self.now_ms)
 
     def _recover(self):
-        Restores(
-            self.stage.shuffler.db, self.shufflers[0].service_clock(), recovery.recover
-        ).recover()
+        def recover(db, connection, found):
+            self.recovered_at_ms = max(self.recovered_at_ms, found.at_ms)
+            return recovery.recover(db, connection, found)
+
+        Restores(self.stage.shuffler.db, self.shufflers[0].service_clock(), recover).recover()
 
     def _add_sources(self):
         db = self.stage.shuffler.db
