@@ -37,10 +37,11 @@ class Auditor:
         require(max(open_names.values(), default=0) <= 1, "a name had two open rounds")
         inviting = {row[4] for row in rounds if row[2] in ("open", "scheduled")}
         require({name for (name,) in store.peek(_MAY_OPEN)} <= inviting, "a name had no round")
+        slowest_ms = self._world.now_ms + min(each.skew_ms for each in self._world.shufflers)
         for task_id, number, state, opened_at_ms, *_ in rounds:
             # The commit that takes a round back also withdraws it, if its task is superseded.
             withdrawn = state == "discarded" and (task_id, number) not in self._discarded
-            early = state == "scheduled" or (withdrawn and opened_at_ms > self._world.now_ms)
+            early = state == "scheduled" or (withdrawn and opened_at_ms > slowest_ms)
             if early and (task_id, number) in self._opened:
                 self._saw_taken_back(task_id, number)
         self._discarded = {(row[0], row[1]) for row in rounds if row[2] == "discarded"}
