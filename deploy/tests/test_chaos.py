@@ -8,6 +8,7 @@ import pytest
 
 from deploy.tests.stack import docker, running_stack
 from rrproto.planning import plan_task, read_task_file
+from rrproto_shuffler.rounds.cut import CHUNK_REPORTS
 from tests.deploy.manual import ROOT
 from tests.services.reports import counted
 
@@ -135,7 +136,8 @@ def test_one_batch_spreads_over_both_analyzers(stack):
     largest = "SELECT batch FROM stored_by GROUP BY batch ORDER BY count(*) DESC LIMIT 1"
     by_replica = f"SELECT count(*) FROM stored_by WHERE batch = ({largest}) GROUP BY replica"
     chunks = sql(stack, by_replica).split()
-    assert len(chunks) == 2 and sum(map(int, chunks)) == 8
+    assert len(chunks) == 2
+    assert sum(map(int, chunks)) == 32_768 // CHUNK_REPORTS + 1  # decoys begin one more
 
 
 def test_each_acknowledged_contributor_counts_once_through_every_fault(stack, tmp_path):
