@@ -4,7 +4,7 @@ Either opens what the other sealed, and both refuse the same. Nothing here can d
 """
 
 import ctypes
-import os
+import secrets
 from collections.abc import Callable, Sequence
 
 from cryptography.hazmat.primitives import hpke
@@ -32,7 +32,7 @@ _rand_add = _find_rand_add()
 def portable_encrypt(messages: Sequence[tuple[bytes, bytes]], public_key: bytes) -> list[bytes]:
     """Seal each plaintext with its `info`. Raises ValueError if the key is unusable."""
     # Rule 2: OpenSSL draws the ephemeral keys from a state that a snapshot's clones would share.
-    _rand_add(os.urandom(32), 32, 32)
+    _rand_add(secrets.token_bytes(32), 32, 32)
     key = X25519PublicKey.from_public_bytes(public_key)
     return [_encrypt_one(plaintext, key, info) for plaintext, info in messages]
 

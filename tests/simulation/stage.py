@@ -22,7 +22,7 @@ from rrproto_analyzer.batches import history
 from rrproto_analyzer.tasks import revising
 from rrproto_shuffler import schema as shuffler_tables
 from rrproto_shuffler.config import ShufflerConfig
-from rrproto_shuffler.rounds import cut
+from rrproto_shuffler.rounds import cleanup, cut, deliver
 from rrproto_shuffler.tasks.assessment import verified_cost
 from tests.services.databases import fresh_database
 from tests.simulation.cheats.task_files import Plans
@@ -126,6 +126,8 @@ class Stage:
         with (
             patch.object(os, "urandom", random.randbytes),
             patch.object(cut, "CHUNK_REPORTS", random.choice(chunk_sizes)),
+            # Emptying the log changes no row, and a delivery goes on whether or not it works.
+            patch.object(deliver, "erase_leftovers", cleanup.delete_leftovers),
             patch.object(cut, "_CHUNKS_A_COMMIT", random.choice((1, 2))),
             patch.object(estimating, "Database", lambda url: self.analyzer.db),
             patch.object(history, "protection_of", self._remembered_protection),

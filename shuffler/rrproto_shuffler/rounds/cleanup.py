@@ -33,6 +33,12 @@ def delete_leftovers(db: Database, current: Round) -> None:
     db.delete_in_steps(chunks.c.position, unwanted, 8)
 
 
+def erase_leftovers(db: Database, current: Round) -> None:
+    """From SQLite's log too. If a reader is in the way of that, the purge does it soon."""
+    delete_leftovers(db, current)
+    db.scrub()
+
+
 def purge_rounds(db: Database) -> None:
     """Delete tags and arrival order after the cut, and the batch after its release."""
     to_purge = read_rounds(db, _TO_PURGE)

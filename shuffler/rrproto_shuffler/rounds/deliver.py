@@ -15,7 +15,7 @@ from rrproto_shuffler.records import (
     Round,
     read_rounds,
 )
-from rrproto_shuffler.rounds.cleanup import delete_leftovers
+from rrproto_shuffler.rounds.cleanup import erase_leftovers
 from rrproto_shuffler.rounds.succession import lock_name
 from rrproto_shuffler.schema import RoundState, chunks, rounds, tasks
 
@@ -57,8 +57,7 @@ def deliver_chunks(
     if (header := _read_header(db, current)) is not None:
         if any(each.reports > header.contributors for each in header.sub_batches):
             # Rule 17: whatever the batch shares with the arrivals, or another attempt, is no decoy.
-            delete_leftovers(db, current)
-            db.scrub()  # if a reader is in the way, the purge does it soon
+            erase_leftovers(db, current)
         list(spread(partial(_deliver_chunk, db, analyzer, current, header), indexes))
 
 
