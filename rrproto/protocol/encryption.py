@@ -4,7 +4,6 @@ Either opens what the other sealed, and both refuse the same. Nothing here can d
 """
 
 import ctypes
-import secrets
 from collections.abc import Callable, Sequence
 
 from cryptography.hazmat.primitives import hpke
@@ -32,7 +31,10 @@ _rand_add = _find_rand_add()
 def portable_encrypt(messages: Sequence[tuple[bytes, bytes]], public_key: bytes) -> list[bytes]:
     """Seal each plaintext with its `info`. Raises ValueError if the key is unusable."""
     # Rule 2: OpenSSL draws the ephemeral keys from a state that a snapshot's clones would share.
-    _rand_add(secrets.token_bytes(32), 32, 32)
+    # Whatever it is given, it reseeds from the operating system, as RAND_poll does. `os.urandom`
+    # here would drop the interpreter's lock for an instant, which restarts the wait of every other
+    # thread: a loop of short calls then starves them for seconds.
+    _rand_add(b"\0", 1, 0)
     key = X25519PublicKey.from_public_bytes(public_key)
     return [_encrypt_one(plaintext, key, info) for plaintext, info in messages]
 

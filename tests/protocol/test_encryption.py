@@ -1,8 +1,11 @@
 """What each library must do. `make native-test` runs this with the native one installed too."""
 
 import os
+import statistics
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -62,6 +65,25 @@ def test_a_private_key_of_another_length_is_an_error_and_no_verdict(library):
     for key in (b"", PRIVATE_KEY[:31], PRIVATE_KEY + b"\0"):
         with pytest.raises(ValueError):
             library.decrypt([bytes(49)], key, INFO)
+
+
+@each_library
+def test_a_sealing_thread_gives_the_others_their_turn(library):
+    sealed, turns = [], []
+
+    def keep_sealing():
+        while len(turns) < 21 and len(sealed) < 200_000:
+            sealed.extend(library.encrypt([(b"", b"")] * 20, PUBLIC_KEY))
+
+    sealer = threading.Thread(target=keep_sealing)
+    sealer.start()
+    while sealer.is_alive():
+        before = len(sealed)
+        time.sleep(0.001)
+        turns.append(len(sealed) - before)
+    # A turn is about 100 seals. A thread that is starved waits for tens of thousands.
+    assert len(turns) >= 21
+    assert statistics.median(turns) < 2_000
 
 
 _FORKS = """
