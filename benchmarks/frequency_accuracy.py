@@ -6,6 +6,7 @@ python benchmarks/frequency_accuracy.py [optimal] [adjusted] [mean] [coverage] [
 import itertools
 import math
 import sys
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from rrproto.estimation.questions.registry import estimator_for
 from rrproto.estimation.shrinkage import project
 from rrproto.estimation.window_response import best_window, window_values, worst_variance
 from rrproto.mechanisms import frequency_mechanism
+from rrproto.planning.mechanism_choice import frequency_candidates
 from rrproto.planning.questions.registry import planner_for
 from rrproto.protection.evidence import Evidence
 from rrproto.protection.sums.frequencies import count_support
@@ -22,6 +24,9 @@ from rrproto.questions.category import BooleanQuestion, CategoryQuestion
 from rrproto.questions.number import NumberQuestion
 from rrproto.questions.question import Breakdown, Question
 from rrproto.seeded import SeededRandomness
+
+SHARES = ("estimates", "overall", "groups", "missing", "below_min", "above_max")
+MEANS = ("mean", "group_means")
 
 
 def zipf(size: int, clients: int, seed: int = 0) -> np.ndarray:
@@ -40,16 +45,19 @@ def best_subset_variance(size: int, local_epsilon: float) -> float:
     return float((total / (own - other) ** 2).min() / size)
 
 
+def over_optimal(size: int, local_epsilon: float) -> tuple[float, int]:
+    """The chosen mechanism's calculated error over the best subset's, and its bytes."""
+    mechanism = frequency_candidates(size, local_epsilon)[0]
+    ratio = share_variance(mechanism, 1, size) / best_subset_variance(size, local_epsilon)
+    return ratio, mechanism.width
+
+
 def optimal() -> None:
     sizes = [*range(2, 301), *np.geomspace(301, 10**6, 200).round().astype(int).tolist()]
-    ratio, size, epsilon, width = 0.0, 0, 0.0, 0
-    for each_epsilon in np.linspace(1, 9, 81).tolist():
-        for each_size in sizes:
-            mechanism = frequency_mechanism(each_size, each_epsilon)
-            found = share_variance(mechanism, 1, each_size)
-            found /= best_subset_variance(each_size, each_epsilon)
-            ratio, size, epsilon = max((ratio, size, epsilon), (found, each_size, each_epsilon))
-            width = max(width, mechanism.width)
+    cases = itertools.product(sizes, np.linspace(1, 9, 81).tolist())
+    found = {case: over_optimal(*case) for case in cases}
+    size, epsilon = max(found, key=found.__getitem__)
+    ratio, width = found[size, epsilon][0], max(width for _, width in found.values())
     print(f"Calculated error over optimal subset selection: at most {ratio:.4f}", end=" ")
     print(f"({size:,} values, local epsilon {epsilon:.1f}), in at most {width} bytes")
     for size, epsilon in [(16, 1), (90, 1), (1024, 4), (10**4, 9), (10**5, 3), (10**6, 6)]:
@@ -98,23 +106,23 @@ def mean() -> None:
 def bounds(figures: dict) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return every interval's ends, and whether it is for a mean."""
     rows = [
-        (entry["low"], entry["high"], "mean" in key)
+        (entry["low"], entry["high"], key in MEANS)
         for key, entries in sorted(figures.items())
-        if key not in ("quantiles", "binning", "histograms", "unclamped_mean")
+        if key in SHARES + MEANS
         for entry in (entries if isinstance(entries, list) else [entries])
     ]
     low, high, is_mean = np.array(rows).T
     return low, high, is_mean.astype(bool)
 
 
-def cover(
+def print_coverage(
+    trials: int,
     label: str,
     question: Question,
     answers: dict,
     epsilon: float,
     asked: float = 1.0,
     publish_epsilon: float | None = None,
-    trials: int = 2000,
 ) -> None:
     clients = len(answers["q"])
     mechanism = planner_for(question).candidates(epsilon, "krr" if publish_epsilon else "auto")[0]
@@ -141,7 +149,8 @@ def cover(
     print(f"| {label} | {epsilon:g} | {mechanism.name} | {' | '.join(cells)} |", flush=True)
 
 
-def coverage() -> None:
+def coverage(trials: int = 2000) -> None:
+    cover = partial(print_coverage, trials)
     clients, generator = 10_000, np.random.default_rng(0)
     groups = generator.choice(3, clients, p=[0.7, 0.25, 0.05])
     values = {"g": groups, "q": zipf(12, clients) + groups}
