@@ -6,8 +6,8 @@ The other part compares with pure-ldp and multi-freq-ldpy. They are not dependen
 from the checkout in an environment of its own:
 
     python -m venv /tmp/peers
-    /tmp/peers/bin/pip install pure-ldp multi-freq-ldpy scikit-learn statsmodels 'xxhash<4'
-    PYTHONPATH=. /tmp/peers/bin/python benchmarks/frequency_speed.py peers
+    /tmp/peers/bin/pip install . pure-ldp multi-freq-ldpy scikit-learn statsmodels 'xxhash<4'
+    /tmp/peers/bin/python benchmarks/frequency_speed.py peers
 """
 
 import sys
