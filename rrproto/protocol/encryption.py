@@ -31,7 +31,7 @@ _rand_add = _find_rand_add()
 def portable_encrypt(messages: Sequence[tuple[bytes, bytes]], public_key: bytes) -> list[bytes]:
     """Seal each plaintext with its `info`. Raises ValueError if the key is unusable."""
     # Rule 2: OpenSSL draws the ephemeral keys from a state that a snapshot's clones would share.
-    # Whatever it is given, it reseeds from the operating system, as RAND_poll does. `os.urandom`
+    # Any input but an empty one makes RAND_add reseed from the operating system. `os.urandom`
     # here would drop the interpreter's lock for an instant, which restarts the wait of every other
     # thread: a loop of short calls then starves them for seconds.
     _rand_add(b"\0", 1, 0)
