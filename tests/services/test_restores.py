@@ -12,6 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 from rrproto.durations import DAY_MS
+from rrproto.service.database import ledger
 from rrproto.service.database.connection import StorageError
 from rrproto.service.database.schema import origin
 from rrproto.service.restores import Recovery, mark_as_backup, restore_notes
@@ -390,3 +391,15 @@ def test_a_window_that_may_have_had_rounds_keeps_out_one_that_overlaps(rig, tmp_
     rig.start("shuffler")
     analyzer.stop(ahead)
     assert "overlaps" in analyzer.refusal(window(0, 1, start_ms=rig.now + DAY_MS))
+
+
+def test_a_window_that_a_recovery_charged_is_final_though_no_task_comes_for_it(rig, tmp_path):
+    analyzer = ScriptedAnalyzer(rig)
+    rig.start("shuffler")
+    analyzer.offer(window(0))
+    restore = back_up(rig.shuffler_db, WAYS[-1], tmp_path)
+    rig.now += 7 * DAY_MS
+    restore()
+    rig.start("shuffler")
+    charged = ledger.balance(rig.shuffler_db, "default", rig.now).charges
+    assert [(each.state, each.rounds_cut) for each in charged] == [("final", 1)] * 3

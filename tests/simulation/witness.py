@@ -92,8 +92,8 @@ class Witness:
         # Rule 31: a shuffler that recovers charges each window that has begun, even one that the
         # analyzer knows to have had no round.
         begun = shuffler.peek(f"SELECT id FROM windows WHERE start_ms <= {world.recovered_at_ms}")
-        ours -= {row for row in ours - theirs if (row[0],) in begun and row[1:3] == (1, 1)}
-        require(theirs == ours, "the ledgers disagree")
+        unused = {row for row in ours - theirs if (row[0],) in begun and row[1:3] == (1, 1)}
+        require(theirs == ours - unused, "the ledgers disagree")
         states = dict(shuffler.peek("SELECT id, state FROM tasks"))
         require(states == dict(analyzer.peek("SELECT id, state FROM tasks")), "the states disagree")
         lost = {

@@ -157,6 +157,7 @@ def spend_until(connection: sa.Connection, task: Task, now_ms: int) -> None:
         if all(each.id != own_id for each in overlapping):
             _insert(connection, own_id, terms, cost)
         ledger.record_cut(connection, own_id, 1)
+        ledger.settle(connection, own_id, refund=False)
         connection.execute(sa.update(windows).filter_by(id=own_id).values(opened=True))
         start_ms = end_ms
 
