@@ -233,8 +233,9 @@ def test_the_shuffler_proves_shared_decoys_for_itself(rig, count, picks, policy,
     assert not cause or cause in rig.status().reason
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def deployment():
+    """One for each test, since a standing task would go on writing into the next test's log."""
     analyzer = {"metrics_listen": free_address(), "sign_ahead_days": 1e-4}
     with running_deployment(analyzer=analyzer) as running:
         yield running
@@ -328,13 +329,10 @@ def test_so_do_the_real_analyzer_s_replies_release_log_and_metrics(deployment):
     tasks = [add_task(deployment, slotted(3, 2, name=name, rounds=2)) for name in names]
     keys = Keys.load(AnalyzerConfig.load(deployment.analyzer_config))
     deployment.stop("shuffler")
-    try:
-        with analyzer_channel(deployment) as channel:
-            stub, said = AnalyzerServiceStub(channel), []
-            for task, world in zip(tasks, WORLDS, strict=True):
-                request = batch_of_world(deployment.analyzer_db, keys, task, *world)
-                said.append(all_that_the_process_says(deployment, stub, task, request))
-    finally:
-        deployment.start("shuffler")
+    with analyzer_channel(deployment) as channel:
+        stub, said = AnalyzerServiceStub(channel), []
+        for task, world in zip(tasks, WORLDS, strict=True):
+            request = batch_of_world(deployment.analyzer_db, keys, task, *world)
+            said.append(all_that_the_process_says(deployment, stub, task, request))
     assert "round_published" in said[0] and "'estimates'" in said[0]
     assert said[0] == said[1]
