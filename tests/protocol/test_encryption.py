@@ -149,6 +149,18 @@ def test_clones_of_one_snapshot_repeat_no_key(library):
     assert (done.returncode, len(keys), len(set(keys))) == (0, 3, 3)
 
 
+def test_the_sdk_does_not_load_where_it_could_not_reseed():
+    code = """
+import sys
+from cryptography.hazmat.bindings import _rust
+del _rust._openssl
+sys.modules["rrproto_native"] = None
+from rrproto_client import Client
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
+    assert done.returncode and b"cannot be reseeded" in done.stderr.splitlines()[-1]
+
+
 def test_the_sdk_loads_no_opener():
     code = """
 import sys
