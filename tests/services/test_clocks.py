@@ -121,6 +121,23 @@ def test_rounds_that_it_opened_meanwhile_are_taken_back(life):
     assert rig.releases()[0]["closed_at"] == format_time(task.terms.schedule.start_ms + DAY_MS)
 
 
+def test_a_revision_takes_the_place_of_such_a_round_and_none_of_its_reports(life):
+    first, rig = begin(life, "standing"), life.rig
+    life.report(range(5, 10))
+    rig.ahead["shuffler"] = DAY_MS
+    rig.start("shuffler")
+    rig.advance()
+    assert rig.cut()
+    assert rig.upload(upload_of(first, 1, range(10, 15))).accepted == 5
+    rig.ahead["shuffler"] = 0
+    rig.sync()
+    life.apply(standing_terms(values=32, lifetime_ms=5 * DAY_MS))
+    life.wait(DAY_MS // 2)
+    life.days(1)
+    assert life.places() == [(0, 0), (1, 1)]
+    assert counted(rig.releases()[1], standing_terms(values=32)) == Counter(range(10))
+
+
 def test_a_shuffler_that_starts_alone_after_an_outage_opens_and_closes_rounds(life):
     begin(life, "standing")
     life.report(range(5, 10))
