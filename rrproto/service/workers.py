@@ -142,8 +142,6 @@ class _Worker:
 def _work(pipe: _Pipe) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     configure_logs("warning")
-    # The workers provide the parallelism; numpy's own threads would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
