@@ -11,9 +11,13 @@ BUILD = CC=$(C_COMPILER) RUSTFLAGS=-Clinker=$(C_COMPILER)
 
 .PHONY: wheel lint rust
 
-wheel: rust
+wheel: $(OUT)/.built
+
+# No two builds give the same bytes, and a new wheel costs the image all its cached layers.
+$(OUT)/.built: Makefile Cargo.toml Cargo.lock pyproject.toml $(wildcard src/* rrproto_native/*.py*) | rust
 	rm -f $(OUT)/*.whl
 	$(BUILD) $(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(OUT) .
+	touch $@
 
 lint: rust
 	$(RUST)/bin/cargo fmt --check
